@@ -1,0 +1,43 @@
+"""Bases for admin pages whose changes the scheduler and open browsers must hear of."""
+
+from typing import Any, ClassVar
+
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from live.revisions import bump
+from people.admin import Audited
+
+
+class Announcing(Audited):
+    announces: ClassVar[str]
+
+    def changed(self, request: HttpRequest, summary: str) -> None:
+        super().changed(request, summary)
+        bump(self.announces)
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        # Some rules can only be checked once the row and its inlines are all written.
+        try:
+            return super().changeform_view(request, *args, **kwargs)
+        except ValidationError as error:
+            messages.error(request, f"Nothing was saved. {' '.join(error.messages)}")
+            return redirect(request.get_full_path())
+
+
+class SettingsAdmin(Announcing):
+    """A single row, whose list page is its form."""
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
+        return self.model._default_manager.get_or_create(pk=1)[0]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return redirect(f"admin:{self.opts.app_label}_{self.opts.model_name}_change", 1)

@@ -1,0 +1,97 @@
+"""The websocket at /ws/v1/."""
+
+import asyncio
+from typing import Any
+from urllib.parse import urlsplit
+
+import orjson
+from channels.db import database_sync_to_async
+from channels.generic.websocket import AsyncWebsocketConsumer
+from django.conf import settings
+from django.http.request import split_domain_port, validate_host
+from knox.auth import TokenAuthentication
+from rest_framework.exceptions import AuthenticationFailed
+
+from live.hub import Subscriber, hub
+from live.topics import TOPICS
+from people.models import User
+
+
+class TopicConsumer(AsyncWebsocketConsumer):
+    """Takes {"subscribe": [topic, …]}, and sends each topic's state and then its patches."""
+
+    _sender: asyncio.Task[None] | None = None
+
+    async def connect(self) -> None:
+        self.user = await self._authenticate()
+        if self.user is None:
+            await self.close()
+            return
+        self.subscriber = Subscriber()
+        self.sent: dict[str, int] = {}
+        await self.accept()
+        self._sender = asyncio.create_task(self._send_news())
+
+    async def disconnect(self, code: int) -> None:
+        if self._sender:
+            self._sender.cancel()
+            hub.leave(self.subscriber)
+
+    async def receive(self, text_data: str | None = None, bytes_data: Any = None) -> None:
+        try:
+            names = set(orjson.loads(text_data or "")["subscribe"])
+        except (ValueError, TypeError, KeyError):
+            await self._refuse('Send {"subscribe": ["topic", …]}.')
+            return
+        readable = {
+            name for name, topic in TOPICS.items() if self.user and topic.may_read(self.user)
+        }
+        if not names <= readable:
+            await self._refuse(f"The topics are: {', '.join(sorted(readable))}.")
+            return
+        # Subscribing again is how a client asks for the whole state afresh.
+        for name in names:
+            self.sent.pop(name, None)
+        self.subscriber.topics |= names
+        hub.join(self.subscriber)
+
+    async def _send_news(self) -> None:
+        # Only the latest edition is ever looked at, so a slow client builds up no backlog.
+        while await self.subscriber.has_news.wait():
+            self.subscriber.has_news.clear()
+            for name in sorted(self.subscriber.topics):
+                edition, sent = hub.latest.get(name), self.sent.get(name)
+                if edition and edition.revision != sent:
+                    self.sent[name] = edition.revision
+                    await self.send(edition.message_after(sent))
+
+    async def _refuse(self, cause: str) -> None:
+        await self.send(orjson.dumps({"error": cause}).decode())
+
+    async def _authenticate(self) -> User | None:
+        headers = {name: value.decode("latin-1") for name, value in self.scope["headers"]}
+        host = headers.get(b"host", "")
+        if not validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS):
+            return None
+        # Cookies ignore ports, so a page on another port of this host counts as foreign too.
+        is_own_page = urlsplit(headers.get(b"origin", "")).netloc == host
+        if b"origin" in headers and not is_own_page:
+            return None
+        scheme, _, token = headers.get(b"authorization", "").partition(" ")
+        if scheme.lower() == "token":
+            return await _owner_of(token)
+        user = self.scope["user"]
+        return user if is_own_page and user.is_authenticated else None
+
+
+class NoSuchSocket(AsyncWebsocketConsumer):
+    async def connect(self) -> None:
+        await self.close()
+
+
+@database_sync_to_async
+def _owner_of(token: str) -> User | None:
+    try:
+        return TokenAuthentication().authenticate_credentials(token.encode())[0]
+    except AuthenticationFailed:
+        return None

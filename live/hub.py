@@ -1,0 +1,106 @@
+"""Watches the revisions, and builds each topic once for all of this process's sockets."""
+
+import asyncio
+import itertools
+import logging
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Final
+
+import orjson
+from channels.db import database_sync_to_async
+
+from live.revisions import all_revisions
+from live.topics import TOPICS, State, difference
+
+log = logging.getLogger(__name__)
+
+POLL_S: Final = 0.1
+# A topic that is costly to build rests this many times as long, so pages keep their share.
+REST_FACTOR: Final = 3
+
+
+@dataclass
+class Edition:
+    topic: str
+    follows: tuple[int, ...]
+    revision: int
+    state: State
+    since: int | None = None
+    patch: State = field(default_factory=dict)
+
+    def message_after(self, revision: int | None) -> str:
+        """The patch for a client that has the edition before; the whole state for any other."""
+        return self._patch if revision is not None and revision == self.since else self._whole
+
+    @cached_property
+    def _whole(self) -> str:
+        return self._encode(state=self.state)
+
+    @cached_property
+    def _patch(self) -> str:
+        return self._encode(since=self.since, patch=self.patch)
+
+    def _encode(self, **body: Any) -> str:
+        return orjson.dumps({"topic": self.topic, "revision": self.revision, **body}).decode()
+
+
+@dataclass(eq=False)
+class Subscriber:
+    topics: set[str] = field(default_factory=set)
+    has_news: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Hub:
+    def __init__(self) -> None:
+        self.latest: dict[str, Edition] = {}
+        self._subscribers: set[Subscriber] = set()
+        self._rests_until: dict[str, float] = {}
+        self._serial = itertools.count(1)
+        self._watcher: asyncio.Task[None] | None = None
+
+    def join(self, subscriber: Subscriber) -> None:
+        self._subscribers.add(subscriber)
+        subscriber.has_news.set()
+        if self._watcher is None or self._watcher.done():
+            self._watcher = asyncio.create_task(self._watch())
+
+    def leave(self, subscriber: Subscriber) -> None:
+        self._subscribers.discard(subscriber)
+
+    async def _watch(self) -> None:
+        build = database_sync_to_async(self._new_editions, thread_sensitive=False)
+        while self._subscribers:
+            wanted = set().union(*(subscriber.topics for subscriber in self._subscribers))
+            self.latest = {name: self.latest[name] for name in wanted & self.latest.keys()}
+            try:
+                editions = await build(wanted)
+            except Exception:
+                log.exception("Could not build the live topics; trying again")
+                editions = {}
+                await asyncio.sleep(1)
+            self.latest |= editions
+            for subscriber in self._subscribers:
+                if subscriber.topics & editions.keys():
+                    subscriber.has_news.set()
+            await asyncio.sleep(POLL_S)
+        self.latest = {}
+
+    def _new_editions(self, wanted: set[str]) -> dict[str, Edition]:
+        revisions = all_revisions()
+        editions = {}
+        for name in wanted:
+            topic, old, began = TOPICS[name], self.latest.get(name), time.monotonic()
+            follows = tuple(revisions.get(subject, 0) for subject in topic.follows)
+            if old and (follows == old.follows or began < self._rests_until[name]):
+                continue
+            edition = editions[name] = Edition(name, follows, next(self._serial), topic.build())
+            if old:
+                edition.since, edition.patch = old.revision, difference(old.state, edition.state)
+            ended = time.monotonic()
+            self._rests_until[name] = ended + REST_FACTOR * (ended - began)
+        return editions
+
+
+hub = Hub()

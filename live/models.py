@@ -1,0 +1,28 @@
+from typing import Any, Self
+
+from django.db import models
+
+
+class Revision(models.Model):
+    """Rises in every transaction that changes its subject."""
+
+    subject = models.CharField(max_length=40, primary_key=True)
+    number = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.number}"
+
+
+class SingleRow(models.Model):
+    """A table of one row, which holds its defaults until it is first saved."""
+
+    class Meta:
+        abstract = True
+
+    def save(self, **options: Any) -> None:
+        self.pk = 1
+        super().save(**options)
+
+    @classmethod
+    def current(cls) -> Self:
+        return cls._default_manager.first() or cls()

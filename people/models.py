@@ -1,0 +1,39 @@
+from django.contrib.auth.models import AbstractUser
+from django.db import models
+from django.utils import timezone
+
+
+class User(AbstractUser):
+    can_run = models.BooleanField(
+        "may run commands",
+        default=False,
+        help_text="Their jobs run as the service's own Unix user, and can read all of its files.",
+    )
+
+    @property
+    def is_admin(self) -> bool:
+        return self.is_active and self.is_superuser
+
+    @property
+    def may_run_commands(self) -> bool:
+        return self.is_admin or (self.is_active and self.can_run)
+
+
+class AuditEntry(models.Model):
+    at = models.DateTimeField(default=timezone.now, db_index=True)
+    actor = models.ForeignKey(
+        User,
+        null=True,
+        on_delete=models.PROTECT,
+        related_name="+",
+        help_text="Empty for a command typed on the server.",
+    )
+    subject = models.CharField(max_length=40)
+    summary = models.TextField()
+
+    class Meta:
+        verbose_name_plural = "audit log"
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return self.summary

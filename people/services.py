@@ -1,0 +1,58 @@
+from collections.abc import Collection
+
+from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from knox.models import AuthToken
+
+from people.models import AuditEntry, User
+
+
+def audit(*, actor: User | None, subject: str, summary: str) -> None:
+    AuditEntry.objects.create(actor=actor, subject=subject, summary=summary)
+
+
+@transaction.atomic
+def enable_login(*, name: str, admin: bool, can_run: bool, password: str) -> User:
+    """Create the user, or open the login of one who exists. It takes no right away."""
+    user = User.objects.filter(username=name).first()
+    if user is None:
+        user = User(username=name)
+        user.set_unusable_password()
+        user.full_clean()
+    user.is_active = True
+    user.is_superuser = user.is_staff = user.is_superuser or admin
+    user.can_run |= can_run
+    if password:
+        user.set_password(password)
+    user.save()
+    rights = "an admin" if user.is_admin else "may run commands" if user.can_run else "a user"
+    audit(actor=None, subject="people", summary=f"Opened the login of {name} ({rights}).")
+    return user
+
+
+def ids_for_names(names: Collection[str]) -> dict[str, int]:
+    """User ids by name. A user made here cannot log in until an admin says so."""
+    known = set(User.objects.values_list("username", flat=True))
+    User.objects.bulk_create(
+        User(username=name, is_active=False, password=UNUSABLE_PASSWORD_PREFIX)
+        for name in dict.fromkeys(names)
+        if name not in known
+    )
+    return dict(User.objects.values_list("username", "id"))
+
+
+def user_named(name: str) -> User:
+    try:
+        return User.objects.get(username=name)
+    except User.DoesNotExist:
+        raise ValidationError(f"There is no user {name!r}. `sharewood adduser` adds one.") from None
+
+
+@transaction.atomic
+def issue_token(*, user: User) -> str:
+    if not user.is_active:
+        raise ValidationError(f"{user} may not log in yet. `sharewood adduser {user}` allows it.")
+    _, token = AuthToken.objects.create(user)
+    audit(actor=None, subject="people", summary=f"Issued an API token to {user}.")
+    return token

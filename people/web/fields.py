@@ -1,0 +1,29 @@
+"""Serializer parts that every app's API uses."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rest_framework import serializers
+
+
+class StrictSerializer(serializers.Serializer):
+    """Refuses fields that it does not know, since a misspelt one would silently do nothing."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping) and (unknown := sorted(set(data) - set(self.fields))):
+            known = ", ".join(name for name, field in self.fields.items() if not field.read_only)
+            raise serializers.ValidationError(
+                {
+                    ascii(name)[1:-1]: [f"Unknown field. The fields are: {known}."]
+                    for name in unknown
+                }
+            )
+        return super().to_internal_value(data)
+
+
+def validated(
+    serializer: type[serializers.Serializer], data: Any, context: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    parsed = serializer(data=data, context=context or {})
+    parsed.is_valid(raise_exception=True)
+    return parsed.validated_data
