@@ -1,0 +1,119 @@
+"""What the cluster is made of: plain node descriptions, and the same as arrays."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+WHOLE_GPU: Final = 1000
+MILLI_PER_CORE: Final = 1000
+
+MAX_CPUS: Final = 8192
+MAX_GPUS: Final = 128
+MAX_MEMORY_MIB: Final = 2**30
+
+# A GPU whose memory nobody has stated never turns a task away.
+UNKNOWN_GPU_MEMORY_MIB: Final = 2**50
+
+
+@dataclass(frozen=True, slots=True)
+class GpuSpec:
+    index: int
+    model: str = ""
+    memory_mib: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class HostFacts:
+    """What decides how a machine rounds, and how fast it is."""
+
+    os: str = ""
+    cpu_vendor: str = ""
+    cpu_model: str = ""
+    cpu_arch: str = ""
+    gpu_arch: str = ""
+    driver: str = ""
+    flops: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeSpec:
+    name: str
+    cpus: int
+    memory_mib: int
+    gpus: tuple[GpuSpec, ...] = ()
+    rack: str = ""
+    domain: str = ""
+    labels: tuple[str, ...] = ()
+    partitions: tuple[str, ...] = ()
+    is_up: bool = True
+    facts: HostFacts = field(default_factory=HostFacts)
+
+
+class Inventory:
+    """Nodes as arrays. GPU arrays are [node, bay], with unused bays marked absent."""
+
+    def __init__(self, nodes: Sequence[NodeSpec]) -> None:
+        self.nodes = tuple(nodes)
+        self.names = [node.name for node in nodes]
+        self.position = {name: position for position, name in enumerate(self.names)}
+        self.cpus = np.array([node.cpus for node in nodes], dtype=np.int64)
+        self.memory_mib = np.array([node.memory_mib for node in nodes], dtype=np.int64)
+        self.is_up = np.array([node.is_up for node in nodes], dtype=bool)
+        self.domain = _numbered(node.domain for node in nodes)
+        self.rack = _numbered((node.domain, node.rack) for node in nodes)
+
+        self.gpus = np.array([len(node.gpus) for node in nodes], dtype=np.int64)
+        self.has_gpu = np.arange(self.gpus.max(initial=1)) < self.gpus[:, None]
+        gpus = [gpu for node in nodes for gpu in node.gpus]
+        self.models = list(dict.fromkeys(gpu.model for gpu in gpus))
+        self.gpu_model = np.full(self.has_gpu.shape, -1)
+        self.gpu_model[self.has_gpu] = _numbered(gpu.model for gpu in gpus)
+        self.gpu_memory_mib = np.zeros(self.has_gpu.shape, dtype=np.int64)
+        self.gpu_memory_mib[self.has_gpu] = [
+            gpu.memory_mib or UNKNOWN_GPU_MEMORY_MIB for gpu in gpus
+        ]
+
+        self._labelled = self._masks([node.labels for node in nodes])
+        self._partitions = self._masks([node.partitions for node in nodes])
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def with_label(self, label: str) -> Mask:
+        return self._labelled.get(label, self.named(()))
+
+    def in_partition(self, partition: str) -> Mask:
+        return self._partitions.get(partition, self.named(()))
+
+    def named(self, names: Iterable[str]) -> Mask:
+        mask = np.zeros(len(self), dtype=bool)
+        mask[[self.position[name] for name in names if name in self.position]] = True
+        return mask
+
+    def gpus_of(self, models: Sequence[str]) -> Mask:
+        """The bays that hold one of these models; with none given, any GPU."""
+        if not models:
+            return self.has_gpu
+        # The extra last entry answers for absent bays, whose model is -1.
+        return np.array([*(model in models for model in self.models), False])[self.gpu_model]
+
+    def _masks(self, tags_by_node: Sequence[Sequence[str]]) -> dict[str, Mask]:
+        masks: dict[str, Mask] = {}
+        for position, tags in enumerate(tags_by_node):
+            for tag in tags:
+                if tag not in masks:
+                    masks[tag] = self.named(())
+                masks[tag][position] = True
+        return masks
+
+
+def _numbered(values: Iterable[Hashable]) -> Ints:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values], dtype=np.int64)

@@ -1,0 +1,45 @@
+"""The files through which the local engine and a run's supervisor talk."""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+from cluster.engines.protocol import Ending, Launch, Outcome, TaskLaunch
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.lock = path / "lock"
+        """Held for as long as a supervisor lives, whatever becomes of its process id."""
+        self.started = path / "started"
+        self.stop = path / "stop"
+        self.log = path / "log"
+        self.script = path / "script"
+        self.work = path / "work"
+
+    def write_launch(self, launch: Launch) -> None:
+        self._write("launch.json", launch)
+
+    def read_launch(self) -> Launch:
+        fields = json.loads((self.path / "launch.json").read_bytes())
+        return Launch(**{**fields, "tasks": [TaskLaunch(**task) for task in fields["tasks"]]})
+
+    def write_ending(self, ending: Ending) -> None:
+        self._write("ending.json", ending)
+
+    def read_ending(self) -> Ending | None:
+        try:
+            fields = json.loads((self.path / "ending.json").read_bytes())
+        except FileNotFoundError:
+            return None
+        return Ending(**{**fields, "outcome": Outcome(fields["outcome"])})
+
+    def _write(self, name: str, record: Launch | Ending) -> None:
+        partial = self.path / f"{name}.partial"
+        with partial.open("w") as file:
+            json.dump(asdict(record), file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(self.path / name)

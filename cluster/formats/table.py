@@ -1,0 +1,170 @@
+"""CSV as people and spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice
+from typing import Final
+
+from cluster.algorithms.names import name_fault
+from cluster.formats.text import FormatError, Source
+
+SEPARATORS: Final = ",;\t|"
+MAX_ROWS_ABOVE_HEADER: Final = 30
+FORMULA_STARTS: Final = ("=", "+", "-", "@")
+
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})(e[+-]?\d{1,3})?", re.I | re.A)
+_GROUPED_BY = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
+
+Columns = Mapping[str, Sequence[str]]
+"""Each column's name, and other spellings of its heading."""
+
+
+@dataclass(frozen=True)
+class Row:
+    source: Source
+    line: int
+    separator: str
+    cells: dict[str, str]
+
+    def error(self, cause: str) -> FormatError:
+        return self.source.error(self.line, cause)
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def name(self, column: str, *, required: bool = False) -> str:
+        name = self.text(column)
+        if (name or required) and (fault := name_fault(name)):
+            raise self.error(f"{column} {fault}")
+        return name
+
+    def names(self, column: str) -> tuple[str, ...]:
+        names = [name.strip() for name in re.split(r"[,;|\n]", self.text(column))]
+        for name in filter(None, names):
+            if fault := name_fault(name):
+                raise self.error(f"an entry of {column} {fault}")
+        return tuple(filter(None, names))
+
+    def number(self, column: str, *, most: float, least: int = 0) -> Decimal:
+        text = self.text(column)
+        if not text:
+            raise self.error(f"{column} is empty")
+        plain = self._without_grouping(column, re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", text))
+        if not _PLAIN_NUMBER.fullmatch(plain):
+            raise self.error(f"{column} is {text[:40]!r}, which is not a number")
+        if not least <= Decimal(plain) <= most:
+            raise self.error(f"{column} is {text}; it must be from {least} to {most}")
+        return Decimal(plain)
+
+    def whole(self, column: str, *, most: int, least: int = 0, default: int | None = None) -> int:
+        if default is not None and not self.text(column):
+            return default
+        value = self.number(column, most=most, least=least)
+        if value % 1:
+            raise self.error(f"{column} is {self.text(column)}; it must be a whole number")
+        return int(value)
+
+    def _without_grouping(self, column: str, text: str) -> str:
+        if "," in text and "." in text:
+            grouping = min(",.", key=text.rindex)
+            return text.replace(grouping, "").replace(",", ".")
+        for mark, pattern in _GROUPED_BY.items():
+            if not pattern.fullmatch(text):
+                continue
+            # Where commas separate the cells, the decimal mark is a point.
+            if text.count(mark) > 1 or mark == self.separator:
+                return text.replace(mark, "")
+            if self.separator != ",":
+                raise self.error(
+                    f"{column} is {text}, where {mark!r} may mark thousands or decimals; "
+                    "write the number without thousands separators"
+                )
+        return text if self.separator == "," else text.replace(",", ".")
+
+
+def read_table(source: Source, columns: Columns, required: Sequence[Sequence[str]]) -> list[Row]:
+    """The rows below the header. Of each tuple in `required`, it must have one column."""
+    by_heading = {
+        _simplified(heading): name
+        for name, others in columns.items()
+        for heading in (name, *others)
+    }
+    separator, header_line, header = _find_header(source, by_heading, required)
+    known = [name for name in header if name]
+    if repeated := [name for name in known if known.count(name) > 1]:
+        raise source.error(header_line, f"two columns both mean {repeated[0]}")
+    rows = []
+    for line, cells in _records(source, separator):
+        if line <= header_line or not any(cells) or _is_comment(cells):
+            continue
+        if [by_heading.get(_simplified(cell)) for cell in cells] == header:
+            continue
+        if any(cells[len(header) :]):
+            raise source.error(
+                line, f"has more cells than the header; quote any that holds {separator!r}"
+            )
+        padded = cells + [""] * len(header)
+        named = {name: _unescaped(cell) for name, cell in zip(header, padded, strict=False) if name}
+        rows.append(Row(source, line, separator, named))
+    if not rows:
+        raise source.error(header_line, "has no rows below the header")
+    return rows
+
+
+def write_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """CSV in which no text cell is a formula to a spreadsheet."""
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow(
+            f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+            for cell in row
+        )
+    return out.getvalue()
+
+
+def _find_header(
+    source: Source, by_heading: Mapping[str, str], required: Sequence[Sequence[str]]
+) -> tuple[str, int, list[str | None]]:
+    candidates = []
+    for line, text in enumerate(islice(io.StringIO(source.text), MAX_ROWS_ABOVE_HEADER), start=1):
+        for separator in SEPARATORS:
+            cells = next(csv.reader([text[:10_000]], delimiter=separator, skipinitialspace=True))
+            header = [by_heading.get(_simplified(cell)) for cell in cells]
+            missing = [names for names in required if not set(names) & set(header)]
+            candidates.append((len(missing), line, -len(set(header)), separator, header, missing))
+    if not candidates:
+        raise source.error(None, "is empty")
+    _, line, _, separator, header, missing = min(candidates, key=lambda found: found[:3])
+    if missing:
+        wanted = ", ".join(" or ".join(names) for names in missing)
+        raise source.error(line, f"the header lacks these columns: {wanted}")
+    return separator, line, header
+
+
+def _records(source: Source, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(source.text), delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise source.error(line, f"not valid CSV: {error}") from None
+
+
+def _is_comment(cells: Sequence[str]) -> bool:
+    return cells[0].startswith("#") and not any(cells[1:])
+
+
+def _simplified(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", heading.casefold())
+
+
+def _unescaped(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell

@@ -1,0 +1,47 @@
+"""Users' files as text, and the error that every reader raises."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Final
+
+MAX_FILE_MIB: Final = 64
+
+
+class FormatError(ValueError):
+    """Says which file and line is at fault, and why."""
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    text: str
+
+    @classmethod
+    def open(cls, path: Path) -> "Source":
+        with path.open("rb") as file:
+            return cls.read(str(path), file)
+
+    @classmethod
+    def read(cls, name: str, file: BinaryIO) -> "Source":
+        data = file.read(MAX_FILE_MIB * 2**20 + 1)
+        if len(data) > MAX_FILE_MIB * 2**20:
+            raise FormatError(f"{name}: larger than the limit of {MAX_FILE_MIB} MiB")
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise FormatError(f"{name}, line {line}: not UTF-8 text; save it as UTF-8") from None
+        source = cls(name, text.replace("\r\n", "\n").replace("\r", "\n"))
+        if "\0" in text:
+            line = source.text.count("\n", 0, source.text.index("\0")) + 1
+            raise source.error(line, "holds a NUL character; save it as plain UTF-8 text")
+        return source
+
+    def lines(self) -> list[str]:
+        # Not splitlines(), which also splits at characters that names may hold.
+        return self.text.split("\n")
+
+    def error(self, line: int | None, cause: str) -> FormatError:
+        return FormatError(
+            f"{self.name}, line {line}: {cause}" if line else f"{self.name}: {cause}"
+        )

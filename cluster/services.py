@@ -1,0 +1,113 @@
+"""Writes to nodes. Whether running jobs survive a change is checked by `scheduling`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import NamedTuple
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from cluster.algorithms.host_classes import classify
+from cluster.algorithms.inventory import NodeSpec
+from cluster.engines.machine import this_machine
+from cluster.models import NODES, EngineName, Gpu, HostClass, Node, Partition
+from cluster.selectors import current_cluster
+from live.revisions import bump
+
+
+class NodeRefused(ValidationError):
+    def __init__(self, node: str, cause: str) -> None:
+        super().__init__(f"Node {node} {cause}.")
+        self.node = node
+
+
+class Saved(NamedTuple):
+    added: list[str]
+    changed: list[str]
+
+
+@transaction.atomic
+def save_nodes(specs: Sequence[NodeSpec], *, engine: str) -> Saved:
+    """Add the nodes, or bring those of the same name in line. A node keeps its state."""
+    cluster = current_cluster()
+    stored = {
+        node.name: (node, replace(spec, is_up=True))
+        for node, spec in zip(cluster.nodes, cluster.inventory.nodes, strict=True)
+    }
+    for spec in specs:
+        if spec.name in stored and (owner := stored[spec.name][0].engine) != engine:
+            raise NodeRefused(spec.name, f"already exists, as a {owner} node")
+    added = [spec for spec in specs if spec.name not in stored]
+    changed = [spec for spec in specs if spec.name in stored and stored[spec.name][1] != spec]
+    if added or changed:
+        Node.objects.bulk_create(Node(engine=engine, **_columns(spec)) for spec in added)
+        for spec in changed:
+            Node.objects.filter(name=spec.name).update(**_columns(spec))
+        _replace_parts(added + changed, engine)
+        nodes_changed()
+    return Saved([spec.name for spec in added], [spec.name for spec in changed])
+
+
+@transaction.atomic
+def register_this_machine() -> None:
+    """Unless it is already there, whole or divided."""
+    if not Node.objects.filter(engine=EngineName.LOCAL).exists():
+        save_nodes([this_machine()], engine=EngineName.LOCAL)
+
+
+def nodes_changed() -> None:
+    """Finish any transaction that wrote to nodes, GPUs or partitions."""
+    bump(NODES)
+    cluster = current_cluster()
+    engine_of = {partition.name: partition.engine for partition in cluster.partitions.values()}
+    for node, spec in zip(cluster.nodes, cluster.inventory.nodes, strict=True):
+        for name in spec.partitions:
+            if engine_of[name] != node.engine:
+                raise NodeRefused(
+                    node.name, f"is {node.engine}, but partition {name} is {engine_of[name]}"
+                )
+    _classify(cluster.nodes, cluster.inventory.nodes)
+
+
+def _columns(spec: NodeSpec) -> dict[str, object]:
+    own = {name: getattr(spec, name) for name in ("name", "cpus", "memory_mib", "rack", "domain")}
+    return {**own, "labels": list(spec.labels), **asdict(spec.facts)}
+
+
+def _replace_parts(specs: Sequence[NodeSpec], engine: str) -> None:
+    partitions = {
+        name: Partition.objects.get_or_create(name=name, defaults={"engine": engine})[0]
+        for name in dict.fromkeys(name for spec in specs for name in spec.partitions)
+    }
+    ids = dict(Node.objects.values_list("name", "id"))
+    touched = [ids[spec.name] for spec in specs]
+    Membership = Node.partitions.through
+    Gpu.objects.filter(node__in=touched).delete()
+    Membership.objects.filter(node__in=touched).delete()
+    Gpu.objects.bulk_create(
+        Gpu(node_id=ids[spec.name], **asdict(gpu)) for spec in specs for gpu in spec.gpus
+    )
+    Membership.objects.bulk_create(
+        Membership(node_id=ids[spec.name], partition=partitions[name])
+        for spec in specs
+        for name in spec.partitions
+    )
+
+
+def _classify(nodes: Sequence[Node], specs: Sequence[NodeSpec]) -> None:
+    """Classes are numbered as they first appear and never deleted, so no number is reused."""
+    classes = {(known.type, known.traits): known for known in HostClass.objects.all()}
+    numbered = Counter(kind for kind, _ in classes)
+    Membership = Node.host_classes.through
+    members = []
+    for node, spec in zip(nodes, specs, strict=True):
+        for kind, traits in classify(spec).items():
+            if (kind, traits) not in classes:
+                numbered[kind] += 1
+                classes[kind, traits] = HostClass.objects.create(
+                    type=kind, number=numbered[kind], traits=traits
+                )
+            members.append(Membership(node_id=node.pk, hostclass=classes[kind, traits]))
+    Membership.objects.all().delete()
+    Membership.objects.bulk_create(members)

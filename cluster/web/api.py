@@ -1,0 +1,45 @@
+from django.db.models import Count
+from rest_framework import serializers, viewsets
+
+from cluster.models import Gpu, Node, Partition
+
+
+class GpuSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Gpu
+        fields = ["index", "model", "memory_mib"]
+
+
+class NodeSerializer(serializers.ModelSerializer):
+    gpus = GpuSerializer(many=True)
+    labels = serializers.ListField(child=serializers.CharField())
+    partitions = serializers.SlugRelatedField[Partition]("name", many=True, read_only=True)
+
+    class Meta:
+        model = Node
+        fields = [
+            *("id", "name", "engine", "state", "cpus", "memory_mib", "gpus"),
+            *("rack", "domain", "labels", "partitions"),
+        ]
+
+
+class PartitionSerializer(serializers.ModelSerializer):
+    node_count = serializers.IntegerField()
+    oversubscribe = serializers.CharField(default="NO", help_text="Jobs never share cores.")
+
+    class Meta:
+        model = Partition
+        fields = [
+            *("id", "name", "engine", "is_default", "node_count", "oversubscribe"),
+            *("max_time_s", "priority_tier"),
+        ]
+
+
+class NodeViewSet(viewsets.ReadOnlyModelViewSet):
+    queryset = Node.objects.prefetch_related("gpus", "partitions")
+    serializer_class = NodeSerializer
+
+
+class PartitionViewSet(viewsets.ReadOnlyModelViewSet):
+    queryset = Partition.objects.annotate(node_count=Count("nodes")).order_by("id")
+    serializer_class = PartitionSerializer
