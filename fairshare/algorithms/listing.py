@@ -1,0 +1,85 @@
+"""A share tree as a file lists it, by names, and what it would change in the stored one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from itertools import count
+from typing import Any
+
+from fairshare.algorithms.changes import Change, applied, combined
+from fairshare.algorithms.tree import ROOT, Entry, Tree, TreeError
+
+
+@dataclass
+class Listed:
+    line: int
+    account: str
+    user: str = ""
+    parent: str = ""
+    """Of an account. If it is not given, a stored account stays where it is."""
+    partition: str = ""
+    fields: dict[str, Any] = field(default_factory=dict)
+    """Only the fields of Entry that the file speaks of."""
+    usage: Fraction | None = None
+
+    def __str__(self) -> str:
+        return f"user {self.user} in {self.account}" if self.user else f"account {self.account}"
+
+
+class ListingError(ValueError):
+    def __init__(self, line: int | None, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def keys_for(tree: Tree, listing: Sequence[Listed]) -> list[int]:
+    """Each listed entry's key in the tree, or a new one."""
+    fresh = count(min(0, int(tree.keys.min())) - 1, -1)
+    stored: dict[object, int] = {
+        (tree.account_of(key).lower(), entry.name if entry.is_user else "", entry.partition): key
+        for key, entry in tree.entries.items()
+    }
+    first: dict[object, Listed] = {}
+    keys = []
+    for item in listing:
+        identity = (item.account.lower(), item.user, item.partition)
+        if first.setdefault(identity, item) is not item:
+            raise ListingError(item.line, f"{item} is listed twice")
+        keys.append(stored[identity] if identity in stored else next(fresh))
+    return keys
+
+
+def merged(tree: Tree, listing: Sequence[Listed], usage_of: Callable[[int], float]) -> list[Change]:
+    """The changes that bring the tree in line with the listing. Nothing is removed."""
+    listed = dict(zip(keys_for(tree, listing), listing, strict=True))
+    accounts = tree.accounts | {
+        item.account.lower(): key for key, item in listed.items() if not item.user
+    }
+    changes = []
+    for key, item in listed.items():
+        before = tree.entries.get(key)
+        after = before or Entry(tree.root, item.user or item.account, bool(item.user))
+        after = after._replace(partition=item.partition, **item.fields)
+        if parent := item.account if item.user else item.parent:
+            if parent.lower() not in accounts:
+                raise ListingError(item.line, f"{item} is under {parent}, which does not exist")
+            after = after._replace(parent=accounts[parent.lower()])
+        usage = None
+        if item.usage is not None and float(item.usage) != usage_of(key):
+            usage = (usage_of(key), float(item.usage))
+        changes.append(Change(key, before, after, usage))
+    changes = combined([], changes)
+    try:
+        applied(tree, changes)
+    except TreeError as error:
+        line = listed[error.key].line if error.key in listed else None
+        raise ListingError(line, str(error)) from None
+    return changes
+
+
+def standalone(listing: Sequence[Listed]) -> tuple[Tree, list[Fraction]]:
+    """The listing as a tree of its own, in the listed order, and each entry's own usage."""
+    bare = Tree({1: Entry(None, ROOT)})
+    tree = applied(bare, merged(bare, listing, lambda key: 0))
+    usage = dict(zip(keys_for(bare, listing), (item.usage for item in listing), strict=True))
+    return tree, [usage.get(key) or Fraction(0) for key in tree.entries]

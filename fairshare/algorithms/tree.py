@@ -1,0 +1,149 @@
+"""The share tree as plain values, and the rules that any tree must keep."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from cluster.algorithms.inventory import Ints
+from fairshare.algorithms.fair_tree import FROM_PARENT, ShareArrays
+
+ROOT: Final = "root"
+PARENT_SHARES: Final = "parent"
+# Slurm writes `parent` as the next number.
+MAX_SHARES: Final = 2**31 - 2
+MAX_ENTRIES: Final = 500_000
+
+
+class Entry(NamedTuple):
+    """An association: an account, or a user within one."""
+
+    parent: int | None
+    name: str
+    is_user: bool = False
+    partition: str = ""
+    shares: int | None = 1
+    """None stands for `parent`."""
+    description: str = ""
+    organization: str = ""
+    options: Mapping[str, str] = {}
+    """Limits, QOS lists and the like, under Slurm's names and in its spelling."""
+    is_default: bool = False
+    coordinators: tuple[str, ...] = ()
+
+    @property
+    def shown_shares(self) -> int | str:
+        return PARENT_SHARES if self.shares is None else self.shares
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Entry":
+        return cls(**fields)._replace(coordinators=tuple(fields["coordinators"]))
+
+
+class TreeError(ValueError):
+    def __init__(self, key: int, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class Tree:
+    """Entries by key, in stored order and with the root first. It is never changed."""
+
+    def __init__(self, entries: dict[int, Entry]) -> None:
+        self.entries = entries
+        self.root = next(iter(entries))
+
+    @cached_property
+    def keys(self) -> Ints:
+        return np.fromiter(self.entries, dtype=np.int64, count=len(self.entries))
+
+    @cached_property
+    def position(self) -> dict[int, int]:
+        return dict(zip(self.entries, range(len(self.entries)), strict=True))
+
+    @cached_property
+    def arrays(self) -> ShareArrays:
+        entries, position = self.entries.values(), self.position
+        return ShareArrays(
+            np.array([0 if entry.parent is None else position[entry.parent] for entry in entries]),
+            np.array([FROM_PARENT if entry.shares is None else entry.shares for entry in entries]),
+            np.array([entry.is_user for entry in entries]),
+        )
+
+    @cached_property
+    def children(self) -> dict[int | None, list[int]]:
+        children = defaultdict(list)
+        for key, entry in self.entries.items():
+            children[entry.parent].append(key)
+        return dict(children)
+
+    @cached_property
+    def accounts(self) -> dict[str, int]:
+        """By name in lower case, since Slurm ignores an account's case."""
+        return {entry.name.lower(): key for key, entry in self.entries.items() if not entry.is_user}
+
+    @cached_property
+    def users(self) -> dict[str, list[int]]:
+        users = defaultdict(list)
+        for key, entry in self.entries.items():
+            if entry.is_user:
+                users[entry.name].append(key)
+        return dict(users)
+
+    @cached_property
+    def coordinated(self) -> dict[str, set[int]]:
+        accounts = defaultdict(set)
+        for key, entry in self.entries.items():
+            for name in entry.coordinators:
+                accounts[name].add(key)
+        return dict(accounts)
+
+    def ancestors(self, key: int) -> Iterator[int]:
+        """From the entry's parent up to the root."""
+        while (parent := self.entries[key].parent) is not None:
+            yield parent
+            key = parent
+
+    def path(self, key: int) -> list[int]:
+        """From the root down to the entry."""
+        return [key, *self.ancestors(key)][::-1]
+
+    def subtree(self, key: int) -> Iterator[int]:
+        """The entry and all below it, depth first: users before accounts, each by name."""
+        stack = [key]
+        while stack:
+            yield (key := stack.pop())
+            stack.extend(sorted(self.children.get(key, ()), key=self._listing_order, reverse=True))
+
+    def account_of(self, key: int) -> str:
+        entry = self.entries[key]
+        return self.entries[entry.parent].name if entry.is_user and entry.parent else entry.name
+
+    def label(self, key: int) -> str:
+        return label(self.entries[key], self.entries)
+
+    def _listing_order(self, key: int) -> tuple[bool, str, str]:
+        entry = self.entries[key]
+        return not entry.is_user, entry.name, entry.partition
+
+
+def label(entry: Entry, entries: Mapping[int, Entry]) -> str:
+    if not entry.is_user:
+        return f"account {entry.name}"
+    parent = entries.get(entry.parent or 0)
+    account = f" in {parent.name}" if parent else ""
+    partition = f" on partition {entry.partition}" if entry.partition else ""
+    return f"user {entry.name}{account}{partition}"
+
+
+def parse_shares(text: str) -> int | None:
+    text = text.strip()
+    if text.lower() in (PARENT_SHARES, str(MAX_SHARES + 1)):
+        return None
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= MAX_SHARES):
+        raise ValueError(
+            f"shares must be `parent` or a whole number from 0 to {MAX_SHARES}, not {text[:40]!r}"
+        )
+    return int(text)

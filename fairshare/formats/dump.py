@@ -1,0 +1,155 @@
+"""The file that `sacctmgr dump` writes and `sacctmgr load` reads."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Final
+
+from cluster.formats.text import Source
+from fairshare.algorithms.listing import Listed
+from fairshare.algorithms.tree import MAX_SHARES, ROOT, Entry, Tree, parse_shares
+
+OPTIONS: Final = (
+    *("AdminLevel", "Comment", "DefaultQOS", "DefaultWCKey", "QOS", "Priority", "WCKeys"),
+    *("GrpJobs", "GrpJobsAccrue", "GrpSubmitJobs", "GrpWall"),
+    *("GrpTRES", "GrpTRESMins", "GrpTRESRunMins"),
+    *("MaxJobs", "MaxJobsAccrue", "MaxSubmitJobs", "MaxWallDurationPerJob", "MinPrioThreshold"),
+    *("MaxTRESMinsPerJob", "MaxTRESPerJob", "MaxTRESPerNode", "MaxTRESRunMins"),
+)
+_SPELLING: Final = {name.lower(): name for name in OPTIONS} | {
+    "share": "fairshare",
+    "shares": "fairshare",
+    "qoslevel": "QOS",
+    "maxwall": "MaxWallDurationPerJob",
+    **{name: name for name in ("fairshare", "description", "organization", "partition")},
+    **{name: name for name in ("defaultaccount", "coordinator")},
+}
+
+_LINE = re.compile(r"\s*(cluster|parent|account|user)\s*-\s*(.*)", re.IGNORECASE)
+_VALUE = r"""\s*(?:'([^']*)'|"([^"]*)"|([^:'"#]*+))\s*(?::\s*|#.*|$)"""
+_NAME = re.compile(_VALUE)
+_FIELD = re.compile(r"(\w+)\s*([+-]?)=" + _VALUE)
+# Slurm cuts a line at `#` and ends a value at a quote, even in its own dumps.
+_UNLOADABLE: Final = str.maketrans({"#": "_", "'": "`", '"': "`", "\n": " ", "\r": " "})
+
+
+def is_dump(source: Source) -> bool:
+    lines = (line for line in source.lines()[:200] if not re.search(r"^[^:']*[,;|\t]\S", line))
+    return any(map(_LINE.match, lines))
+
+
+def option_name(name: str) -> str:
+    """In Slurm's own letter case, if it is known."""
+    return _SPELLING.get(name.lower(), name)
+
+
+def read_dump(source: Source) -> list[Listed]:
+    listing: list[Listed] = []
+    coordinators: dict[str, dict[str, int]] = defaultdict(dict)
+    parent = ROOT
+    for line, kind, name, options in _statements(source):
+        if kind == "parent":
+            parent = name
+            continue
+        if kind == "user":
+            item = Listed(line, parent, name, partition=options.pop("partition", ""))
+            item.fields["is_default"] = options.pop("defaultaccount", "").lower() == parent.lower()
+            for account in filter(None, options.pop("coordinator", "").lower().split(",")):
+                coordinators[account][name] = line
+        else:
+            item = Listed(line, name, parent=parent) if kind == "account" else Listed(line, ROOT)
+        try:
+            item.fields["shares"] = parse_shares(options.pop("fairshare", "1"))
+        except ValueError as error:
+            raise source.error(line, f"{item}: {error}") from None
+        texts = {name: options.pop(name, "") for name in ("description", "organization")}
+        item.fields |= {**texts, "options": options}
+        listing.append(item)
+    if not listing:
+        raise source.error(None, "lists no account or user")
+    for item in listing:
+        if not item.user:
+            item.fields["coordinators"] = tuple(sorted(coordinators.pop(item.account.lower(), ())))
+    for account, users in coordinators.items():
+        user, line = users.popitem()
+        raise source.error(line, f"user {user} coordinates {account}, which the file does not list")
+    return listing
+
+
+def write_dump(tree: Tree, cluster: str) -> tuple[str, list[str]]:
+    """The text, and a warning for each value that had to be altered for Slurm to load it."""
+    warnings = []
+
+    def statement(kind: str, key: int, name: str, options: dict[str, str]) -> str:
+        def quoted(field: str, value: str) -> str:
+            if (loadable := value.translate(_UNLOADABLE)) != value:
+                warnings.append(
+                    f"The {field} of {tree.label(key)} is written as “{loadable}”, because Slurm "
+                    "cannot load a #, a quote or a line break."
+                )
+            return f"'{loadable}'"
+
+        fields = [
+            f"{field}={value if value.isdigit() else quoted(field.lower(), value)}"
+            for field, value in options.items()
+            if value
+        ]
+        return ":".join([f"{kind} - {quoted('name', name)}", *fields])
+
+    lines = [statement("Cluster", tree.root, cluster, _options(tree, tree.root))]
+    for account in tree.subtree(tree.root):
+        children = [(tree.entries[key], key) for key in tree.children.get(account, ())]
+        if children:
+            lines.append(statement("Parent", account, tree.entries[account].name, {}))
+        for entry, key in sorted(children, key=lambda child: _dump_order(child[0])):
+            kind = "User" if entry.is_user else "Account"
+            lines.append(statement(kind, key, entry.name, _options(tree, key)))
+    return "\n".join(lines) + "\n", list(dict.fromkeys(warnings))
+
+
+def _dump_order(entry: Entry) -> tuple[bool, str, str]:
+    return not entry.is_user, entry.name, entry.partition
+
+
+def _options(tree: Tree, key: int) -> dict[str, str]:
+    entry = tree.entries[key]
+    of_user = {}
+    if entry.is_user:
+        defaults = [own for own in tree.users[entry.name] if tree.entries[own].is_default]
+        coordinated = sorted(map(tree.account_of, tree.coordinated.get(entry.name, ())))
+        of_user = {
+            "Partition": entry.partition,
+            "DefaultAccount": tree.account_of(defaults[0]) if defaults else "",
+            "Coordinator": ",".join(coordinated),
+        }
+    return {
+        **of_user,
+        "Description": entry.description,
+        "Organization": entry.organization,
+        "Fairshare": str(MAX_SHARES + 1 if entry.shares is None else entry.shares),
+        **entry.options,
+    }
+
+
+def _statements(source: Source) -> Iterator[tuple[int, str, str, dict[str, str]]]:
+    for line, text in enumerate(source.lines(), start=1):
+        if not text.strip() or text.lstrip().startswith("#"):
+            continue
+        statement = _LINE.match(text)
+        if not statement:
+            raise source.error(line, "must start with Cluster, Parent, Account or User, then ' - '")
+        rest = statement[2].rstrip()
+        part = _NAME.match(rest)
+        name, options = _value(part) if part else "", {}
+        while part and part.end() < len(rest):
+            if part := _FIELD.match(rest, part.end()):
+                sign, value = part[2], _value(part)
+                options[option_name(part[1])] = sign + value.replace(",", f",{sign}")
+        if not part:
+            raise source.error(line, "has an unclosed quote, or a field that is not Name=value")
+        yield line, statement[1].lower(), name, {k: v for k, v in options.items() if v}
+
+
+def _value(match: re.Match[str]) -> str:
+    single, double, bare = match.groups()[-3:]
+    return single or double or (bare or "").strip()

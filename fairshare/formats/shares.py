@@ -1,0 +1,35 @@
+"""Reads a share tree in whichever form the file has."""
+
+from fractions import Fraction
+
+from cluster.formats.records import Record
+from cluster.formats.text import Source
+from fairshare.algorithms.listing import Listed
+from fairshare.algorithms.tree import parse_shares
+from fairshare.formats.dump import is_dump, read_dump
+from fairshare.formats.shares_csv import read_shares_csv
+from fairshare.formats.sshare import is_sshare, read_sshare
+
+
+def read_shares(source: Source) -> list[Listed]:
+    if source.text.lstrip().startswith("{"):
+        return [_from_json(record) for record in Record.parse(source).records("associations")]
+    if is_dump(source):
+        return read_dump(source)
+    if is_sshare(source):
+        return read_sshare(source)
+    return read_shares_csv(source)
+
+
+def _from_json(record: Record) -> Listed:
+    user, parent, partition = (
+        record.text(name) if record.has(name) else "" for name in ("user", "parent", "partition")
+    )
+    item = Listed(0, record.text("account"), user, "" if user else parent, partition)
+    try:
+        item.fields["shares"] = parse_shares(str(record.fields.get("shares", 1)))
+    except ValueError as error:
+        raise record.source.error(None, f"{item}: {error}") from None
+    if record.has("usage"):
+        item.usage = Fraction(record.number("usage", most=1e30))
+    return item

@@ -1,0 +1,43 @@
+"""A share tree as a table: a row for each account, and one for each user in an account."""
+
+from fractions import Fraction
+from typing import Final
+
+from cluster.formats.table import Row, read_table
+from cluster.formats.text import FormatError, Source
+from fairshare.algorithms.listing import Listed
+from fairshare.algorithms.tree import MAX_SHARES, PARENT_SHARES, parse_shares
+
+_COLUMNS: Final = {
+    "account": ["account name"],
+    "user": ["username"],
+    "parent": ["parent account", "par name", "parent name"],
+    "partition": [],
+    "shares": ["share", "fairshare"],
+    "usage": [],
+    "description": ["descr"],
+    "organization": ["organisation", "org"],
+}
+
+
+def read_shares_csv(source: Source) -> list[Listed]:
+    return [_listed(row) for row in read_table(source, _COLUMNS, [["account"], ["shares"]])]
+
+
+def _listed(row: Row) -> Listed:
+    item = Listed(row.line, row.name("account", required=True), row.name("user"))
+    item.partition = row.name("partition")
+    item.parent = "" if item.user else row.name("parent")
+    item.fields = {
+        name: row.text(name) for name in ("description", "organization") if row.text(name)
+    }
+    try:
+        if row.text("shares").lower() == PARENT_SHARES:
+            item.fields["shares"] = None
+        elif row.text("shares"):
+            item.fields["shares"] = parse_shares(str(row.whole("shares", most=MAX_SHARES + 1)))
+        if row.text("usage"):
+            item.usage = Fraction(row.number("usage", most=1e30))
+    except FormatError as error:
+        raise FormatError(f"{error} ({item})") from None
+    return item

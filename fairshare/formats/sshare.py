@@ -1,0 +1,128 @@
+"""The listing that `sshare` prints, with `-P` or in columns."""
+
+import math
+import re
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Final
+
+import numpy as np
+
+from cluster.formats.text import Source
+from fairshare.algorithms.fair_tree import Ranking
+from fairshare.algorithms.listing import Listed
+from fairshare.algorithms.tree import ROOT, Tree, parse_shares
+
+HEADER: Final = (
+    "Account|User|Partition|RawShares|NormShares|RawUsage|NormUsage|EffectvUsage|FairShare|LevelFS"
+)
+_HEADER_START = re.compile(r"\s*account[\s|].*rawshares", re.IGNORECASE)
+_USAGE = re.compile(r"\d{1,30}(\.\d{1,30})?", re.ASCII)
+
+
+def is_sshare(source: Source) -> bool:
+    return any(map(_HEADER_START.match, source.lines()[:30]))
+
+
+def read_sshare(source: Source) -> list[Listed]:
+    listing: list[Listed] = []
+    path: list[Listed] = []
+    parents: list[tuple[Listed, Fraction]] = []
+    for line, cells in _rows(source):
+        account = cells["account"].strip()
+        depth = len(cells["account"]) - len(cells["account"].lstrip())
+        item = Listed(line, account, cells.get("user", "").strip())
+        item.partition = cells.get("partition", "").strip()
+        if depth > len(path) or (depth == 0 and (item.user or account.lower() != ROOT)):
+            raise source.error(line, f"{item} is not indented under a parent; use `sshare -a`")
+        del path[depth:]
+        if item.user and path[-1].account != account:
+            raise source.error(line, f"{item} is indented under {path[-1].account}")
+        _read_numbers(source, item, cells)
+        if path and item.usage:
+            parents.append((path[-1], item.usage))
+        if not item.user:
+            item.parent = path[-1].account if path else ""
+            path.append(item)
+        if listing and item.user and not item.partition and str(listing[-1]) == str(item):
+            raise source.error(line, f"{item} is listed twice; `sshare -m` shows the partitions")
+        listing.append(item)
+    if not listing:
+        raise source.error(None, "has no rows below the header")
+    # An account's figure includes its children's; what remains is its own.
+    for parent, usage in parents:
+        parent.usage = max(Fraction(0), (parent.usage or 0) - usage)
+    return listing
+
+
+def write_sshare(tree: Tree, ranking: Ranking) -> str:
+    lines = [HEADER]
+    total = ranking.usage[0]
+    depth = {tree.root: 0}
+    for key in tree.subtree(tree.root):
+        entry, at = tree.entries[key], tree.position[key]
+        is_root = entry.parent is None
+        depth[key] = 0 if entry.parent is None else depth[entry.parent] + 1
+        usage = ranking.usage[at]
+        cells = [
+            " " * depth[key] + tree.account_of(key),
+            entry.name if entry.is_user else "",
+            entry.partition,
+            "" if is_root else str(entry.shown_shares),
+            _digits(ranking.norm_shares[at]),
+            str(int(usage)),
+            "" if is_root else _digits(usage / total if total else 0),
+            _digits(1 if is_root else ranking.effective_usage[at]),
+            _digits(ranking.rank[at] / ranking.users) if entry.is_user else "",
+            "" if is_root or entry.shares is None else _digits(ranking.level_fs[at]),
+        ]
+        lines.append("|".join(cells))
+    return "\n".join(lines) + "\n"
+
+
+def _digits(value: float | Fraction | np.floating) -> str:
+    """Slurm passes each figure through a double on its way to the screen."""
+    try:
+        return f"{float(value):.6f}"
+    except OverflowError:
+        return str(math.inf)
+
+
+def _read_numbers(source: Source, item: Listed, cells: dict[str, str]) -> None:
+    shares, usage = cells["rawshares"].strip(), cells.get("rawusage", "").strip()
+    try:
+        if shares:
+            item.fields["shares"] = parse_shares(shares)
+    except ValueError as error:
+        raise source.error(item.line, f"{item}: {error}") from None
+    if usage and not _USAGE.fullmatch(usage):
+        raise source.error(item.line, f"{item}: RawUsage {usage[:40]!r} is not a number from 0 up")
+    item.usage = Fraction(usage) if usage else None
+
+
+def _rows(source: Source) -> Iterator[tuple[int, dict[str, str]]]:
+    lines = [(line, text) for line, text in enumerate(source.lines(), start=1) if text.strip()]
+    start = next(at for at, (_, text) in enumerate(lines) if _HEADER_START.match(text))
+    header, body = lines[start][1], lines[start + 1 :]
+    spans = []
+    if "|" not in header:
+        if not body or set(body[0][1]) - set("- "):
+            raise source.error(
+                lines[start][0], "has neither | nor a rule of dashes; use `sshare -P`"
+            )
+        spans = [slice(*rule.span()) for rule in re.finditer("-+", body.pop(0)[1])]
+
+    def split(text: str) -> list[str]:
+        return [text[span] for span in spans] or text.rstrip().split("|")
+
+    names = [name.strip().lower() for name in split(header)]
+    if not {"account", "rawshares"} <= set(names):
+        raise source.error(lines[start][0], "the header lacks Account or RawShares")
+    for line, text in body:
+        if text == header or text.startswith("#"):
+            continue
+        if len(cells := split(text)) != len(names):
+            raise source.error(line, f"has {len(cells)} fields, but the header has {len(names)}")
+        if spans and any(cell.endswith("+") for cell in cells[:3]):
+            raise source.error(line, "sshare cut a name short here; use `sshare -P`")
+        yield line, dict(zip(names, cells, strict=True))

@@ -1,0 +1,55 @@
+from collections import defaultdict
+
+import numpy as np
+import orjson
+from django.db.models import TextField
+from django.db.models.functions import Cast
+
+from fairshare.algorithms.fair_tree import Ties
+from fairshare.algorithms.standing import Standing, heir
+from fairshare.algorithms.tree import Entry, Tree
+from fairshare.models import TREE, USAGE, Association, SharePolicy
+from live.revisions import per_revision
+from people.models import User
+
+
+@per_revision(TREE)
+def current_tree() -> Tree:
+    coordinators = defaultdict(list)
+    links = Association.coordinators.through.objects
+    for key, name in links.values_list("association_id", "user__username"):
+        coordinators[key].append(name)
+
+    rows = Association.objects.filter(is_removed=False).values_list(
+        *("id", "parent_id", "name", "user_id", "partition", "shares"),
+        # Django's own JSON decoding would double the time that a large tree takes to load.
+        *("description", "organization", Cast("options", TextField()), "is_default"),
+    )
+    entries = {}
+    for key, parent, name, user, *plain, options, is_default in rows:
+        named = tuple(sorted(coordinators[key])) if key in coordinators else ()
+        fields = (parent, name, user is not None, *plain, orjson.loads(options), is_default, named)
+        entries[key] = Entry._make(fields)
+    return Tree(entries)
+
+
+@per_revision(TREE, USAGE)
+def current_standing() -> Standing:
+    tree = current_tree()
+    removed = Association.objects.filter(is_removed=True).values_list("id", "parent_id", "usage")
+    usage_of_removed = tuple((key, parent or tree.root, usage) for key, parent, usage in removed)
+    parents = {key: parent for key, parent, _ in usage_of_removed}
+    usage = [0.0] * len(tree.entries)
+    for key, amount in Association.objects.filter(usage__gt=0).values_list("id", "usage"):
+        usage[tree.position[heir(key, parents, tree)]] += amount
+    return Standing(tree, np.array(usage), Ties(SharePolicy.current().ties), usage_of_removed)
+
+
+def edits_shares(user: User) -> bool:
+    return user.is_admin or user.username in current_tree().coordinated
+
+
+def coordinates(user: User, association_id: int) -> bool:
+    tree = current_tree()
+    own = tree.coordinated.get(user.username, set())
+    return association_id in tree.entries and not own.isdisjoint(tree.ancestors(association_id))

@@ -1,0 +1,71 @@
+"""Edits that are collected, and not yet part of the tree."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from django.db import transaction
+
+from cluster.formats.text import Source
+from fairshare.algorithms import edits
+from fairshare.algorithms.changes import Change, applied, combined
+from fairshare.algorithms.tree import Tree
+from fairshare.models import Draft
+from fairshare.selectors.standing import current_standing, current_tree
+from fairshare.services.tree import changes_in_file, check_is_editor, checked, refusing_bad_trees
+from people.models import User
+
+
+def open_draft(*, owner: User) -> Draft:
+    check_is_editor(owner)
+    return Draft.objects.create(owner=owner)
+
+
+def add_entry(draft: Draft, fields: Mapping[str, Any]) -> None:
+    _extend(draft, lambda tree: edits.add(tree, min(0, int(tree.keys.min())) - 1, fields))
+
+
+def update_entry(draft: Draft, key: int, fields: Mapping[str, Any]) -> None:
+    _extend(draft, lambda tree: edits.update(tree, key, fields))
+
+
+def remove_entry(draft: Draft, key: int) -> None:
+    _extend(draft, lambda tree: edits.remove(tree, key))
+
+
+def add_file(draft: Draft, source: Source) -> None:
+    _extend(draft, lambda _: changes_in_file(source, current_standing().after(draft.changes)))
+
+
+@transaction.atomic
+def undo_entry(draft: Draft, key: int) -> None:
+    """Drop the draft's change to one entry. It is not checked, so it can mend a broken draft."""
+    draft.refresh_from_db()
+    draft.changes = [change for change in draft.changes if change.key != key]
+    draft.save()
+
+
+@transaction.atomic
+def keep_entry(draft: Draft, key: int) -> None:
+    """Settle a conflict by redoing the draft's change on top of the other person's."""
+    draft.refresh_from_db()
+    theirs = current_tree().entries.get(key)
+
+    def rebased(change: Change) -> Change:
+        after = change.after
+        if theirs and after and change.before:
+            after = theirs._replace(**{name: getattr(after, name) for name in change.fields})
+        return change._replace(before=theirs, after=after)
+
+    draft.changes = combined([], (rebased(c) if c.key == key else c for c in draft.changes))
+    draft.save()
+
+
+@transaction.atomic
+def _extend(draft: Draft, more: Callable[[Tree], Sequence[Change]]) -> None:
+    draft.refresh_from_db()
+    tree, changes = current_tree(), draft.changes
+    with refusing_bad_trees():
+        changes = combined(changes, more(applied(tree, changes) if changes else tree))
+    checked(tree, changes, draft.owner)
+    draft.changes = changes
+    draft.save()

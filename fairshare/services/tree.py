@@ -1,0 +1,192 @@
+"""The one way in which the stored tree changes."""
+
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count, islice
+from typing import Final
+
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.db.models import Max
+from django.utils import timezone
+
+from cluster.formats.text import Source
+from cluster.models import Partition
+from fairshare.algorithms.authority import overreach
+from fairshare.algorithms.changes import Change, applied, describe, overtaken
+from fairshare.algorithms.listing import ListingError, merged
+from fairshare.algorithms.qos import NORMAL, qos_named
+from fairshare.algorithms.standing import Standing, heir
+from fairshare.algorithms.tree import Entry, Tree, TreeError
+from fairshare.formats.shares import read_shares
+from fairshare.models import TREE, USAGE, Association, Edit, Qos
+from fairshare.selectors.standing import current_standing, current_tree, edits_shares
+from fairshare.services.usage import decay_until, set_usage
+from live.revisions import bump
+from people.models import User
+from people.services import audit, ids_for_names
+
+LINES_KEPT: Final = 50
+ROWS_PER_QUERY: Final = 5000
+
+
+class Conflict(ValidationError):
+    def __init__(self, others: Sequence[Change], tree: Tree) -> None:
+        super().__init__([f"Changed meanwhile: {line}." for line in lines_for(others, tree)])
+
+
+@contextmanager
+def refusing_bad_trees() -> Iterator[None]:
+    try:
+        yield
+    except TreeError as error:
+        raise ValidationError(f"Refused: {error}.") from None
+
+
+def lines_for(changes: Sequence[Change], tree: Tree, most: int | None = LINES_KEPT) -> list[str]:
+    entries = ChainMap(tree.entries, {change.key: change.entry for change in changes})
+    return [describe(change, entries) for change in islice(changes, most)]
+
+
+def check_is_editor(user: User) -> None:
+    if not edits_shares(user):
+        raise PermissionDenied("Only admins and coordinators may edit shares.")
+
+
+def checked(tree: Tree, changes: Sequence[Change], actor: User | None) -> Tree:
+    """The tree after the changes, if it is sound and the actor may make them."""
+    with refusing_bad_trees():
+        new = applied(tree, changes)
+    if actor and not actor.is_admin and (cause := overreach(actor.username, tree, new, changes)):
+        raise PermissionDenied(f"Refused: {cause}.")
+    return new
+
+
+@transaction.atomic
+def apply_changes(
+    changes: Sequence[Change], *, actor: User | None, busy: Collection[int], note: str = ""
+) -> Edit:
+    """All or nothing. `busy` are the associations that have live jobs."""
+    tree = current_tree()
+    if others := overtaken(tree, changes):
+        raise Conflict(others, tree)
+    checked(tree, changes, actor)
+    check_none_busy(tree, changes, busy)
+    lines = lines_for(changes, tree)
+    changes = _with_stored_keys(changes)
+    _store(changes)
+    bump(TREE)
+    _store_usage(changes)
+    edit = Edit(actor=actor, note=note, size=len(changes), lines=lines)
+    edit.changes = changes
+    edit.save()
+    more = f" (and {len(changes) - 5} more)" if len(changes) > 5 else ""
+    audit(actor=actor, subject="shares", summary=f"{note} {'; '.join(lines[:5])}{more}.".strip())
+    return edit
+
+
+def check_none_busy(tree: Tree, changes: Iterable[Change], busy: Collection[int]) -> None:
+    for change in changes:
+        if change.key in busy and (not change.after or {"name", "partition"} & set(change.fields)):
+            raise ValidationError(
+                f"Refused: {tree.label(change.key)} has waiting or running jobs. "
+                "Cancel them, or let them end."
+            )
+
+
+@transaction.atomic
+def add_member(*, user: User, account: str | None) -> None:
+    """Give the user an association in the account. With none named, any that they have will do."""
+    tree = current_tree()
+    parent = tree.accounts.get(account.lower()) if account else tree.root
+    if parent is None:
+        raise ValidationError(f"There is no account {account!r}.")
+    own = [tree.entries[key] for key in tree.users.get(user.username, ())]
+    if not any(account is None or entry.parent == parent for entry in own):
+        entry = Entry(parent, user.username, is_user=True, is_default=not own)
+        apply_changes([Change(-1, None, entry)], actor=None, busy=())
+
+
+def changes_in_file(source: Source, standing: Standing) -> list[Change]:
+    try:
+        return merged(standing.tree, read_shares(source), standing.usage_of)
+    except ListingError as error:
+        raise source.error(error.line, str(error)) from None
+
+
+def warnings_for(changes: Iterable[Change]) -> list[str]:
+    entries = [change.after for change in changes if change.after]
+    partitions = {entry.partition for entry in entries if entry.partition}
+    partitions -= set(Partition.objects.values_list("name", flat=True))
+    qos = set().union(*map(qos_named, entries)) - {NORMAL}
+    qos -= set(Qos.objects.values_list("name", flat=True))
+    return [
+        f"This site has no {kind} {name}. The name is kept, and takes effect once it does."
+        for kind, names in (("partition", partitions), ("QOS", qos))
+        for name in sorted(names)
+    ]
+
+
+def _with_stored_keys(changes: Sequence[Change]) -> list[Change]:
+    """Rows are never deleted, so counting on from the last id reuses none."""
+    ids = count(Association.objects.aggregate(last=Max("id"))["last"] + 1)
+    stored = {change.key: next(ids) for change in changes if change.key < 0}
+
+    def rekeyed(entry: Entry | None) -> Entry | None:
+        if entry and entry.parent in stored:
+            return entry._replace(parent=stored[entry.parent])
+        return entry
+
+    return [
+        change._replace(key=stored.get(change.key, change.key), after=rekeyed(change.after))
+        for change in changes
+    ]
+
+
+def _store(changes: Sequence[Change]) -> None:
+    entries = {change.key: change.after for change in changes if change.after}
+    user_ids = ids_for_names(
+        [entry.name for entry in entries.values() if entry.is_user]
+        + [name for entry in entries.values() for name in entry.coordinators]
+    )
+    Coordinator = Association.coordinators.through
+    # Lifting every touched row out first lets two of them swap names.
+    touched = [change.key for change in changes]
+    for start in range(0, len(touched), ROWS_PER_QUERY):
+        keys = touched[start : start + ROWS_PER_QUERY]
+        Association.objects.filter(id__in=keys).update(is_removed=True)
+        Coordinator.objects.filter(association__in=keys).delete()
+    copied = [name for name in Entry._fields if name not in ("parent", "is_user", "coordinators")]
+    Association.objects.bulk_create(
+        (
+            Association(
+                id=key,
+                parent_id=entry.parent,
+                user_id=user_ids[entry.name] if entry.is_user else None,
+                **{name: getattr(entry, name) for name in copied},
+            )
+            for key, entry in entries.items()
+        ),
+        update_conflicts=True,
+        unique_fields=["id"],
+        update_fields=["parent", "user", "is_removed", *copied],
+    )
+    Coordinator.objects.bulk_create(
+        Coordinator(association_id=key, user_id=user_ids[name])
+        for key, entry in entries.items()
+        for name in entry.coordinators
+    )
+
+
+def _store_usage(changes: Sequence[Change]) -> None:
+    amounts = {change.key: change.usage[1] for change in changes if change.usage}
+    if not amounts:
+        return
+    decay_until(timezone.now())
+    # The new figure of an account replaces what its removed entries had left to it.
+    standing = current_standing()
+    parents = {key: parent for key, parent, _ in standing.usage_of_removed}
+    superseded = {key: 0.0 for key in parents if heir(key, parents, standing.tree) in amounts}
+    set_usage(superseded | amounts)
+    bump(USAGE)

@@ -1,0 +1,39 @@
+import numpy as np
+from django.utils import timezone
+
+from fairshare.models import TREE, USAGE
+from fairshare.selectors.history import movement
+from fairshare.selectors.standing import current_standing, current_tree
+from live.topics import State, Topic, register
+
+
+def register_all() -> None:
+    register(Topic("tree", (TREE,), tree_state))
+    register(Topic("ranks", (TREE, USAGE), ranks_state))
+
+
+def tree_state() -> State:
+    return {
+        "entries": {
+            str(key): (entry.parent, entry.name, entry.is_user, entry.partition, entry.shares)
+            for key, entry in current_tree().entries.items()
+        }
+    }
+
+
+def ranks_state() -> State:
+    """Fractions rather than amounts, so that decay alone changes no row."""
+    standing = current_standing()
+    ranking = standing.ranking
+    level_fs = np.minimum(ranking.level_fs, 1e9).astype(float).round(3)
+    rows = zip(
+        ranking.effective_usage.astype(float).round(4).tolist(),
+        np.where(np.isinf(ranking.level_fs), -1, level_fs).tolist(),
+        ranking.place.tolist(),
+        movement(standing, timezone.now()).tolist(),
+        strict=True,
+    )
+    return {
+        "ranks": dict(zip(map(str, standing.tree.entries), rows, strict=True)),
+        "totals": {"users": ranking.users},
+    }
