@@ -1,0 +1,174 @@
+from collections import Counter
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import URLPattern, path
+
+from cluster.algorithms.inventory import MAX_CPUS, MAX_GPUS, MAX_MEMORY_MIB
+from cluster.algorithms.names import MAX_NAME
+from cluster.models import NODES, Gpu, Node, Partition, validate_name
+from cluster.services import nodes_changed
+from live.admin import Announcing
+from people.web.access import user_of
+from scheduling.services.nodes import check_running_jobs_fit, divide_this_machine
+
+
+class LabelsField(forms.CharField):
+    def prepare_value(self, value: Any) -> Any:
+        return ", ".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        labels = sorted({label.strip() for label in super().clean(value).split(",")} - {""})
+        for label in labels:
+            validate_name(label)
+        return labels
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return super().has_changed(self.prepare_value(initial), data)
+
+
+class NodeForm(forms.ModelForm):
+    labels = LabelsField(required=False, help_text="Separated by commas: nvlink, name=special")
+
+
+class DivideForm(forms.Form):
+    parts = forms.IntegerField(label="Nodes", min_value=1, max_value=64, initial=2)
+    cpus = forms.IntegerField(label="Cores on each", min_value=1, max_value=MAX_CPUS, initial=1)
+    memory_mib = forms.IntegerField(
+        label="Memory on each (MiB)",
+        min_value=1,
+        max_value=MAX_MEMORY_MIB,
+        required=False,
+        help_text="Leave it empty to split the machine's memory evenly.",
+    )
+    gpus = forms.IntegerField(label="GPUs on each", min_value=0, max_value=MAX_GPUS, initial=0)
+    gpu_model = forms.CharField(
+        label="GPU model", max_length=MAX_NAME, required=False, validators=[validate_name]
+    )
+
+
+class GpuInline(admin.TabularInline):
+    model = Gpu
+    extra = 0
+    max_num = MAX_GPUS
+
+
+class ClusterAdmin(Announcing):
+    announces = NODES
+
+    def changed(self, request: HttpRequest, summary: str) -> None:
+        super().changed(request, summary)
+        nodes_changed()
+        check_running_jobs_fit()
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        return ["engine"] if obj else []
+
+
+@admin.register(Node)
+class NodeAdmin(ClusterAdmin):
+    form = NodeForm
+    list_display = [
+        "name",
+        "engine",
+        "state",
+        "domain",
+        "rack",
+        "cpus",
+        "memory_mib",
+        "gpu_summary",
+    ]
+    list_filter = ["state", "engine", "partitions", "domain"]
+    search_fields = ["name", "rack", "labels"]
+    inlines = [GpuInline]
+    actions = ["drain", "resume"]
+    fieldsets = [
+        (None, {"fields": ["name", "engine", "state", "cpus", "memory_mib", "partitions"]}),
+        ("Place", {"fields": ["domain", "rack", "labels"]}),
+        (
+            "Host class",
+            {
+                "classes": ["collapse"],
+                "fields": [
+                    "os",
+                    "cpu_vendor",
+                    "cpu_model",
+                    "cpu_arch",
+                    "gpu_arch",
+                    "driver",
+                    "flops",
+                ],
+            },
+        ),
+    ]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Node]:
+        return super().get_queryset(request).prefetch_related("gpus")
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.divide)
+        return [path("divide/", view, name="divide_machine"), *super().get_urls()]
+
+    @admin.display(description="GPUs")
+    def gpu_summary(self, node: Node) -> str:
+        models = Counter(gpu.model or "GPU" for gpu in node.gpus.all())
+        return ", ".join(f"{count} × {model}" for model, count in models.items())
+
+    @admin.action(description="Drain the selected nodes", permissions=["change"])
+    def drain(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
+        self._set_state(request, nodes, Node.State.DRAINED)
+
+    @admin.action(description="Resume the selected nodes", permissions=["change"])
+    def resume(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
+        self._set_state(request, nodes, Node.State.UP)
+
+    def divide(self, request: HttpRequest) -> HttpResponse:
+        if not self.has_change_permission(request):
+            raise PermissionDenied
+        form = DivideForm(request.POST or None)
+        if form.is_valid():
+            try:
+                names = divide_this_machine(actor=user_of(request), **form.cleaned_data)
+            except ValidationError as error:
+                form.add_error(None, error)
+            else:
+                self.message_user(request, f"This machine is now {', '.join(names)}.")
+                return redirect("admin:cluster_node_changelist")
+        context = {**self.admin_site.each_context(request), "title": "Divide this machine"}
+        return render(request, "admin/cluster/node/divide.html", {**context, "form": form})
+
+    @transaction.atomic
+    def _set_state(self, request: HttpRequest, nodes: QuerySet[Node], state: str) -> None:
+        names = ", ".join(nodes.values_list("name", flat=True))
+        nodes.update(state=state)
+        self.changed(request, f"Set to {state}: {names}.")
+
+
+@admin.register(Partition)
+class PartitionAdmin(ClusterAdmin):
+    list_display = ["name", "engine", "node_count", "is_default", "priority_tier", "max_time_s"]
+    fieldsets = [
+        (None, {"fields": ["name", "engine", "is_default", "max_time_s"]}),
+        ("Priority", {"fields": ["priority_tier", "priority_factor"]}),
+        (
+            "Billing",
+            {
+                "description": "Usage per second. With all three empty it is 1 per GPU, or 1 per "
+                "core in a partition without GPUs. A run keeps the weights that it started with.",
+                "fields": ["billing_per_gpu", "billing_per_core", "billing_per_gib"],
+            },
+        ),
+    ]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Partition]:
+        return super().get_queryset(request).annotate(node_count=Count("nodes"))
+
+    @admin.display(description="nodes", ordering="node_count")
+    def node_count(self, partition: Partition) -> int:
+        return vars(partition)["node_count"]

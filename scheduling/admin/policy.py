@@ -1,0 +1,80 @@
+from typing import Any
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern, path
+from django.views.decorators.http import require_POST
+
+from fairshare.selectors.standing import current_standing
+from live.admin import SettingsAdmin
+from people.web.access import user_of
+from scheduling.algorithms.strategies import STRATEGIES
+from scheduling.models import POLICY, Policy, PriorityPolicy
+from scheduling.services.control import switch_strategy
+
+
+@admin.register(Policy)
+class PolicyAdmin(SettingsAdmin):
+    announces = POLICY
+    fieldsets = [
+        (
+            "Network distances",
+            {
+                "description": "Two tasks that talk cost their bandwidth times the distance "
+                "between their nodes. On one node it is 0.",
+                "fields": ["distance_rack", "distance_domain", "distance_cluster"],
+            },
+        ),
+        ("Search budget of ga and mixed", {"fields": ["search_evaluations", "search_deadline_s"]}),
+    ]
+
+    def get_urls(self) -> list[URLPattern]:
+        switch = self.admin_site.admin_view(require_POST(self.switch))
+        return [path("switch/", switch, name="switch_strategy"), *super().get_urls()]
+
+    def render_change_form(
+        self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        context["strategies"] = {name: strategy.best_for for name, strategy in STRATEGIES.items()}
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def switch(self, request: HttpRequest) -> HttpResponse:
+        if not self.has_change_permission(request):
+            raise PermissionDenied
+        strategy = request.POST.get("strategy", "")
+        try:
+            switch_strategy(strategy=strategy, actor=user_of(request))
+        except ValidationError as error:
+            messages.error(request, error.messages[0])
+        else:
+            messages.success(request, f"From the next cycle, jobs are placed by {strategy}.")
+        return redirect("admin:scheduling_policy_change", 1)
+
+
+@admin.register(PriorityPolicy)
+class PriorityPolicyAdmin(SettingsAdmin):
+    announces = POLICY
+    fieldsets = [
+        (
+            None,
+            {
+                "description": "A job's priority is the sum of five factors between 0 and 1, each "
+                "times its weight, less the job's nice.",
+                "fields": ["fairshare", "age", "size", "partition", "qos", "max_age_s"],
+            },
+        )
+    ]
+
+    def render_change_form(
+        self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        weights, users = context["original"], current_standing().ranking.users
+        if users and weights.age > weights.fairshare / users:
+            messages.warning(
+                request,
+                f"Age can override shares. With {users:,} users, neighbouring ranks differ by "
+                f"{weights.fairshare / users:,.1f} points; waiting earns up to {weights.age:,}.",
+            )
+        return super().render_change_form(request, context, *args, **kwargs)

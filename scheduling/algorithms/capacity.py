@@ -1,0 +1,113 @@
+"""What is free on each node."""
+
+import copy
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+
+from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU, Ints, Inventory, Mask
+from scheduling.algorithms.tasks import MAX_TASKS, Slot, TaskGroup
+
+# In judging how full a node is, one GPU weighs as much as this many cores.
+CORES_PER_GPU: Final = 16
+
+EVERY_NODE: Final = slice(None)
+
+
+class Capacity:
+    def __init__(self, inventory: Inventory) -> None:
+        """An idle cluster."""
+        self.inventory = inventory
+        self.cpu_milli = inventory.cpus * MILLI_PER_CORE
+        self.memory_mib = inventory.memory_mib.copy()
+        self.gpu_milli = inventory.has_gpu * WHOLE_GPU
+        self.gpu_memory_mib = inventory.gpu_memory_mib.copy()
+        # Summaries kept per node, so that most fit tests never touch the GPU tables.
+        self.idle_gpus = inventory.gpus.copy()
+        self.largest_share = self.gpu_milli.max(axis=1)
+        self.slack = self.cpu_milli + CORES_PER_GPU * self.gpu_milli.sum(axis=1)
+
+    def copy(self) -> "Capacity":
+        clone = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                setattr(clone, name, value.copy())
+        return clone
+
+    def fits(self, task: TaskGroup) -> Mask:
+        """The nodes with room for one such task."""
+        fits = (self.cpu_milli >= task.cpu_milli) & (self.memory_mib >= task.memory_mib)
+        if not task.gpus:
+            return fits
+        if task.is_choosy:
+            return fits & (self.usable_gpus(task).sum(axis=1) >= task.gpus)
+        if task.gpu_milli < WHOLE_GPU:
+            return fits & (self.largest_share >= task.gpu_milli)
+        return fits & (self.idle_gpus >= task.gpus)
+
+    def room(self, task: TaskGroup) -> Ints:
+        """How many such tasks each node could take."""
+        room = self.gpu_room(task)
+        if task.cpu_milli:
+            room = np.minimum(room, self.cpu_milli // task.cpu_milli)
+        if task.memory_mib:
+            room = np.minimum(room, self.memory_mib // task.memory_mib)
+        return np.maximum(room, 0)
+
+    def gpu_room(self, task: TaskGroup) -> Ints:
+        if not task.gpus:
+            return np.full(len(self.inventory), MAX_TASKS)
+        if not task.shares_gpu:
+            idle = self.usable_gpus(task).sum(axis=1) if task.is_choosy else self.idle_gpus
+            return idle // task.gpus
+        per_gpu = self.gpu_milli // task.gpu_milli
+        if task.gpu_memory_mib:
+            per_gpu = np.minimum(per_gpu, self.gpu_memory_mib // task.gpu_memory_mib)
+        return (per_gpu * self.usable_gpus(task)).sum(axis=1)
+
+    def usable_gpus(self, task: TaskGroup, nodes: Ints | slice = EVERY_NODE) -> Mask:
+        """[node, bay]: the GPUs that could serve the task now."""
+        usable = self.gpu_milli[nodes] >= task.gpu_milli
+        if task.gpu_memory_mib:
+            usable &= self.gpu_memory_mib[nodes] >= task.gpu_memory_mib
+        if task.gpu_models:
+            usable &= self.inventory.gpus_of(task.gpu_models)[nodes]
+        return usable
+
+    def take(self, task: TaskGroup, slot: Slot) -> None:
+        self._add(task, slot, -1)
+
+    def release(self, task: TaskGroup, slot: Slot) -> None:
+        self._add(task, slot, +1)
+
+    def take_all(self, tasks: Sequence[TaskGroup], slots: Sequence[Slot]) -> None:
+        for task, slot in zip(tasks, slots, strict=True):
+            self._add(task, slot, -1)
+
+    def release_all(self, tasks: Sequence[TaskGroup], slots: Sequence[Slot]) -> None:
+        for task, slot in zip(tasks, slots, strict=True):
+            self._add(task, slot, +1)
+
+    def is_overbooked(self) -> Mask:
+        return (
+            (self.cpu_milli < 0)
+            | (self.memory_mib < 0)
+            | (self.gpu_milli < 0).any(axis=1)
+            | (self.gpu_memory_mib < 0).any(axis=1)
+        )
+
+    def _add(self, task: TaskGroup, slot: Slot, sign: int) -> None:
+        node, bays = slot
+        self.cpu_milli[node] += sign * task.cpu_milli
+        self.memory_mib[node] += sign * task.memory_mib
+        self.slack[node] += sign * (task.cpu_milli + CORES_PER_GPU * len(bays) * task.gpu_milli)
+        if not bays:
+            return
+        for bay in bays:
+            self.gpu_milli[node, bay] += sign * task.gpu_milli
+            if task.gpu_memory_mib:
+                self.gpu_memory_mib[node, bay] += sign * task.gpu_memory_mib
+        free = self.gpu_milli[node].tolist()
+        self.idle_gpus[node] = free.count(WHOLE_GPU)
+        self.largest_share[node] = max(free)

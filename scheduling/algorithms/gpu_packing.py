@@ -1,0 +1,94 @@
+"""Which of one node's GPUs each task gets."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.tasks import TaskGroup
+
+# Shares of GPUs are a bin-packing problem; past this many retries the node counts as full.
+MAX_BACKTRACKS: Final = 200
+
+
+def bays_for(capacity: Capacity, node: int, task: TaskGroup) -> tuple[int, ...]:
+    """The fullest GPUs that suit one task, which is known to fit the node."""
+    if not task.gpus:
+        return ()
+    if task.is_choosy:
+        return tuple(_Bays(capacity, node).suiting(task)[: task.gpus])
+    free = capacity.gpu_milli[node].tolist()
+    left = min(milli for milli in free if milli >= task.gpu_milli)
+    if task.gpus == 1:
+        return (free.index(left),)
+    return tuple([bay for bay, milli in enumerate(free) if milli == left][: task.gpus])
+
+
+def pack_gpus(
+    capacity: Capacity, node: int, tasks: Sequence[TaskGroup]
+) -> list[tuple[int, ...]] | None:
+    """Bays for tasks that arrive on a node together, or None if they cannot all have some."""
+    bays = _Bays(capacity, node)
+    # One claim per GPU needed. The hardest to please go first.
+    claims = sorted(
+        (number for number, task in enumerate(tasks) for _ in range(task.gpus)),
+        key=lambda number: (
+            len(bays.suiting(tasks[number])),
+            -tasks[number].gpu_milli,
+            tasks[number],
+        ),
+    )
+    chosen = bays.grant([tasks[number] for number in claims])
+    if chosen is None:
+        return None
+    granted: list[list[int]] = [[] for _ in tasks]
+    for number, bay in zip(claims, chosen, strict=True):
+        granted[number].append(bay)
+    return [tuple(sorted(own)) for own in granted]
+
+
+class _Bays:
+    def __init__(self, capacity: Capacity, node: int) -> None:
+        self.models = [gpu.model for gpu in capacity.inventory.nodes[node].gpus]
+        self.milli = capacity.gpu_milli[node].tolist()
+        self.memory_mib = capacity.gpu_memory_mib[node].tolist()
+
+    def suiting(self, task: TaskGroup) -> list[int]:
+        """The bays that could serve the task, fullest first."""
+        bays = [
+            bay
+            for bay, model in enumerate(self.models)
+            if self.milli[bay] >= task.gpu_milli
+            and self.memory_mib[bay] >= task.gpu_memory_mib
+            and (not task.gpu_models or model in task.gpu_models)
+        ]
+        return sorted(bays, key=self._state)
+
+    def grant(self, claims: Sequence[TaskGroup]) -> list[int] | None:
+        """A bay for each claim, by best fit with backtracking."""
+        chosen: list[int] = []
+        untried: list[list[int]] = []
+        backtracks = 0
+        while len(chosen) < len(claims):
+            claim = claims[len(chosen)]
+            if len(untried) == len(chosen):
+                # Bays in the same state are interchangeable, so one of each is enough.
+                distinct = {self._state(bay): bay for bay in reversed(self.suiting(claim))}
+                untried.append(list(distinct.values()))
+            if untried[-1]:
+                chosen.append(untried[-1].pop())
+                self._add(chosen[-1], claim, -1)
+                continue
+            backtracks += 1
+            if not chosen or backtracks > MAX_BACKTRACKS:
+                return None
+            untried.pop()
+            bay = chosen.pop()
+            self._add(bay, claims[len(chosen)], +1)
+        return chosen
+
+    def _state(self, bay: int) -> tuple[int, int, str]:
+        return self.milli[bay], self.memory_mib[bay], self.models[bay]
+
+    def _add(self, bay: int, task: TaskGroup, sign: int) -> None:
+        self.milli[bay] += sign * task.gpu_milli
+        self.memory_mib[bay] += sign * task.gpu_memory_mib

@@ -1,0 +1,48 @@
+"""The contract that every strategy keeps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from cluster.algorithms.inventory import Mask
+from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.network import Distances
+from scheduling.algorithms.tasks import Shape, Slot, TaskGroup
+
+
+class Ask(NamedTuple):
+    """A job to place, with the nodes that each of its groups may use."""
+
+    shape: Shape
+    allowed: tuple[Mask, ...]
+
+
+class Placement(NamedTuple):
+    slots: list[list[Slot]]
+    """For each job, a slot for each task."""
+    best_by_generation: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tuning:
+    distances: Distances = field(default_factory=Distances)
+    evaluations: int = 600
+    seed: int = 0
+    typical_tasks: tuple[tuple[TaskGroup, float], ...] = ()
+    """The cluster's usual tasks, with frequencies that sum to 1."""
+    out_of_time: Callable[[], bool] = lambda: False
+
+
+class Strategy(ABC):
+    """Gives a whole valid placement or none, and leaves its inputs untouched."""
+
+    best_for: ClassVar[str]
+    searches: ClassVar[bool] = False
+    """A search runs once a cycle, to re-place the jobs that best fit has chosen to start."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        self.tuning = tuning
+
+    @abstractmethod
+    def place(self, capacity: Capacity, asks: Sequence[Ask]) -> Placement | None: ...

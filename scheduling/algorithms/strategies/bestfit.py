@@ -1,0 +1,87 @@
+"""Greedy placement: job by job, rack or domain first, then moves and swaps."""
+
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+
+from cluster.algorithms.inventory import Mask
+from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.gpu_packing import bays_for
+from scheduling.algorithms.strategies.base import Ask, Placement, Strategy
+from scheduling.algorithms.strategies.batch import UNPLACED, Batch, Layout
+from scheduling.algorithms.strategies.exchange import improve
+from scheduling.algorithms.strategies.insertion import insert_jobs, insert_tasks
+from scheduling.algorithms.tasks import Slot, TaskGroup
+
+NO_FIT: Final = np.iinfo(np.int64).max
+
+
+class BestFit(Strategy):
+    best_for = "Fast, and close to the lowest network cost. The right choice for most sites."
+
+    def place(self, capacity: Capacity, asks: Sequence[Ask]) -> Placement | None:
+        if len(asks) == 1 and len(asks[0].shape) == 1 and asks[0].shape[0].size == 1:
+            slot = fullest_slot(capacity, asks[0].shape[0], asks[0].allowed[0])
+            return slot and Placement([[slot]])
+        batch = Batch(capacity, asks, self.tuning.distances)
+        layout = best_fit(batch)
+        return None if layout is None else Placement(batch.slots(layout))
+
+
+def fullest_slot(capacity: Capacity, task: TaskGroup, allowed: Mask) -> Slot | None:
+    """A lone task has no network cost, so only the preference for full or empty nodes counts."""
+    slack = -capacity.slack if task.is_server else capacity.slack
+    score = np.where(capacity.fits(task) & allowed, slack, NO_FIT)
+    if not score.size:
+        return None
+    node = int(score.argmin())
+    return None if score[node] == NO_FIT else Slot(node, bays_for(capacity, node, task))
+
+
+def best_fit(batch: Batch) -> Layout | None:
+    if not could_fit(batch):
+        return None
+    jobs = by_traffic(batch)
+    layout = insert_jobs(batch, batch.unplaced(), jobs)
+    if (layout != UNPLACED).all():
+        improved = improve(batch, layout)
+        return layout if improved is None else improved
+    # The cluster is tight, and the first jobs left gaps that the last cannot use.
+    snug = insert_jobs(batch, layout, jobs, waste_price=batch.distances.cluster)
+    repaired = [improve(batch, start) for start in (layout, snug, largest_first(batch))]
+    valid = [_reinsert_each(batch, layout, jobs) for layout in repaired if layout is not None]
+    return min(valid, key=batch.cost, default=None)
+
+
+def could_fit(batch: Batch) -> bool:
+    """False if totals alone rule a placement out."""
+    usable = batch.limit.any(axis=0)
+    return bool(
+        (batch.limit.sum(axis=1) >= batch.sizes).all()
+        and (batch.free[:, usable].sum(axis=1) >= batch.sizes @ batch.need).all()
+    )
+
+
+def by_traffic(batch: Batch) -> list[int]:
+    """Jobs with the most to lose from being split come first."""
+    at_stake = np.bincount(batch.job_of_kind, batch.sizes * (batch.traffic @ batch.sizes))
+    return np.argsort(-at_stake, kind="stable").tolist()
+
+
+def largest_first(batch: Batch) -> Layout:
+    """Plain bin packing, blind to the network: the likeliest way to fit everything."""
+    choice = np.count_nonzero(batch.limit, axis=1)
+    tasks = np.lexsort((-batch.bulk[batch.kind_of_task], choice[batch.kind_of_task]))
+    nodes = np.flatnonzero(batch.limit.any(axis=0))
+    nodes = nodes[np.argsort(batch.free[0, nodes], kind="stable")]
+    return insert_tasks(batch, batch.unplaced(), tasks, nodes)
+
+
+def _reinsert_each(batch: Batch, layout: Layout, jobs: Sequence[int]) -> Layout:
+    for job in jobs:
+        moved = insert_jobs(batch, layout, [job])
+        if (moved != UNPLACED).all():
+            layout = min(layout, moved, key=batch.cost)
+    improved = improve(batch, layout)
+    return layout if improved is None else improved

@@ -1,0 +1,95 @@
+"""What a job asks for, and where its tasks end up."""
+
+from collections.abc import Mapping
+from typing import Any, Final, NamedTuple
+
+from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU
+
+PARAMETER_SERVER: Final = "ps"
+MAX_TASKS: Final = 4096
+MAX_GROUPS: Final = 64
+MAX_BANDWIDTH: Final = 1_000_000
+MAX_SECONDS: Final = 10 * 365 * 86400
+
+
+class TaskGroup(NamedTuple):
+    """Identical tasks. Each takes `gpu_milli` thousandths of each of its `gpus` GPUs."""
+
+    role: str = "worker"
+    size: int = 1
+    cpu_milli: int = MILLI_PER_CORE
+    memory_mib: int = 0
+    gpus: int = 0
+    gpu_milli: int = WHOLE_GPU
+    gpu_memory_mib: int = 0
+    gpu_models: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    bandwidth: float = 1
+
+    @property
+    def cpus(self) -> int:
+        return -(-self.cpu_milli // MILLI_PER_CORE)
+
+    @property
+    def is_server(self) -> bool:
+        return self.role == PARAMETER_SERVER
+
+    @property
+    def shares_gpu(self) -> bool:
+        return self.gpus > 0 and self.gpu_milli < WHOLE_GPU
+
+    @property
+    def is_choosy(self) -> bool:
+        """Whether one free GPU may suit it while another does not."""
+        return bool(self.gpu_models or self.gpu_memory_mib)
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "TaskGroup":
+        frozen: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in fields.items()
+        }
+        return cls(**frozen)
+
+
+Shape = tuple[TaskGroup, ...]
+
+
+class Slot(NamedTuple):
+    """One task's place: a position in the inventory, and GPU bays on that node."""
+
+    node: int
+    bays: tuple[int, ...] = ()
+
+
+def tasks_of(shape: Shape) -> list[TaskGroup]:
+    """Each task's group, in the order that placements list tasks."""
+    return [group for group in shape for _ in range(group.size)]
+
+
+def task_count(shape: Shape) -> int:
+    return sum(group.size for group in shape)
+
+
+def task_names(shape: Shape) -> list[str]:
+    started: dict[str, int] = {}
+    names = []
+    for task in tasks_of(shape):
+        started[task.role] = started.get(task.role, -1) + 1
+        names.append(f"{task.role}-{started[task.role]}")
+    return names
+
+
+class Totals(NamedTuple):
+    cpus: int
+    memory_mib: int
+    gpu_milli: int
+
+
+def totals(shape: Shape) -> Totals:
+    return Totals(
+        sum(group.size * group.cpus for group in shape),
+        sum(group.size * group.memory_mib for group in shape),
+        sum(group.size * group.gpus * group.gpu_milli for group in shape),
+    )

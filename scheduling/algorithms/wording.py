@@ -1,0 +1,56 @@
+"""Quantities and requests, in words."""
+
+from cluster.algorithms.inventory import WHOLE_GPU
+from scheduling.algorithms.tasks import Shape, TaskGroup
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
+
+
+def memory(mib: int) -> str:
+    """Exact, so that two amounts in one sentence never look equal when they are not."""
+    return f"{mib / 1024:,.10g} GiB" if mib and mib % 256 == 0 else f"{mib:,} MiB"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length or seconds == length:
+            return counted(round(seconds / length, 1), unit)
+    return counted(round(seconds), "second")
+
+
+def gpus(task: TaskGroup) -> str:
+    model = " or ".join(task.gpu_models) + " " if task.gpu_models else ""
+    with_memory = f" with {memory(task.gpu_memory_mib)}" if task.gpu_memory_mib else ""
+    if task.shares_gpu:
+        return f"{task.gpu_milli / WHOLE_GPU:g} of one {model}GPU{with_memory}"
+    return counted(task.gpus, f"{model}GPU") + with_memory
+
+
+def needs(task: TaskGroup) -> str:
+    parts = [gpus(task)] if task.gpus else []
+    parts.append(counted(task.cpus, "core"))
+    if task.memory_mib:
+        parts.append(memory(task.memory_mib))
+    return listed(parts)
+
+
+def listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def request(shape: Shape) -> str:
+    """Short enough for a table cell: “1 ps + 4 × 2 A100”."""
+
+    def each(group: TaskGroup) -> str:
+        if not group.gpus:
+            return counted(group.cpus, "core")
+        return f"{group.gpus * group.gpu_milli / WHOLE_GPU:g} {'/'.join(group.gpu_models) or 'GPU'}"
+
+    def whole(group: TaskGroup) -> str:
+        if group.is_server and not group.gpus:
+            return f"{group.size} ps"
+        return each(group) if group.size == 1 else f"{group.size} × {each(group)}"
+
+    return " + ".join(map(whole, shape))

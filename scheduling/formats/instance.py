@@ -1,0 +1,75 @@
+"""A placement problem as JSON: nodes with free GPUs, and tasks that belong to jobs."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from cluster.algorithms.inventory import MAX_GPUS, GpuSpec, Inventory, NodeSpec
+from cluster.formats.records import Record
+from cluster.formats.text import Source
+from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.strategies.base import Ask, Placement
+from scheduling.algorithms.tasks import MAX_BANDWIDTH, MAX_TASKS, Slot, TaskGroup
+
+
+@dataclass(frozen=True)
+class Instance:
+    capacity: Capacity
+    asks: list[Ask]
+    task_names: list[list[str]]
+
+    def nodes_by_task(self, placement: Placement) -> dict[str, str]:
+        return {
+            name: self.capacity.inventory.names[slot.node]
+            for names, slots in zip(self.task_names, placement.slots, strict=True)
+            for name, slot in zip(names, slots, strict=True)
+        }
+
+
+def read_instance(source: Source) -> Instance:
+    document = Record.parse(source)
+    capacity = _read_nodes(document.records("nodes", unique="name"))
+    tasks = document.records("tasks", unique="name")
+    if not 0 < len(tasks) <= MAX_TASKS:
+        raise document.error("tasks", f"must hold from 1 to {MAX_TASKS} tasks")
+
+    jobs: dict[str, dict[TaskGroup, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for task in tasks:
+        kind = TaskGroup(
+            role=task.text("role").lower(),
+            cpu_milli=0,
+            gpus=task.whole("gpus", most=MAX_GPUS),
+            bandwidth=float(task.number("bandwidth", most=MAX_BANDWIDTH)),
+        )
+        jobs[task.text("job")][kind].append(task.text("name"))
+
+    anywhere = np.ones(len(capacity.inventory), dtype=bool)
+    shapes = [
+        tuple(kind._replace(size=len(names)) for kind, names in job.items())
+        for job in jobs.values()
+    ]
+    return Instance(
+        capacity,
+        [Ask(shape, (anywhere,) * len(shape)) for shape in shapes],
+        [[name for names in job.values() for name in names] for job in jobs.values()],
+    )
+
+
+def _read_nodes(nodes: list[Record]) -> Capacity:
+    specs = [
+        NodeSpec(
+            name=node.text("name"),
+            cpus=0,
+            memory_mib=0,
+            gpus=tuple(map(GpuSpec, range(node.whole("gpus", most=MAX_GPUS)))),
+            rack=node.text("rack"),
+            domain=node.text("domain"),
+        )
+        for node in nodes
+    ]
+    capacity = Capacity(Inventory(specs))
+    for position, (node, spec) in enumerate(zip(nodes, specs, strict=True)):
+        busy = len(spec.gpus) - node.whole("gpus_free", most=len(spec.gpus))
+        capacity.take(TaskGroup(cpu_milli=0, gpus=busy), Slot(position, tuple(range(busy))))
+    return capacity

@@ -1,0 +1,83 @@
+"""Jobs as the pages and the API show them, and who may do what with them."""
+
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from django.db.models import QuerySet
+
+from cluster.engines.protocol import LogPart
+from cluster.selectors import new_engines
+from fairshare.selectors.standing import coordinates
+from live.arrays import from_blob
+from live.revisions import per_revision
+from people.models import User
+from scheduling.algorithms.lifecycle import LIVE, State
+from scheduling.algorithms.reasons import NEXT_CYCLE
+from scheduling.algorithms.snapshot import Queue, Reason, Weights
+from scheduling.models import QUEUE, Job, LastCycle
+
+MAX_LOG_BYTES: Final = 4 * 2**20
+
+
+class Wait(NamedTuple):
+    reason: Reason
+    position: int | None = None
+    priority: float | None = None
+    factors: Weights | None = None
+
+
+@dataclass(frozen=True)
+class StoredQueue:
+    position: dict[int, int]
+    """From 1, by job id."""
+    queue: Queue | None
+    reasons: list[Reason]
+
+    def wait_of(self, job: Job) -> Wait | None:
+        if job.state != State.PENDING:
+            return None
+        if not self.queue or job.pk not in self.position:
+            return Wait(NEXT_CYCLE)
+        at = self.position[job.pk] - 1
+        factors = Weights(*self.queue.factors[at].tolist())
+        return Wait(self.reasons[at], at + 1, float(self.queue.priority[at]), factors)
+
+
+@per_revision(QUEUE)
+def stored_queue() -> StoredQueue:
+    cycle = LastCycle.current()
+    if not cycle.arrays:
+        return StoredQueue({}, None, [])
+    arrays = from_blob(cycle.arrays)
+    distinct = [Reason(*reason) for reason in cycle.reasons]
+    reasons = [distinct[number] for number in arrays.pop("reason").tolist()]
+    position = {key: at for at, key in enumerate(arrays["ids"].tolist(), start=1)}
+    return StoredQueue(position, Queue(**arrays), reasons)
+
+
+def jobs_in_full() -> QuerySet[Job]:
+    return Job.objects.select_related(
+        "user", "association__parent", "partition", "qos", "shape"
+    ).prefetch_related("runs__allocations")
+
+
+def busy_associations() -> set[int]:
+    live = Job.objects.filter(state__in=LIVE).order_by()
+    return set(live.values_list("association_id", flat=True).distinct())
+
+
+def may_read(user: User, job: Job) -> bool:
+    """Its command and its log. Everyone sees the rest."""
+    return user.is_admin or job.user_id == user.pk
+
+
+def may_control(user: User, job: Job) -> bool:
+    return may_read(user, job) or coordinates(user, job.association_id)
+
+
+def log_of(job: Job, *, limit: int = MAX_LOG_BYTES, offset: int | None = None) -> LogPart:
+    """Of its latest run."""
+    run = job.runs.last()
+    if run is None:
+        return LogPart(b"", 0)
+    return new_engines()[run.engine].read_log(run.pk, limit=limit, offset=offset)

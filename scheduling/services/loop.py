@@ -1,0 +1,137 @@
+"""The scheduling cycle: observe, charge, snapshot, plan, commit, act."""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Final
+
+from django.conf import settings
+from django.db import connection, transaction
+from django.utils import timezone
+from filelock import FileLock, Timeout
+
+from cluster.engines.protocol import Engine, Launch, TaskLaunch
+from cluster.models import NODES
+from cluster.selectors import new_engines
+from fairshare.models import TREE, USAGE, SharePolicy
+from live.revisions import revision_of
+from scheduling.algorithms.lifecycle import STOPPING
+from scheduling.algorithms.planner import is_searched, plan_cycle, search
+from scheduling.models import JOBS, POLICY, Allocation, Run
+from scheduling.selectors.snapshot import take_snapshot
+from scheduling.selectors.what_if import with_deadline
+from scheduling.services.charging import charge_runs, sample_history
+from scheduling.services.runs import commit_starts, record_endings, store_queue
+
+log = logging.getLogger(__name__)
+
+POLL_S: Final = 0.05
+# Bounds on one cycle's transactions, which make submissions wait while they last.
+MAX_STARTS: Final = 1000
+MAX_ENDINGS: Final = 2000
+
+
+class Scheduler:
+    def __init__(
+        self, engines: Mapping[str, Engine], clock: Callable[[], datetime] = timezone.now
+    ) -> None:
+        self.engines = engines
+        self.clock = clock
+        self.is_behind = False
+        self._planned_for: tuple[int, ...] | None = None
+        self._charged_at: datetime | None = None
+        self._period = timedelta()
+        self._last_launched = 0
+
+    def step(self) -> bool:
+        """Run one cycle, unless nothing has changed since the last."""
+        now = self.clock()
+        if self._planned_for is None:
+            self._act(now)
+        has_freed = self._observe(now)
+        is_due = self._charged_at is None or abs(now - self._charged_at) >= self._period
+        if is_due:
+            charge_runs(now)
+        revision = revision_of(JOBS, NODES, TREE, USAGE, POLICY)
+        if not (has_freed or self.is_behind or revision != self._planned_for):
+            return False
+        # Until the cycle is through, a failure leaves the next step to try it again.
+        self._planned_for = None
+        self._period = timedelta(seconds=SharePolicy.current().period_s)
+        self._plan(now)
+        if is_due:
+            sample_history(now)
+            self._charged_at = now
+        self._planned_for = revision
+        return True
+
+    def _observe(self, now: datetime) -> bool:
+        has_freed = False
+        for engine in self.engines.values():
+            if endings := engine.endings(now.timestamp())[:MAX_ENDINGS]:
+                record_endings(endings)
+                for ending in endings:
+                    engine.forget(ending.run_id)
+                has_freed = True
+        return has_freed
+
+    def _plan(self, now: datetime) -> None:
+        snapshot = replace(take_snapshot(now), max_starts=MAX_STARTS)
+        plan = plan_cycle(snapshot)
+        with transaction.atomic():
+            commit_starts([start for start in plan.starts if not is_searched(start)], snapshot, now)
+            store_queue(plan, now)
+        self._act(now)
+        # Everything else is under way before a search begins.
+        if searched := list(search(with_deadline(snapshot), plan)):
+            commit_starts(searched, snapshot, self.clock())
+            self._act(now)
+        self.is_behind = plan.is_cut_short
+
+    def _act(self, now: datetime) -> None:
+        """Launch what is committed and stop what is cancelled. At first, that is every run."""
+        new = Run.objects.filter(ended_at=None, id__gt=self._last_launched)
+        tasks = defaultdict(list)
+        allocations = Allocation.objects.filter(run__in=new)
+        for run_id, task, node, gpus in allocations.values_list(
+            "run_id", "task", "node_name", "gpus"
+        ):
+            tasks[run_id].append(TaskLaunch(task, node, gpus))
+        for run_id, engine, job_id, started_at, limit_s, command, duration_s in new.values_list(
+            *("id", "engine", "job_id", "started_at"),
+            *("job__time_limit_s", "job__command", "job__duration_s"),
+        ):
+            at = started_at.timestamp()
+            launch = Launch(run_id, job_id, at, limit_s, command, duration_s, tasks[run_id])
+            self.engines[engine].launch(launch)
+            self._last_launched = run_id
+        stopping = Run.objects.filter(ended_at=None, job__state__in=STOPPING)
+        for run_id, engine in stopping.values_list("id", "engine"):
+            self.engines[engine].stop(run_id, now.timestamp())
+
+
+def run_scheduler(stopping: threading.Event) -> None:
+    """Until told to stop. If another scheduler has the site, wait to take over from it."""
+    lock = FileLock(settings.HOME / "scheduler.lock")
+    while not lock.is_locked and not stopping.is_set():
+        try:
+            lock.acquire(timeout=0.5)
+        except Timeout:
+            continue
+    scheduler = Scheduler(new_engines())
+    while not stopping.is_set():
+        began = time.monotonic()
+        try:
+            scheduler.step()
+        except Exception:
+            log.exception("The cycle failed, and will be tried again")
+            connection.close()
+            stopping.wait(1)
+        # Resting as long as the cycle took leaves the pages half of this process.
+        stopping.wait(POLL_S if scheduler.is_behind else max(POLL_S, time.monotonic() - began))
+    lock.release()
+    connection.close()

@@ -1,0 +1,144 @@
+"""Storing what the planner decided and what the engines reported."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Final
+
+import numpy as np
+from django.db import transaction
+from django.db.models import F
+
+from cluster.algorithms.inventory import Inventory
+from cluster.engines.protocol import Ending, Outcome
+from cluster.models import Partition
+from cluster.selectors import current_cluster
+from fairshare.algorithms.usage import Billing
+from live.arrays import to_blob
+from live.revisions import bump
+from scheduling.algorithms import wording
+from scheduling.algorithms.cores import Cores
+from scheduling.algorithms.lifecycle import Event, State, advance
+from scheduling.algorithms.network import network_cost
+from scheduling.algorithms.snapshot import Plan, Reason, Snapshot, Start
+from scheduling.algorithms.tasks import task_names, tasks_of, totals
+from scheduling.models import QUEUE, RUNS, Allocation, Job, JobEvent, LastCycle, Run
+from scheduling.selectors.load import current_load
+
+USUAL_CAUSES: Final = {
+    Outcome.SUCCEEDED: "Every task finished.",
+    Outcome.FAILED: "It failed.",
+    Outcome.TIMED_OUT: "It reached its time limit.",
+    Outcome.STOPPED: "It was stopped, and its nodes are free again.",
+}
+
+
+@transaction.atomic
+def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) -> None:
+    """Skips what no longer holds: a job cancelled meanwhile, or all of it if nodes changed."""
+    inventory = snapshot.capacity.inventory
+    cluster = current_cluster()
+    if not starts or cluster.inventory is not inventory:
+        return
+    pending = Job.objects.filter(id__in=[start.job.id for start in starts], state=State.PENDING)
+    accounts = dict(
+        pending.select_for_update(of=["self"]).values_list("id", "association__parent__name")
+    )
+    starts = [start for start in starts if start.job.id in accounts]
+    billing = {key: _billing(part, inventory) for key, part in cluster.partitions.items()}
+    cores = Cores(current_load().cores.busy)
+    runs = Run.objects.bulk_create(
+        Run(
+            job_id=job.id,
+            attempt=job.attempts + 1,
+            engine=cluster.partitions[job.partition].engine,
+            account=accounts[job.id],
+            strategy=strategy,
+            network_cost=network_cost(inventory, snapshot.tuning.distances, ask.shape, slots),
+            best_by_generation=best_by_generation,
+            started_at=now,
+            billing_rate=billing[job.partition].rate(*totals(ask.shape)),
+            charged_until=now,
+        )
+        for job, ask, slots, strategy, best_by_generation in starts
+    )
+    Allocation.objects.bulk_create(
+        Allocation(
+            run=run,
+            task=name,
+            node_id=cluster.nodes[node].pk,
+            node_name=inventory.names[node],
+            cores=cores.take(node, task.cpus),
+            memory_mib=task.memory_mib,
+            gpus=[inventory.nodes[node].gpus[bay].index for bay in bays],
+            gpu_milli=task.gpu_milli if bays else 0,
+        )
+        for run, start in zip(runs, starts, strict=True)
+        for name, task, (node, bays) in zip(
+            task_names(start.ask.shape), tasks_of(start.ask.shape), start.slots, strict=True
+        )
+    )
+    pending.update(attempts=F("attempts") + 1)
+    record_transitions(
+        (start.job.id, State.PENDING, Event.START, now, _placed(start, inventory))
+        for start in starts
+    )
+
+
+@transaction.atomic
+def record_endings(endings: Sequence[Ending]) -> None:
+    by_run = {ending.run_id: ending for ending in endings}
+    live = Run.objects.filter(id__in=by_run, ended_at=None)
+    transitions = []
+    for run_id, job_id, state in live.select_for_update().values_list("id", "job_id", "job__state"):
+        ending = by_run[run_id]
+        at = datetime.fromtimestamp(ending.at, UTC)
+        Run.objects.filter(id=run_id).update(
+            ended_at=at, outcome=ending.outcome, exit_code=ending.exit_code
+        )
+        cause = ending.cause or USUAL_CAUSES[ending.outcome]
+        transitions.append((job_id, state, ending.outcome, at, cause))
+    Allocation.objects.filter(run__in=by_run).update(node=None)
+    record_transitions(transitions)
+
+
+def record_transitions(
+    transitions: Iterable[tuple[int, str, Event | Outcome, datetime, str]],
+) -> None:
+    """Each is (job id, its state now, what happened, when, the cause in words)."""
+    events = [
+        JobEvent(job_id=job_id, at=at, event=event, state=advance(state, event), cause=cause)
+        for job_id, state, event, at, cause in transitions
+    ]
+    by_state = defaultdict(list)
+    for event in events:
+        by_state[event.state].append(event.job_id)
+    for state, ids in by_state.items():
+        Job.objects.filter(id__in=ids).update(state=state)
+    JobEvent.objects.bulk_create(events)
+    bump(RUNS)
+
+
+@transaction.atomic
+def store_queue(plan: Plan, now: datetime) -> None:
+    waits = np.isin(plan.queue.ids, list(plan.waits))
+    columns = {name: column[waits] for name, column in plan.queue._asdict().items()}
+    numbers: dict[Reason, int] = {}
+    reason = [numbers.setdefault(plan.waits[key], len(numbers)) for key in columns["ids"].tolist()]
+    arrays = to_blob(reason=np.array(reason, dtype=np.int32), **columns)
+    LastCycle(at=now, arrays=arrays, reasons=list(numbers)).save()
+    bump(QUEUE)
+
+
+def _billing(partition: Partition, inventory: Inventory) -> Billing:
+    weights = (partition.billing_per_gpu, partition.billing_per_core, partition.billing_per_gib)
+    if any(weight is not None for weight in weights):
+        return Billing(*(weight or 0 for weight in weights))
+    has_gpus = inventory.gpus[inventory.in_partition(partition.name)].any()
+    return Billing(per_gpu=1) if has_gpus else Billing(per_core=1)
+
+
+def _placed(start: Start, inventory: Inventory) -> str:
+    nodes = list(dict.fromkeys(inventory.names[slot.node] for slot in start.slots))
+    where = wording.listed(nodes) if len(nodes) <= 3 else f"{len(nodes)} nodes"
+    return f"Placed on {where} by {start.strategy}."

@@ -1,0 +1,61 @@
+"""Applying share edits, which must not strand a live job."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from fairshare.algorithms import edits
+from fairshare.algorithms.changes import Change, combined, reverted
+from fairshare.models import Draft, Edit
+from fairshare.selectors.standing import current_tree
+from fairshare.services.tree import (
+    Conflict,
+    apply_changes,
+    check_is_editor,
+    checked,
+    refusing_bad_trees,
+)
+from people.models import User
+from scheduling.selectors.jobs import busy_associations
+
+
+@transaction.atomic
+def apply_now(changes: Sequence[Change], *, actor: User | None, note: str = "") -> Edit:
+    return apply_changes(changes, actor=actor, busy=busy_associations(), note=note)
+
+
+@transaction.atomic
+def update_association(key: int, fields: Mapping[str, Any], *, actor: User) -> None:
+    check_is_editor(actor)
+    tree = current_tree()
+    with refusing_bad_trees():
+        changes = edits.update(tree, key, fields)
+    checked(tree, changes, actor)
+    if changes := combined([], changes):
+        apply_now(changes, actor=actor)
+
+
+@transaction.atomic
+def apply_draft(draft: Draft) -> Edit:
+    # Read again under the write lock, so that a second click finds it gone.
+    stored = Draft.objects.select_for_update().filter(pk=draft.pk).first()
+    if not stored or not stored.changes:
+        raise ValidationError("The draft has no changes.")
+    edit = apply_now(stored.changes, actor=stored.owner)
+    stored.delete()
+    return edit
+
+
+@transaction.atomic
+def revert_edit(edit: Edit, *, actor: User, overwrite: bool) -> Edit:
+    """Later edits to the same fields are a conflict, unless they are to be overwritten."""
+    check_is_editor(actor)
+    tree = current_tree()
+    undoing, overwritten = reverted(tree, edit.changes)
+    if not undoing:
+        raise ValidationError(f"Edit {edit.pk} is already undone.")
+    if overwritten and not overwrite:
+        raise Conflict(overwritten, tree)
+    return apply_now(undoing, actor=actor, note=f"Reverted edit {edit.pk}.")

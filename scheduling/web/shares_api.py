@@ -1,0 +1,156 @@
+"""The share editor's routes."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from rest_framework import mixins, serializers, status, viewsets
+from rest_framework.decorators import action
+from rest_framework.filters import OrderingFilter
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from cluster.formats.text import Source
+from fairshare.algorithms.changes import overtaken
+from fairshare.models import Draft, Edit
+from fairshare.selectors.standing import current_standing, current_tree
+from fairshare.services import drafts
+from fairshare.services.tree import Conflict, check_none_busy, refusing_bad_trees
+from fairshare.web.api import AssociationReads
+from fairshare.web.serializers import (
+    DraftEditSerializer,
+    DraftSerializer,
+    EditSerializer,
+    EntrySerializer,
+)
+from people.web.access import user_of
+from people.web.fields import StrictSerializer, validated
+from scheduling.selectors.jobs import busy_associations
+from scheduling.selectors.preview import preview
+from scheduling.services.shares import apply_draft, revert_edit, update_association
+
+
+class RankMoveSerializer(serializers.Serializer):
+    id = serializers.IntegerField()
+    user = serializers.CharField()
+    account = serializers.CharField()
+    before = serializers.IntegerField(allow_null=True, help_text="Null for a new association.")
+    after = serializers.IntegerField()
+
+
+class JobMoveSerializer(serializers.Serializer):
+    id = serializers.IntegerField()
+    name = serializers.CharField()
+    user = serializers.CharField()
+    before = serializers.IntegerField(help_text="Its position in the queue; 0 if it starts.")
+    after = serializers.IntegerField()
+
+
+class PreviewSerializer(serializers.Serializer):
+    ranks_moved = serializers.IntegerField()
+    ranks = RankMoveSerializer(many=True)
+    jobs_moved = serializers.IntegerField()
+    jobs = JobMoveSerializer(many=True)
+
+
+class UploadSerializer(serializers.Serializer):
+    file = serializers.FileField()
+
+
+class RevertSerializer(StrictSerializer):
+    overwrite = serializers.BooleanField(default=False)
+
+
+def entry_fields(serializer: type[EntrySerializer], data: Any, key: Any) -> dict[str, Any]:
+    """Validated, with errors that name the entry."""
+    tree = current_tree()
+    context: dict[str, Any] = {}
+    if isinstance(key, int) and key in tree.entries:
+        context = {"subject": f"{tree.label(key)}: ", "options": tree.entries[key].options}
+    elif isinstance(data, dict) and (name := data.get("user") or data.get("account")):
+        context = {"subject": f"{name!r}: "}
+    return validated(serializer, data, context)
+
+
+class AssociationViewSet(AssociationReads):
+    @extend_schema(request=EntrySerializer)
+    def partial_update(self, request: Request, pk: str) -> Response:
+        key = self.key_in(current_standing())
+        fields = entry_fields(EntrySerializer, request.data, key)
+        update_association(key, fields, actor=user_of(request))
+        return self.retrieve(request, pk)
+
+
+class DraftViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet):
+    queryset = Draft.objects.none()
+    serializer_class = DraftSerializer
+    lookup_value_regex = "[0-9]{1,18}"
+
+    def get_queryset(self) -> QuerySet[Draft]:
+        return Draft.objects.filter(owner=self.request.user.pk)
+
+    @extend_schema(request=None)
+    def create(self, request: Request) -> Response:
+        draft = drafts.open_draft(owner=user_of(request))
+        return Response(DraftSerializer(draft).data, status.HTTP_201_CREATED)
+
+    @extend_schema(request=DraftEditSerializer)
+    @action(detail=True, methods=["post"])
+    def edits(self, request: Request, pk: str) -> Response:
+        draft = self.get_object()
+        named = request.data.get("id") if isinstance(request.data, dict) else None
+        fields = entry_fields(DraftEditSerializer, request.data, named)
+        verb, key = fields.pop("action"), fields.pop("id", None)
+        match verb:
+            case "add":
+                drafts.add_entry(draft, fields)
+            case "update":
+                drafts.update_entry(draft, key, fields)
+            case "remove":
+                drafts.remove_entry(draft, key)
+            case "undo":
+                drafts.undo_entry(draft, key)
+            case "keep":
+                drafts.keep_entry(draft, key)
+        return Response(DraftSerializer(draft).data)
+
+    @extend_schema(request=UploadSerializer)
+    @action(detail=True, methods=["post"], parser_classes=[MultiPartParser])
+    def upload(self, request: Request, pk: str) -> Response:
+        draft = self.get_object()
+        file = validated(UploadSerializer, request.data)["file"]
+        drafts.add_file(draft, Source.read(file.name, file))
+        return Response(DraftSerializer(draft).data)
+
+    @extend_schema(responses=PreviewSerializer)
+    @action(detail=True)
+    def preview(self, request: Request, pk: str) -> Response:
+        """It is refused for whatever would make applying fail."""
+        tree, changes = current_tree(), self.get_object().changes
+        if others := overtaken(tree, changes):
+            raise Conflict(others, tree)
+        check_none_busy(tree, changes, busy_associations())
+        with refusing_bad_trees():
+            return Response(PreviewSerializer(preview(changes, timezone.now())).data)
+
+    @extend_schema(request=None, responses=EditSerializer)
+    @action(detail=True, methods=["post"])
+    def apply(self, request: Request, pk: str) -> Response:
+        return Response(EditSerializer(apply_draft(self.get_object())).data)
+
+
+class EditViewSet(viewsets.ReadOnlyModelViewSet):
+    queryset = Edit.objects.select_related("actor").defer("stored_changes")
+    serializer_class = EditSerializer
+    filter_backends = [OrderingFilter]
+    ordering_fields = ["id"]
+    lookup_value_regex = "[0-9]{1,18}"
+
+    @extend_schema(request=RevertSerializer)
+    @action(detail=True, methods=["post"])
+    def revert(self, request: Request, pk: str) -> Response:
+        options = validated(RevertSerializer, request.data)
+        undoing = revert_edit(self.get_object(), actor=user_of(request), **options)
+        return Response(EditSerializer(undoing).data)

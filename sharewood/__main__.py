@@ -1,0 +1,3 @@
+from sharewood.cli import main
+
+main()

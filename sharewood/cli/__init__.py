@@ -1,0 +1,31 @@
+"""The `sharewood` command. Each subcommand imports what it needs, so the rest start quickly."""
+
+import os
+from typing import Any
+
+import click
+
+from cluster.formats.text import FormatError
+from sharewood.cli import files, offline, site
+
+
+class Sharewood(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except BrokenPipeError:
+            raise
+        except (FormatError, OSError, UnicodeError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=Sharewood)
+@click.version_option(package_name="sharewood")
+def main() -> None:
+    """A fair-share GPU scheduler with a live dashboard."""
+    # The arrays here are small, and a pool of BLAS threads would only spin and take memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+for command in (*site.COMMANDS, *files.COMMANDS, *offline.COMMANDS):
+    main.add_command(command)

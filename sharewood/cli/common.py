@@ -1,0 +1,42 @@
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cluster.formats.text import Source
+
+
+class TextFile(click.ParamType):
+    name = "file"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Source:
+        try:
+            return Source.open(Path(value))
+        except OSError as error:
+            raise click.ClickException(f"{value}: {error.strerror}") from None
+
+
+@contextmanager
+def opened_site() -> Iterator[None]:
+    """Sets Django up, and turns its refusals into one line each."""
+    from django.core.exceptions import PermissionDenied, ValidationError
+    from django.db import DatabaseError
+
+    from sharewood.bootstrap import open_site
+
+    try:
+        open_site()
+        yield
+    except ValidationError as error:
+        raise click.ClickException(" ".join(error.messages)) from None
+    except PermissionDenied as error:
+        raise click.ClickException(str(error)) from None
+    except DatabaseError as error:
+        raise click.ClickException(f"The database failed: {error}") from None
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(f"Warning: {warning}", err=True)

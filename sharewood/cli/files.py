@@ -1,0 +1,103 @@
+"""Commands that move a site's data in and out of files."""
+
+import click
+
+from cluster.formats.text import Source
+from sharewood.cli.common import TextFile, opened_site, warn
+
+file_argument = click.argument("file", type=TextFile())
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change.")
+
+
+@click.group("import")
+def import_() -> None:
+    """Read nodes, shares or jobs from a file. An import is all or nothing."""
+
+
+@import_.command("nodes")
+@file_argument
+@dry_run_option
+def import_nodes(file: Source, dry_run: bool) -> None:
+    """Simulated nodes, from CSV."""
+    with opened_site():
+        from scheduling.services import nodes
+
+        added, changed = nodes.import_nodes(file, dry_run=dry_run)
+    if dry_run:
+        for verb, names in (("Add", added), ("Change", changed)):
+            click.echo("".join(f"{verb} node {name}\n" for name in names), nl=False)
+    would = "would be " if dry_run else ""
+    click.echo(f"Nodes: {len(added)} {would}added, {len(changed)} {would}changed.")
+
+
+@import_.command("shares")
+@file_argument
+@dry_run_option
+def import_shares(file: Source, dry_run: bool) -> None:
+    """A `sacctmgr dump`, an `sshare` listing or CSV, merged into the tree."""
+    with opened_site():
+        from fairshare.selectors.standing import current_standing
+        from fairshare.services.tree import changes_in_file, lines_for, warnings_for
+        from scheduling.services.shares import apply_now
+
+        standing = current_standing()
+        changes = changes_in_file(file, standing)
+        warn(warnings_for(changes))
+        if dry_run:
+            lines = lines_for(changes, standing.tree, most=None)
+            click.echo("".join(f"{line}\n" for line in lines), nl=False)
+        elif changes:
+            apply_now(changes, actor=None, note=f"Imported {file.name}.")
+    added = sum(change.before is None for change in changes)
+    would = "would be " if dry_run else ""
+    click.echo(f"Associations: {added} {would}added, {len(changes) - added} {would}changed.")
+
+
+@import_.command("jobs")
+@file_argument
+@click.option("--user", help="Their owner. Without it, they are dealt round the tree's users.")
+def import_jobs(file: Source, user: str | None) -> None:
+    """Submit the pods of an openb trace now, to simulated nodes."""
+    with opened_site():
+        from django.utils import timezone
+
+        from people.services import user_named
+        from scheduling.services import traces
+
+        owner = user_named(user) if user else None
+        click.echo(f"Jobs: {traces.import_jobs(file, user=owner, now=timezone.now())} submitted.")
+
+
+@click.group()
+def export() -> None:
+    """Print nodes or shares, in a form that `import` reads."""
+
+
+@export.command("nodes")
+def export_nodes() -> None:
+    """The simulated nodes, as CSV."""
+    with opened_site():
+        from cluster.formats.nodes_csv import write_nodes
+        from cluster.models import EngineName
+        from cluster.selectors import current_cluster
+
+        cluster = current_cluster()
+        pairs = zip(cluster.nodes, cluster.inventory.nodes, strict=True)
+        specs = [spec for node, spec in pairs if node.engine == EngineName.SIMULATED]
+        click.echo(write_nodes(specs), nl=False)
+
+
+@export.command("shares")
+@click.option("--cluster", default="sharewood", show_default=True, help="Its name in Slurm.")
+def export_shares(cluster: str) -> None:
+    """The share tree, for `sacctmgr load`."""
+    with opened_site():
+        from fairshare.formats.dump import write_dump
+        from fairshare.selectors.standing import current_tree
+
+        text, warnings = write_dump(current_tree(), cluster)
+    warn(warnings)
+    click.echo(text, nl=False)
+
+
+COMMANDS = (import_, export)

@@ -1,0 +1,116 @@
+"""Commands that run a site and let people into it."""
+
+import os
+import sys
+import tempfile
+import threading
+
+import click
+
+from sharewood.cli.common import opened_site
+
+port_option = click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, help="0 takes any free one."
+)
+
+
+@click.command()
+@port_option
+@click.pass_context
+def demo(context: click.Context, port: int) -> None:
+    """A busy simulated GPU cluster, plus this machine as a real node."""
+    if not os.environ.get("SHAREWOOD_HOME"):
+        folder = tempfile.TemporaryDirectory(prefix="sharewood-demo-", ignore_cleanup_errors=True)
+        os.environ["SHAREWOOD_HOME"] = context.with_resource(folder)
+    with opened_site():
+        from scheduling.services.loop import run_scheduler
+        from sharewood import server
+        from sharewood.demo.site import set_up_demo
+        from sharewood.demo.workload import keep_busy
+
+        listener, address = server.listen("127.0.0.1", port)
+        logins = set_up_demo()
+        click.echo(f"The Sharewood demo is at {address}")
+        for role, (name, password) in logins.items():
+            click.echo(f"  Log in as {role + ':':10} {name:6} password: {password}")
+        click.echo("Ctrl-C stops it.")
+        server.serve(listener, [run_scheduler, keep_busy])
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True)
+@port_option
+@click.option("--no-scheduler", is_flag=True, help="Leave scheduling to `sharewood scheduler`.")
+def serve(host: str, port: int, no_scheduler: bool) -> None:
+    """The dashboard and the scheduler."""
+    with opened_site():
+        from cluster.services import register_this_machine
+        from people.models import User
+        from scheduling.services.loop import run_scheduler
+        from sharewood import server
+
+        listener, address = server.listen(host, port)
+        register_this_machine()
+        click.echo(f"Sharewood is at {address}")
+        if not User.objects.filter(is_active=True).exists():
+            click.echo("Nobody can log in yet. Run: sharewood adduser NAME --admin", err=True)
+        server.serve(listener, [] if no_scheduler else [run_scheduler])
+
+
+@click.command()
+def scheduler() -> None:
+    """The scheduler alone. If another is running, this one waits to take over."""
+    with opened_site():
+        from scheduling.services.loop import run_scheduler
+        from sharewood.server import running
+
+        with running([run_scheduler]):
+            threading.Event().wait()
+
+
+@click.command()
+@click.argument("name")
+@click.option("--admin", is_flag=True, help="May do everything.")
+@click.option("--can-run", is_flag=True, help="May run commands, as the service's Unix user.")
+@click.option("--account", help="The account to join.  [default: root]")
+def adduser(name: str, admin: bool, can_run: bool, account: str | None) -> None:
+    """Add a login, or open that of an imported user."""
+    with opened_site():
+        from django.contrib.auth.password_validation import validate_password
+        from django.db import transaction
+
+        from fairshare.services.tree import add_member
+        from people.services import enable_login
+
+        password = _ask_password() if sys.stdin.isatty() else ""
+        if password:
+            validate_password(password)
+        with transaction.atomic():
+            user = enable_login(name=name, admin=admin, can_run=can_run, password=password)
+            add_member(user=user, account=account)
+        how = "a password or a token" if user.has_usable_password() else "a token"
+        click.echo(f"{name} can log in, with {how}.")
+
+
+@click.command()
+@click.argument("name")
+def token(name: str) -> None:
+    """Print a new API token."""
+    with opened_site():
+        from people.services import issue_token, user_named
+
+        click.echo(issue_token(user=user_named(name)))
+
+
+def _ask_password() -> str:
+    return click.prompt(
+        "Password (empty for none)",
+        default="",
+        show_default=False,
+        hide_input=True,
+        confirmation_prompt=True,
+        err=True,
+    )
+
+
+COMMANDS = (demo, serve, scheduler, adduser, token)

@@ -1,0 +1,102 @@
+"""The demo's cluster, share tree and logins."""
+
+import random
+import secrets
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Final
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from cluster.algorithms.inventory import GpuSpec, HostFacts, NodeSpec
+from cluster.models import NODES, EngineName, Node, Partition
+from cluster.services import register_this_machine, save_nodes
+from fairshare.algorithms.listing import Listed, merged
+from fairshare.models import SharePolicy
+from fairshare.selectors.standing import current_standing
+from fairshare.services.tree import add_member, apply_changes
+from live.revisions import bump
+from people.services import enable_login
+from scheduling.models import Job
+
+PARTITION: Final = "batch"
+NODES_PER_RACK: Final = 8
+# domain, GPU model and architecture, GPUs per node, GiB per GPU, cores
+RACKS: Final = (
+    ("north", "H100", "Hopper", 8, 80, 128),
+    ("north", "H100", "Hopper", 8, 80, 128),
+    ("north", "A100", "Ampere", 8, 80, 96),
+    ("south", "A100", "Ampere", 8, 80, 96),
+    ("south", "A100", "Ampere", 4, 40, 64),
+    ("south", "V100", "Volta", 4, 32, 48),
+    ("annex", "L40S", "Ada", 4, 48, 64),
+    ("annex", "T4", "Turing", 2, 16, 32),
+)
+FACULTIES: Final = {
+    ("computing", 50): {"vision": 3, "language": 4, "robotics": 2},
+    ("science", 35): {"genomics": 2, "climate": 2, "physics": 1},
+    ("teaching", 15): {"ml-course": 2, "theses": 1},
+}
+USERS_PER_GROUP: Final = 3
+
+
+def set_up_demo() -> dict[str, tuple[str, str]]:
+    """Returns a name and a new password for each role."""
+    marker = settings.HOME / "demo"
+    if not marker.exists() and (Node.objects.exists() or Job.objects.exists()):
+        raise ValidationError(f"{settings.HOME} holds a real site. The demo needs its own folder.")
+    marker.touch()
+    logins = {}
+    with transaction.atomic():
+        if not Node.objects.exists():
+            _build_site()
+        for role, name, account in (("an admin", "admin", None), ("a user", "guest", "vision")):
+            logins[role] = name, secrets.token_hex(6)
+            user = enable_login(
+                name=name, admin=not account, can_run=True, password=logins[role][1]
+            )
+            add_member(user=user, account=None if user.associations.exists() else account)
+    return logins
+
+
+def _build_site() -> None:
+    save_nodes(list(_nodes()), engine=EngineName.SIMULATED)
+    register_this_machine()
+    Partition.objects.filter(name=PARTITION).update(is_default=True)
+    bump(NODES)
+    # Short enough that ranks move while somebody watches.
+    SharePolicy(half_life_s=600, period_s=3).save()
+    standing = current_standing()
+    changes = merged(standing.tree, list(_associations()), standing.usage_of)
+    apply_changes(changes, actor=None, busy=(), note="Set up the demo.")
+
+
+def _nodes() -> Iterator[NodeSpec]:
+    for rack, (domain, model, architecture, gpus, gib, cpus) in enumerate(RACKS, start=1):
+        for slot in range(1, NODES_PER_RACK + 1):
+            yield NodeSpec(
+                name=f"r{rack}n{slot}",
+                cpus=cpus,
+                memory_mib=cpus * 8192,
+                gpus=tuple(GpuSpec(index, model, gib * 1024) for index in range(gpus)),
+                rack=f"rack {rack}",
+                domain=domain,
+                labels=("nvlink",) if gpus == 8 else (),
+                partitions=(PARTITION,),
+                facts=HostFacts(
+                    os="Linux", cpu_arch="x86_64", gpu_arch=architecture, driver="570.86.15"
+                ),
+            )
+
+
+def _associations() -> Iterator[Listed]:
+    rng = random.Random(1)
+    for (faculty, faculty_shares), groups in FACULTIES.items():
+        yield Listed(0, faculty, fields={"shares": faculty_shares})
+        for group, shares in groups.items():
+            yield Listed(0, group, parent=faculty, fields={"shares": shares})
+            for number in range(1, USERS_PER_GROUP + 1):
+                usage = Fraction(rng.randrange(100, 3000))
+                yield Listed(0, group, f"{group}-{number}", usage=usage)

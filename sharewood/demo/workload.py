@@ -1,0 +1,84 @@
+"""Made-up jobs, submitted as a user's would be, so that the demo's queue never empties."""
+
+import logging
+import random
+import threading
+from typing import Final
+
+from django.core.exceptions import ValidationError
+from django.db import DatabaseError, connection, transaction
+from django.db.models import Count, Q
+from django.utils import timezone
+
+from people.models import User
+from scheduling.algorithms.lifecycle import State
+from scheduling.algorithms.tasks import PARAMETER_SERVER, Shape, TaskGroup
+from scheduling.models import Job
+from scheduling.services.submission import Admission, JobRequest, store_jobs
+from sharewood.demo.site import PARTITION
+
+log = logging.getLogger(__name__)
+
+FIRST_WAVE: Final = 150
+QUEUE_LENGTH: Final = 45
+WAITING_PER_USER: Final = 4
+SUBJECTS: Final = ("resnet", "llm", "diffusion", "whisper", "fold", "bert", "ppo", "unet", "gnn")
+
+
+def keep_busy(stopping: threading.Event) -> None:
+    rng = random.Random(1)
+    most = FIRST_WAVE
+    while not stopping.is_set():
+        try:
+            _top_up(rng, most)
+        except DatabaseError:
+            log.exception("The demo could not submit its jobs")
+        most = rng.randint(2, 7)
+        stopping.wait(1)
+    connection.close()
+
+
+@transaction.atomic
+def _top_up(rng: random.Random, most: int) -> None:
+    if Job.objects.filter(state=State.PENDING).count() >= QUEUE_LENGTH:
+        return
+    # Only made-up users, and not those at the back of the queue, or they would fill it.
+    users = list(
+        User.objects.filter(is_active=False)
+        .annotate(waiting=Count("jobs", filter=Q(jobs__state=State.PENDING)))
+        .filter(waiting__lt=WAITING_PER_USER)
+    )
+    admission = Admission(timezone.now())
+    jobs = []
+    for user in rng.choices(users, k=most) if users else ():
+        try:
+            jobs.append(admission.admit(_request(rng), user))
+        except ValidationError:
+            continue  # A visitor has removed that user, or those nodes.
+    store_jobs(jobs, cause="Submitted by the demo.")
+
+
+def _request(rng: random.Random) -> JobRequest:
+    def task(gpus: int, size: int = 1, models: tuple[str, ...] = ()) -> TaskGroup:
+        return TaskGroup(
+            size=size, cpu_milli=gpus * 8000, memory_mib=gpus * 32768, gpus=gpus, gpu_models=models
+        )
+
+    server = TaskGroup(PARAMETER_SERVER, rng.randint(1, 2), cpu_milli=4000, memory_mib=16384)
+    share = TaskGroup(cpu_milli=2000, memory_mib=8192, gpus=1, gpu_milli=rng.choice([250, 500]))
+    kinds: list[tuple[int, str, Shape]] = [
+        (4, "notebook", (share,)),
+        (6, "eval", (task(1),)),
+        (4, "finetune", (task(rng.choice([2, 4]), models=rng.choice([(), ("A100",), ("V100",)])),)),
+        (2, "pretrain", (task(8, rng.choice([1, 1, 2]), (rng.choice(["H100", "A100"]),)),)),
+        (2, "allreduce", (task(2, rng.randint(3, 6)),)),
+        (2, "train", (server, task(rng.choice([1, 2]), rng.randint(3, 8)))),
+    ]
+    _, kind, shape = rng.choices(kinds, [weight for weight, _, _ in kinds])[0]
+    return JobRequest(
+        shape,
+        name=f"{rng.choice(SUBJECTS)}-{kind}",
+        partition=PARTITION,
+        duration_s=rng.randint(10, 90),
+        time_limit_s=rng.choice([80, 120, 300]),
+    )

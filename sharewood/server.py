@@ -1,0 +1,65 @@
+"""One process that serves HTTP and websockets, with the scheduler in a thread beside it."""
+
+import contextlib
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Final
+
+import uvicorn
+from django.conf import settings
+
+Worker = Callable[[threading.Event], None]
+
+MAX_SOCKET_MESSAGE_BYTES: Final = 65_536
+# Each database row gives up the interpreter lock. At Python's default of 5 ms, a page would
+# wait that long to get it back, row after row, whenever the scheduler is computing.
+SWITCH_INTERVAL_S: Final = 0.0005
+
+
+def listen(host: str, port: int) -> tuple[socket.socket, str]:
+    """A listening socket and its address, so that a taken port fails before anything starts."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        raise OSError(f"cannot listen on {host}, port {port}: {error.strerror}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    name = f"[{host}]" if family == socket.AF_INET6 else host
+    if host in ("0.0.0.0", "::"):
+        name = socket.gethostname()
+    settings.ALLOWED_HOSTS.append(name)
+    return listener, f"http://{name}:{listener.getsockname()[1]}/"
+
+
+def serve(listener: socket.socket, workers: Sequence[Worker]) -> None:
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
+    config = uvicorn.Config(
+        "sharewood.asgi:application",
+        lifespan="off",
+        ws="websockets-sansio",
+        ws_max_size=MAX_SOCKET_MESSAGE_BYTES,
+        log_config=None,
+        timeout_graceful_shutdown=3,
+    )
+    with running(workers):
+        uvicorn.Server(config).run([listener])
+
+
+@contextlib.contextmanager
+def running(workers: Sequence[Worker]) -> Iterator[None]:
+    """Threads that are told to stop, and waited for, on Ctrl-C or SIGTERM."""
+    stopping = threading.Event()
+    threads = [threading.Thread(target=work, args=[stopping], daemon=True) for work in workers]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for thread in threads:
+        thread.start()
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            yield
+    finally:
+        stopping.set()
+        for thread in threads:
+            thread.join()

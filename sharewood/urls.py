@@ -1,0 +1,49 @@
+from django.contrib import admin
+from django.contrib.auth import views as auth
+from django.contrib.auth.decorators import login_not_required
+from django.http import HttpRequest, JsonResponse
+from django.urls import include, path
+from drf_spectacular.views import SpectacularAPIView
+from rest_framework.routers import SimpleRouter
+
+from cluster.web.api import NodeViewSet, PartitionViewSet
+from fairshare.web.pages import shares
+from scheduling.models import LastCycle
+from scheduling.web import pages
+from scheduling.web.jobs_api import JobViewSet
+from scheduling.web.policy_api import PolicyView
+from scheduling.web.shares_api import AssociationViewSet, DraftViewSet, EditViewSet
+
+admin.site.site_header = admin.site.site_title = "Sharewood admin"
+admin.site.index_title = "Settings and records"
+
+api = SimpleRouter()
+api.register("nodes", NodeViewSet)
+api.register("partitions", PartitionViewSet)
+api.register("associations", AssociationViewSet)
+api.register("drafts", DraftViewSet)
+api.register("share-edits", EditViewSet)
+api.register("jobs", JobViewSet)
+
+
+@login_not_required
+def health(request: HttpRequest) -> JsonResponse:
+    last_cycle = LastCycle.objects.values_list("at", flat=True).first()
+    return JsonResponse({"status": "ok", "last_cycle": last_cycle})
+
+
+urlpatterns = [
+    path("", pages.overview, name="overview"),
+    path("queue/", pages.queue, name="queue"),
+    path("jobs/<int:job_id>/", pages.job, name="job"),
+    path("submit/", pages.submit, name="submit"),
+    path("placements/", pages.placements, name="placements"),
+    path("shares/", shares, name="shares"),
+    path("login/", auth.LoginView.as_view(template_name="login.html"), name="login"),
+    path("logout/", auth.LogoutView.as_view(), name="logout"),
+    path("healthz", health),
+    path("admin/", admin.site.urls),
+    path("api/v1/schema/", SpectacularAPIView.as_view()),
+    path("api/v1/policy/", PolicyView.as_view()),
+    path("api/v1/", include(api.urls)),
+]
