@@ -1,0 +1,68 @@
+export const byId = (id) => document.getElementById(id);
+
+export const embedded = (id) => JSON.parse(byId(id)?.textContent ?? "null");
+
+/** An element. Strings among the children stay text, and null or false ones are left out. */
+export function h(tag, properties = {}, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  fill(element, ...children);
+  return element;
+}
+
+/** Replaces an element's children. Focus returns to the new child with the same id. */
+export function fill(element, ...children) {
+  const focused = element.contains(document.activeElement) && document.activeElement.id;
+  element.replaceChildren(...children.flat().filter((child) => child != null && child !== false));
+  if (focused) byId(focused)?.focus({ preventScroll: true });
+}
+
+export function table(headings, rows) {
+  const cell = (tag) => (content, column) =>
+    h(tag, { className: column ? "number" : "fill narrow" }, content);
+  return h(
+    "table",
+    {},
+    h("thead", {}, h("tr", {}, headings.map(cell("th")))),
+    h("tbody", {}, rows.map((row) => h("tr", {}, row.map(cell("td"))))),
+  );
+}
+
+export const param = (name) => new URLSearchParams(location.search).get(name);
+
+export function setParams(values) {
+  const url = new URL(location);
+  for (const [name, value] of Object.entries(values)) {
+    if (value) url.searchParams.set(name, value);
+    else url.searchParams.delete(name);
+  }
+  history.replaceState(null, "", url);
+}
+
+/** Runs at once, and then at most once per interval, never dropping the last call. */
+export function throttled(run, intervalMs) {
+  let timer = null;
+  let isOwed = false;
+  return function call() {
+    isOwed = timer !== null;
+    if (isOwed) return;
+    timer = setTimeout(() => {
+      timer = null;
+      if (isOwed) call();
+    }, intervalMs);
+    run();
+  };
+}
+
+/** Wraps an async function so that only its latest call's result or error is handled. */
+export function latestOnly(ask, onAnswer, onError) {
+  let latest = 0;
+  return async (...parameters) => {
+    const own = ++latest;
+    try {
+      const answer = await ask(...parameters);
+      if (own === latest) onAnswer(answer);
+    } catch (error) {
+      if (own === latest) onError(error);
+    }
+  };
+}

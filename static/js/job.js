@@ -1,0 +1,69 @@
+import { api } from "./api.js";
+import { axis, draw, line } from "./charts.js";
+import { byId, embedded } from "./dom.js";
+import { refetch } from "./page.js";
+
+const logWindow = byId("log-window");
+let isAtEnd = true;
+let chartedSearch = "";
+
+function drawLinks() {
+  const svg = document.querySelector(".diagram svg");
+  if (!svg) return;
+  const origin = svg.getBoundingClientRect();
+  const tops = new Map();
+  for (const box of document.querySelectorAll(".diagram .box")) {
+    const { x, y, width } = box.getBoundingClientRect();
+    tops.set(box.dataset.node, [x + width / 2 - origin.x, y - origin.y]);
+  }
+  const links = embedded("links");
+  const paths = links.map(([one, other, crosses, cost]) => {
+    const [[x1, y1], [x2, y2]] = [tops.get(one), tops.get(other)];
+    const arch = Math.min(y1, y2) - Math.min(60, 18 + Math.abs(x2 - x1) / 10);
+    const path = document.createElementNS(svg.namespaceURI, "path");
+    path.setAttribute("d", `M${x1} ${y1} C${x1} ${arch} ${x2} ${arch} ${x2} ${y2}`);
+    path.setAttribute("class", crosses);
+    path.setAttribute("stroke-width", 1 + (2.5 * cost) / links[0][3]);
+    return path;
+  });
+  svg.replaceChildren(...paths);
+}
+
+function drawSearch() {
+  const best = embedded("generations") ?? [];
+  byId("search").hidden = best.length === 0;
+  if (best.length === 0 || chartedSearch === String(best)) return;
+  chartedSearch = String(best);
+  draw(byId("search-chart"), () => ({
+    traces: [line("Best cost", "accent", [...best.keys()], best, { mode: "lines+markers" })],
+    layout: {
+      xaxis: axis({ showgrid: false, dtick: Math.ceil(best.length / 10) }),
+      yaxis: axis({ range: [0, 1.15 * best[0]] }),
+    },
+  }));
+}
+
+function show() {
+  drawLinks();
+  drawSearch();
+  if (logWindow && isAtEnd) logWindow.scrollTop = logWindow.scrollHeight;
+}
+
+document.addEventListener("htmx:beforeSwap", () => {
+  isAtEnd = logWindow?.scrollHeight - logWindow?.scrollTop - logWindow?.clientHeight < 4;
+});
+document.addEventListener("htmx:afterSwap", show);
+addEventListener("resize", drawLinks);
+show();
+
+// A log grows without any revision, so it is polled.
+setInterval(() => logWindow && "follow" in byId("progress").dataset && refetch(), 1000);
+
+document.addEventListener("click", async ({ target }) => {
+  if (target.id !== "cancel" || !confirm("Cancel this job?")) return;
+  try {
+    await api("POST", `jobs/${byId("progress").dataset.job}/cancel/`);
+  } catch (error) {
+    byId("problem").textContent = error.message;
+  }
+});

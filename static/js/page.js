@@ -1,0 +1,45 @@
+// What every page has: the top strip, the theme, relative times and refetched parts.
+import { byId, setParams, throttled } from "./dom.js";
+import { showTimes } from "./format.js";
+import { subscribe } from "./live.js";
+
+const REFETCH_MS = 1000;
+let isPressed = false;
+
+export const refetch = throttled(() => {
+  // A swap now would swallow the click, or drop the selection.
+  if (isPressed || !getSelection().isCollapsed || document.hidden) refetch();
+  else htmx.trigger("#refetch", "refetch");
+}, REFETCH_MS);
+
+addEventListener("pointerdown", () => (isPressed = true));
+for (const ending of ["pointerup", "pointercancel", "pointermove"]) {
+  addEventListener(ending, (event) => (isPressed = event.buttons > 0));
+}
+if (byId("refetch")) subscribe("jobs", refetch);
+
+subscribe("status", ({ status }) => {
+  byId("strategy").textContent = status.strategy;
+  if (status.cycle_at) byId("cycle").dateTime = status.cycle_at;
+  showTimes();
+});
+
+const filter = byId("filter");
+filter?.addEventListener("submit", (event) => event.preventDefault());
+filter?.addEventListener("input", () => {
+  setParams({ page: null, mine: null, ...Object.fromEntries(new FormData(filter)) });
+  htmx.trigger("#refetch", "refetch");
+});
+
+byId("theme").onclick = () => {
+  const { dataset } = document.documentElement;
+  const prefersDark = matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = dataset.theme === "auto" ? prefersDark : dataset.theme === "dark";
+  dataset.theme = isDark ? "light" : "dark";
+  localStorage.setItem("theme", dataset.theme);
+  dispatchEvent(new Event("themechange"));
+};
+
+document.addEventListener("htmx:afterSwap", showTimes);
+setInterval(showTimes, 1000);
+showTimes();

@@ -1,0 +1,8 @@
+import { subscribe } from "../live.js";
+import "./history.js";
+import "./icicle.js";
+import { setRanks, setTree } from "./model.js";
+import "./tree.js";
+
+subscribe("tree", setTree);
+subscribe("ranks", setRanks);

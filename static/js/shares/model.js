@@ -1,0 +1,102 @@
+// The share tree as this browser sees it: the pushed one, with the viewer's draft laid over it.
+import { embedded, param, setParams } from "../dom.js";
+
+export const viewer = embedded("viewer");
+export const model = {
+  entries: new Map(),
+  root: null,
+  ranks: {},
+  users: 0,
+  picked: Number(param("pick")) || viewer.own[0] || null,
+  versus: Number(param("versus")) || null,
+};
+
+const events = new EventTarget();
+let stored = null;
+let drafted = [];
+
+/** `topics` is any of "tree", "ranks" and "pick", separated by spaces. */
+export function on(topics, listener) {
+  for (const topic of topics.split(" ")) events.addEventListener(topic, () => listener());
+}
+
+const announce = (topic) => events.dispatchEvent(new Event(topic));
+
+export function setTree(state) {
+  stored = state.entries;
+  rebuild();
+}
+
+export function setDrafted(changes) {
+  drafted = changes;
+  if (stored) rebuild();
+}
+
+export function setRanks(state) {
+  Object.assign(model, { ranks: state.ranks, users: state.totals.users });
+  if (model.root) announce("ranks");
+}
+
+export function pick(id, versus = null) {
+  Object.assign(model, { picked: id, versus });
+  setParams({ pick: id, versus });
+  announce("pick");
+}
+
+export function standingOf({ id }) {
+  const [usage = 0, levelFs, place = 0, movement = 0] = model.ranks[id] ?? [];
+  return { usage, levelFs: levelFs === -1 ? Infinity : levelFs, place, movement };
+}
+
+export function* ancestors(entry) {
+  while ((entry = entry.above)) yield entry;
+}
+
+export const mayAddUnder = (account) =>
+  viewer.isAdmin || [account, ...ancestors(account)].some(({ id }) => viewer.coordinates.includes(id));
+
+export const mayEdit = (entry) => Boolean(entry.above) && mayAddUnder(entry.above);
+
+/** Sorted on first use, since most accounts of a large tree are never opened. */
+export function childrenOf(entry) {
+  if (!entry.isSorted) {
+    entry.children.sort((a, b) => b.isUser - a.isUser || byName(a.name, b.name));
+    entry.isSorted = true;
+  }
+  return entry.children;
+}
+
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+function rebuild() {
+  const entries = new Map();
+  const put = (id, parent, name, isUser, partition, shares, isDrafted) =>
+    entries.set(id, { id, parent, name, isUser, partition, shares, isDrafted, children: [] });
+  for (const id in stored) put(Number(id), ...stored[id], false);
+  for (const { id, after } of drafted) {
+    if (after) put(id, after.parent, after.name, after.is_user, after.partition, after.shares, true);
+    else entries.delete(id);
+  }
+  for (const entry of entries.values()) {
+    if (entry.parent === null) model.root = entry;
+    else entries.get(entry.parent)?.children.push(entry);
+  }
+  model.entries = reachable(model.root);
+  announce("tree");
+}
+
+// Links each entry to its parent, and works out its part of the shares that it competes for.
+function reachable(root) {
+  const order = [Object.assign(root, { depth: 0, arena: root, total: 0, part: 1 })];
+  for (const above of order) {
+    const arena = above.shares === null ? above.arena : above;
+    for (const entry of above.children) {
+      order.push(Object.assign(entry, { above, arena, depth: above.depth + 1, total: 0 }));
+      arena.total += entry.shares ?? 0;
+    }
+  }
+  for (const entry of order.slice(1)) {
+    entry.part = entry.shares === null ? null : entry.shares / (entry.arena.total || 1);
+  }
+  return new Map(order.map((entry) => [entry.id, entry]));
+}
