@@ -98,8 +98,8 @@ def read_table(source: Source, columns: Columns, required: Sequence[Sequence[str
     if repeated := [name for name in known if known.count(name) > 1]:
         raise source.error(header_line, f"two columns both mean {repeated[0]}")
     rows = []
-    for line, cells in _records(source, separator):
-        if line <= header_line or not any(cells) or _is_comment(cells):
+    for line, cells in _records(source, separator, header_line):
+        if not any(cells) or _is_comment(cells):
             continue
         if [by_heading.get(_simplified(cell)) for cell in cells] == header:
             continue
@@ -147,15 +147,17 @@ def _find_header(
     return separator, line, header
 
 
-def _records(source: Source, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(source.text), delimiter=separator, skipinitialspace=True)
-    line = 1
+def _records(source: Source, separator: str, header_line: int) -> Iterator[tuple[int, list[str]]]:
+    below = islice(io.StringIO(source.text), header_line, None)
+    # Without `strict`, an unclosed quote would silently swallow the rest of the file.
+    reader = csv.reader(below, delimiter=separator, skipinitialspace=True, strict=True)
+    line = header_line + 1
     try:
         for cells in reader:
             yield line, [cell.strip() for cell in cells]
-            line = reader.line_num + 1
+            line = header_line + reader.line_num + 1
     except csv.Error as error:
-        raise source.error(line, f"not valid CSV: {error}") from None
+        raise source.error(line, f"not valid CSV; check its quotes ({error})") from None
 
 
 def _is_comment(cells: Sequence[str]) -> bool:

@@ -90,7 +90,7 @@ def write_dump(tree: Tree, cluster: str) -> tuple[str, list[str]]:
             return f"'{loadable}'"
 
         fields = [
-            f"{field}={value if value.isdigit() else quoted(field.lower(), value)}"
+            f"{field}={value if _is_bare(field, value) else quoted(field.lower(), value)}"
             for field, value in options.items()
             if value
         ]
@@ -105,6 +105,12 @@ def write_dump(tree: Tree, cluster: str) -> tuple[str, list[str]]:
             kind = "User" if entry.is_user else "Account"
             lines.append(statement(kind, key, entry.name, _options(tree, key)))
     return "\n".join(lines) + "\n", list(dict.fromkeys(warnings))
+
+
+def _is_bare(field: str, value: str) -> bool:
+    """Slurm quotes text, but not shares and limits."""
+    is_figure = field.startswith(("Fairshare", "Grp", "Max", "Min", "Priority"))
+    return is_figure and re.fullmatch(r"[\w/=,.-]+", value) is not None
 
 
 def _dump_order(entry: Entry) -> tuple[bool, str, str]:

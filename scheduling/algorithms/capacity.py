@@ -9,8 +9,8 @@ import numpy as np
 from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU, Ints, Inventory, Mask
 from scheduling.algorithms.tasks import MAX_TASKS, Slot, TaskGroup
 
-# In judging how full a node is, one GPU weighs as much as this many cores.
-CORES_PER_GPU: Final = 16
+# In judging how full a node is, GPUs decide and cores break ties.
+CORES_PER_GPU: Final = 1000
 
 EVERY_NODE: Final = slice(None)
 

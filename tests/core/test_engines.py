@@ -1,0 +1,132 @@
+"""The contract that every engine keeps, and what the local one adds."""
+
+import time
+
+import psutil
+import pytest
+
+from cluster.engines.local import LocalEngine
+from cluster.engines.protocol import Launch, Outcome, TaskLaunch
+from cluster.engines.simulated import SimulatedEngine
+from tests.support import eventually
+
+
+@pytest.fixture(params=["simulated", "local"])
+def new_engine(request, tmp_path):
+    return SimulatedEngine if request.param == "simulated" else lambda: LocalEngine(tmp_path)
+
+
+@pytest.fixture
+def local(tmp_path):
+    return LocalEngine(tmp_path)
+
+
+def launch_of(command=None, *, seconds=0, limit_s=60, tasks=1):
+    places = [TaskLaunch(f"worker-{rank}", f"n{rank}", [rank, 7]) for rank in range(tasks)]
+    return Launch(1, 9, time.time(), limit_s, command or f"sleep {seconds}", seconds, places)
+
+
+def ending_of(engine):
+    (ending,) = eventually(lambda: engine.endings(time.time()))
+    return ending
+
+
+def log_of(engine):
+    return engine.read_log(1, limit=10_000).data.decode()
+
+
+def test_an_ending_is_reported_until_it_is_forgotten(new_engine):
+    engine = new_engine()
+    engine.launch(launch_of(seconds=0.1))
+    ending = ending_of(engine)
+    assert (ending.run_id, ending.outcome, ending.exit_code) == (1, Outcome.SUCCEEDED, 0)
+    assert engine.endings(time.time()) == [ending]
+    engine.forget(1)
+    assert engine.endings(time.time()) == []
+
+
+def test_a_run_can_be_stopped(new_engine):
+    engine = new_engine()
+    engine.launch(launch_of(seconds=50))
+    assert engine.endings(time.time()) == []
+    engine.stop(1, time.time())
+    engine.stop(1, time.time())
+    assert ending_of(engine).outcome == Outcome.STOPPED
+
+
+def test_a_run_ends_at_its_limit(new_engine):
+    engine, launch = new_engine(), launch_of(seconds=50, limit_s=1)
+    engine.launch(launch)
+    ending = ending_of(engine)
+    assert ending.outcome == Outcome.TIMED_OUT
+    assert ending.at >= launch.started_at + 1
+
+
+def test_a_new_engine_picks_a_run_up_where_it_is(new_engine):
+    first, launch = new_engine(), launch_of(seconds=0.3)
+    first.launch(launch)
+    original = ending_of(first)
+    second = new_engine()
+    second.launch(launch)
+    assert second.endings(time.time()) == [original]
+
+
+def test_a_repeated_launch_runs_the_command_once(local, tmp_path):
+    launch = launch_of("echo once; sleep 0.3")
+    for engine in (local, local, LocalEngine(tmp_path)):
+        engine.launch(launch)
+    assert ending_of(local).exit_code == 0
+    assert log_of(local) == "once\n"
+
+
+def test_each_task_learns_its_place_and_none_of_the_services_secrets(local, monkeypatch):
+    monkeypatch.setenv("SHAREWOOD_TOKEN", "secret")
+    script = "echo $RANK/$WORLD_SIZE $SHAREWOOD_NODE $CUDA_VISIBLE_DEVICES ${SHAREWOOD_TOKEN:-none}"
+    local.launch(launch_of(script, tasks=2))
+    ending_of(local)
+    assert sorted(log_of(local).splitlines()) == ["0/2 n0 0,7 none", "1/2 n1 1,7 none"]
+
+
+def test_a_failing_task_gives_its_code_and_ends_the_others(local):
+    local.launch(
+        launch_of('if [ "$RANK" = 1 ]; then echo oops >&2; exit 3; fi; sleep 500', tasks=2)
+    )
+    ending = ending_of(local)
+    assert (ending.outcome, ending.exit_code) == (Outcome.FAILED, 3)
+    assert "worker-1" in ending.cause
+    assert "oops" in log_of(local)
+
+
+def test_a_script_whose_interpreter_is_missing_fails_in_words(local):
+    local.launch(launch_of("#!/no/such/shell\ntrue"))
+    assert "could not be started" in ending_of(local).cause
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_stopping_leaves_no_detached_child_behind(local):
+    local.launch(launch_of("(setsid sh -c 'echo $$; exec sleep 500' &); sleep 500"))
+    pid = int(eventually(lambda: log_of(local)))
+    local.stop(1, time.time())
+    ending_of(local)
+    assert is_gone(pid)
+
+
+def test_a_run_whose_supervisor_dies_fails_and_its_task_is_ended(local):
+    local.launch(launch_of("echo $PPID $$; exec sleep 500"))
+    supervisor, task = map(int, eventually(lambda: log_of(local)).split())
+    psutil.Process(supervisor).kill()
+    assert "supervisor was lost" in ending_of(local).cause
+    assert eventually(lambda: is_gone(task))
+
+
+def test_a_log_is_read_from_its_end_or_from_an_offset(local):
+    local.launch(launch_of("printf 0123456789"))
+    ending_of(local)
+    assert local.read_log(1, limit=3) == (b"789", 7)
+    assert local.read_log(1, limit=3, offset=2) == (b"234", 2)

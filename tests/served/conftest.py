@@ -1,0 +1,164 @@
+"""The real `sharewood` command in processes of its own, and Chromium to look at it."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import requests
+from playwright.sync_api import expect, sync_playwright
+
+PASSWORD = "correct horse"
+SET_UP = f"""
+from sharewood.bootstrap import open_site
+open_site()
+from fairshare.services.tree import add_member
+from people.services import enable_login, issue_token
+for name in ("boss", "ann", "carol"):
+    rights = dict(admin=name == "boss", can_run=name == "ann")
+    user = enable_login(name=name, password="{PASSWORD}", **rights)
+    add_member(user=user, account=None)
+    print(name, issue_token(user=user))
+"""
+NODES = "name,cpus,memory_mib,gpus,gpu_model,rack\nn1,32,65536,4,A100,r1\nn2,32,65536,4,A100,r2\n"
+SHARES = """
+Account - science:Fairshare=3
+Account - arts:Fairshare=1
+Parent - science
+Account - bio
+User - carol:Coordinator=science
+Parent - bio
+User - ann
+Parent - arts
+User - bob
+"""
+USAGE = (
+    "account,user,shares,usage\nbio,ann,,6e6\narts,bob,,3e6\nscience,carol,,1e6\nroot,boss,,9e9\n"
+)
+
+expect.set_options(timeout=20_000)
+
+
+class Server:
+    def __init__(self, home, tokens=None):
+        self.home, self.tokens, self.processes = home, tokens, []
+        self.errors = home.parent / f"{home.name}.stderr"
+
+    def python(self, *arguments):
+        environment = {**os.environ, "SHAREWOOD_HOME": str(self.home)}
+        environment.pop("DJANGO_SETTINGS_MODULE", None)
+        with self.errors.open("a") as errors:
+            process = subprocess.Popen(
+                [sys.executable, *map(str, arguments)],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+            )
+        self.processes.append(process)
+        return process
+
+    def command(self, *arguments):
+        process = self.python("-m", "sharewood", *arguments)
+        output, _ = process.communicate()
+        assert process.returncode == 0, self.errors.read_text()
+        return output
+
+    def import_text(self, kind, content):
+        (self.home.parent / "import").write_text(content)
+        self.command("import", kind, self.home.parent / "import")
+
+    def start(self, *arguments, port=0):
+        self.process = self.python("-m", "sharewood", *(arguments or ["serve"]), "--port", port)
+        announced = re.search(r"(http://\S+:(\d+))/", self.process.stdout.readline())
+        assert announced, self.errors.read_text()
+        self.url, self.port = announced.groups()
+
+    def call(self, method, route, body=None, user="boss"):
+        headers = {"Authorization": f"Token {self.tokens[user]}"}
+        reply = requests.request(
+            method, f"{self.url}/api/v1/{route}", json=body, headers=headers, timeout=60
+        )
+        assert reply.ok, reply.text
+        return reply.json() if "json" in reply.headers["Content-Type"] else reply.text
+
+    def submit(self, user, tasks, **fields):
+        return self.call("POST", "jobs/", {"tasks": tasks, **fields}, user)["id"]
+
+    def job(self, key):
+        return self.call("GET", f"jobs/{key}/")
+
+    def key(self, name):
+        rows = self.call("GET", "associations/")["results"]
+        return next(row["id"] for row in rows if (row["user"] or row["account"]) == name)
+
+    def close(self):
+        for process in self.processes:
+            process.terminate()
+            process.wait(30)
+            process.stdout.close()
+        assert "Traceback" not in self.errors.read_text()
+
+
+@pytest.fixture(scope="session")
+def prepared(tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("prepared") / "home")
+    server.import_text("nodes", NODES)
+    server.import_text("shares", SHARES)
+    server.tokens = dict(line.split() for line in server.python("-c", SET_UP).stdout)
+    server.import_text("shares", USAGE)
+    server.close()
+    return server
+
+
+@pytest.fixture
+def blank(tmp_path):
+    server = Server(tmp_path / "home")
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def server(prepared, blank):
+    shutil.copytree(prepared.home, blank.home)
+    blank.tokens = prepared.tokens
+    blank.start()
+    return blank
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    path = next(filter(None, map(shutil.which, names)), None)
+    if not path and not os.environ.get("CI"):
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def open_page(browser, blank):
+    """Logs in, in a browser of its own. Any script error fails the test."""
+    contexts, errors = [], []
+
+    def open_page(user, path, password=PASSWORD):
+        contexts.append(
+            browser.new_context(base_url=blank.url, viewport={"width": 1440, "height": 900})
+        )
+        page = contexts[-1].new_page()
+        page.on("pageerror", lambda error: errors.append(error.stack))
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.goto(path)
+        page.get_by_label("Name").fill(user)
+        page.get_by_label("Password").fill(password)
+        page.get_by_role("button", name="Log in").click()
+        expect(page.locator("#connection")).to_have_text("live")
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert errors == []

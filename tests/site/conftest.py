@@ -1,0 +1,95 @@
+"""A site in the test database, with the real scheduler on a clock that the test moves."""
+
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+from rest_framework.test import APIClient
+
+from cluster.selectors import new_engines
+from fairshare.selectors.standing import current_standing, current_tree
+from fairshare.services.tree import changes_in_file
+from people.services import enable_login
+from scheduling.services.loop import Scheduler
+from scheduling.services.nodes import import_nodes
+from scheduling.services.shares import apply_now
+from tests.support import text
+
+NODES = """name,cpus,memory_mib,gpus,gpu_model,rack,labels
+n1,32,65536,4,A100,r1,
+n2,32,65536,4,A100,r2,fast
+"""
+SHARES = """
+Account - science:Fairshare=3
+Account - arts:Fairshare=1
+User - boss
+Parent - science
+Account - bio:Fairshare=1
+User - carol:Coordinator=science
+Parent - bio
+User - ann
+Parent - arts
+User - bob
+"""
+
+
+class Site:
+    def __init__(self):
+        self.now = timezone.now()
+        self.restart()
+
+    def restart(self):
+        self.scheduler = Scheduler(new_engines(), lambda: self.now)
+
+    def run(self, seconds=0):
+        """Moves the clock, and lets the scheduler settle."""
+        self.now += timedelta(seconds=seconds)
+        while self.scheduler.step():
+            pass
+
+    def add_nodes(self, csv):
+        return import_nodes(text(csv))
+
+    def add_shares(self, content):
+        apply_now(changes_in_file(text(content), current_standing()), actor=None)
+
+    def client(self, name):
+        client = APIClient()
+        client.default_format = "json"
+        client.force_login(
+            enable_login(name=name, admin=name == "boss", can_run=False, password="")
+        )
+        return client
+
+    def submit(self, user, tasks=({"gpus": 1},), **fields):
+        reply = self.client(user).post("/api/v1/jobs/", {"tasks": tasks, **fields})
+        assert reply.status_code == 201, reply.content
+        return reply.json()["id"]
+
+    def get(self, route):
+        reply = self.client("boss").get(f"/api/v1/{route}")
+        assert reply.status_code == 200, reply.content
+        return reply.json()
+
+    def job(self, key):
+        return self.get(f"jobs/{key}/")
+
+    def key(self, name):
+        tree = current_tree()
+        return tree.accounts.get(name) or tree.users[name][0]
+
+    def association(self, name):
+        return self.get(f"associations/{self.key(name)}/")
+
+
+@pytest.fixture
+def empty_site(db, settings, tmp_path):
+    settings.HOME = tmp_path
+    return Site()
+
+
+@pytest.fixture
+def site(empty_site):
+    empty_site.add_nodes(NODES)
+    empty_site.add_shares(SHARES)
+    return empty_site
