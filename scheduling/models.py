@@ -6,7 +6,7 @@ from django.db import models
 from django.db.models import Q
 
 from cluster.algorithms.names import MAX_NAME
-from cluster.models import EngineName, Node, Partition, between
+from cluster.models import EngineName, Node, Partition, between, name_field
 from fairshare.models import Association, Qos
 from live.models import SingleRow
 from people.models import User
@@ -69,6 +69,72 @@ class Policy(SingleRow):
     @property
     def distances(self) -> Distances:
         return Distances(self.distance_rack, self.distance_domain, self.distance_cluster)
+
+
+class PartitionStrategy(models.Model):
+    policy = models.ForeignKey(Policy, on_delete=models.CASCADE, related_name="+")
+    partition = models.OneToOneField(Partition, on_delete=models.CASCADE, related_name="+")
+    strategy = models.CharField(max_length=40, choices=strategy_choices)
+
+    class Meta:
+        verbose_name = "partition with a strategy of its own"
+        verbose_name_plural = "partitions with a strategy of their own"
+
+    def __str__(self) -> str:
+        return f"{self.partition}: {self.strategy}"
+
+
+class PinRule(models.Model):
+    """Puts chosen roles of chosen jobs on a labelled node. The first rule that matches applies."""
+
+    class Mode(models.TextChoices):
+        PREFERRED = "preferred", "preferred: without such a node, place the job like any other"
+        REQUIRED = "required", "required: without such a node, the job waits"
+
+    name = name_field(unique=True)
+    account = models.ForeignKey(
+        Association,
+        null=True,
+        blank=True,
+        on_delete=models.PROTECT,
+        limit_choices_to={"user": None, "is_removed": False},
+        related_name="+",
+        help_text="Jobs of this account, and of those below it.",
+    )
+    user = models.ForeignKey(
+        User, null=True, blank=True, on_delete=models.CASCADE, related_name="+"
+    )
+    name_pattern = models.CharField(
+        "job name", max_length=MAX_NAME, blank=True, help_text="Such as bench-*. Empty means any."
+    )
+    roles = models.CharField(
+        max_length=1000, blank=True, help_text="Such as: ps, measure. Empty means all of its tasks."
+    )
+    label = models.CharField(
+        "node label",
+        max_length=MAX_NAME,
+        help_text="Such as name=special. The first node by name that has it is used, and is "
+        "withheld from other work while a matching job waits or runs.",
+    )
+    mode = models.CharField(max_length=20, choices=Mode, default=Mode.PREFERRED)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [
+            models.CheckConstraint(
+                condition=Q(account__isnull=False) | Q(user__isnull=False),
+                name="pin_rule_names_an_owner",
+                violation_error_message="Choose an account or a user. With a job name alone, "
+                "anyone could evict others by choosing that name.",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def role_names(self) -> frozenset[str]:
+        return frozenset(role.strip().lower() for role in self.roles.split(",")) - {""}
 
 
 class PriorityPolicy(SingleRow):

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Final
 
 import numpy as np
@@ -85,6 +86,11 @@ class Inventory:
 
     def __len__(self) -> int:
         return len(self.nodes)
+
+    @cached_property
+    def by_name(self) -> Ints:
+        """The positions, in order of name as text."""
+        return np.array([self.position[name] for name in sorted(self.names)], dtype=np.int64)
 
     def with_label(self, label: str) -> Mask:
         return self._labelled.get(label, self.named(()))

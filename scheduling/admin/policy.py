@@ -3,21 +3,30 @@ from typing import Any
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import redirect, render
 from django.urls import URLPattern, path
+from django.utils import timezone
 from django.views.decorators.http import require_POST
 
+from cluster.selectors import current_cluster
 from fairshare.selectors.standing import current_standing
-from live.admin import SettingsAdmin
+from live.admin import Announcing, SettingsAdmin
 from people.web.access import user_of
 from scheduling.algorithms.strategies import STRATEGIES
-from scheduling.models import POLICY, Policy, PriorityPolicy
+from scheduling.models import POLICY, PartitionStrategy, PinRule, Policy, PriorityPolicy
+from scheduling.selectors.comparison import compare_strategies
 from scheduling.services.control import switch_strategy
+
+
+class PartitionStrategyInline(admin.TabularInline):
+    model = PartitionStrategy
+    extra = 0
 
 
 @admin.register(Policy)
 class PolicyAdmin(SettingsAdmin):
     announces = POLICY
+    inlines = [PartitionStrategyInline]
     fieldsets = [
         (
             "Network distances",
@@ -32,13 +41,28 @@ class PolicyAdmin(SettingsAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         switch = self.admin_site.admin_view(require_POST(self.switch))
-        return [path("switch/", switch, name="switch_strategy"), *super().get_urls()]
+        return [
+            path("switch/", switch, name="switch_strategy"),
+            path("compare/", self.admin_site.admin_view(self.compare), name="compare_strategies"),
+            *super().get_urls(),
+        ]
 
     def render_change_form(
         self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any
     ) -> Any:
         context["strategies"] = {name: strategy.best_for for name, strategy in STRATEGIES.items()}
         return super().render_change_form(request, context, *args, **kwargs)
+
+    def compare(self, request: HttpRequest) -> HttpResponse:
+        if not self.has_change_permission(request):
+            raise PermissionDenied
+        context = {
+            **self.admin_site.each_context(request),
+            "title": "The strategies compared",
+            "trials": compare_strategies(timezone.now()),
+            "active": Policy.current().strategy,
+        }
+        return render(request, "admin/scheduling/policy/compare.html", context)
 
     def switch(self, request: HttpRequest) -> HttpResponse:
         if not self.has_change_permission(request):
@@ -78,3 +102,18 @@ class PriorityPolicyAdmin(SettingsAdmin):
                 f"{weights.fairshare / users:,.1f} points; waiting earns up to {weights.age:,}.",
             )
         return super().render_change_form(request, context, *args, **kwargs)
+
+
+@admin.register(PinRule)
+class PinRuleAdmin(Announcing):
+    announces = POLICY
+    list_display = ["name", "account", "user", "name_pattern", "roles", "label", "status"]
+    autocomplete_fields = ["account", "user"]
+    readonly_fields = ["status"]
+
+    def status(self, rule: PinRule) -> str:
+        inventory = current_cluster().inventory
+        labelled = (inventory.with_label(rule.label) & inventory.is_up).nonzero()[0]
+        if len(labelled):
+            return f"{rule.mode}, on {min(inventory.names[node] for node in labelled)}"
+        return f"Warning: no node that is up has the label {rule.label}." if rule.pk else "New"

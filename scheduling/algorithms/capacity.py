@@ -35,6 +35,15 @@ class Capacity:
                 setattr(clone, name, value.copy())
         return clone
 
+    def only(self, node: int) -> "Capacity":
+        """A cluster of that one node, as it is now."""
+        alone = Capacity(Inventory([self.inventory.nodes[node]]))
+        for name, value in vars(alone).items():
+            if isinstance(value, np.ndarray):
+                own = getattr(self, name)[node]
+                value[0] = own[: value.shape[1]] if value.ndim > 1 else own
+        return alone
+
     def fits(self, task: TaskGroup) -> Mask:
         """The nodes with room for one such task."""
         fits = (self.cpu_milli >= task.cpu_milli) & (self.memory_mib >= task.memory_mib)

@@ -6,28 +6,52 @@ from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU, Mask
 from scheduling.algorithms import wording
 from scheduling.algorithms.admission import ask_for, why_never
 from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.pins import Pin
 from scheduling.algorithms.snapshot import Reason
 from scheduling.algorithms.tasks import Shape, TaskGroup
 
 NEXT_CYCLE: Final = Reason("next_cycle", "Waiting for the scheduler's next cycle.")
+SEARCHING: Final = Reason("searching", "It has room, and a search is choosing its best nodes.")
 
 
-def why_waiting(free: Capacity, idle: Capacity, shape: Shape, partition: str) -> Reason:
+def no_special_node(pin: Pin) -> Reason:
+    return Reason("pin", f"{pin.lacks_node}.")
+
+
+def special_node_full(node: str) -> Reason:
+    return Reason("pin", f"It is pinned to {node}, which other pinned jobs leave too little of.")
+
+
+def rest_has_no_room(node: str) -> Reason:
+    return Reason("pin", f"It is pinned to {node}, but not all of its tasks would find room yet.")
+
+
+def making_room(node: str) -> Reason:
+    return Reason("evicting", f"It is pinned to {node}, and starts once other jobs have stopped.")
+
+
+def why_waiting(
+    free: Capacity, idle: Capacity, shape: Shape, partition: str, withheld: Mask
+) -> Reason:
     inventory = free.inventory
     ask = ask_for(inventory, shape, inventory.in_partition(partition))
     for group, allowed in zip(*ask, strict=True):
         room_if_idle = idle.room(group) * allowed
-        able = (room_if_idle > 0) & inventory.is_up
+        up = (room_if_idle > 0) & inventory.is_up
+        able, room = up & ~withheld, free.room(group)
         if room_if_idle.sum() < group.size:
             return Reason("cannot_run", f"Cannot run now: it {why_never(idle, shape, partition)}.")
-        if room_if_idle[able].sum() < group.size:
-            down = wording.counted(int(((room_if_idle > 0) & ~able).sum()), "node")
+        if room_if_idle[up].sum() < group.size:
+            down = wording.counted(int(((room_if_idle > 0) & ~up).sum()), "node")
             return Reason("nodes_down", f"{_wants(group)} It waits for {down}, down or drained.")
-        room = int(free.room(group)[able].sum())
-        if room == 0:
-            return _why_none_fits(free, group, able)
-        if room < group.size:
-            return Reason("no_room", f"{_wants(group)} There is room for {room} now.")
+        if room[able].sum() >= group.size:
+            continue
+        if room[up].sum() >= group.size or room_if_idle[able].sum() < group.size:
+            names = wording.listed([inventory.names[node] for node in (up & withheld).nonzero()[0]])
+            return Reason("withheld", f"{_wants(group)} Pinned jobs have {names} to themselves.")
+        if room[able].any():
+            return Reason("no_room", f"{_wants(group)} There is room for {room[able].sum()} now.")
+        return _why_none_fits(free, group, able)
     return Reason("no_room", "Each group of its tasks has room now, but not all of them at once.")
 
 
@@ -47,9 +71,11 @@ def _why_none_fits(free: Capacity, task: TaskGroup, able: Mask) -> Reason:
     where = "Where its GPUs are free, the" if task.gpus else "The"
     with_cores = with_gpus & (free.cpu_milli >= task.cpu_milli)
     if not with_cores.any():
-        most = wording.counted(int(free.cpu_milli[with_gpus].max()) // MILLI_PER_CORE, "core")
+        most = wording.counted(
+            int(free.cpu_milli[with_gpus].max(initial=0)) // MILLI_PER_CORE, "core"
+        )
         return Reason("cores_busy", f"{wants} {where} most free on a node is {most}.")
-    most = wording.memory(int(free.memory_mib[with_cores].max()))
+    most = wording.memory(int(free.memory_mib[with_cores].max(initial=0)))
     return Reason("memory_busy", f"{wants} Where the rest is free, the most memory is {most}.")
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from cluster.algorithms.inventory import Floats, Ints
 from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.pins import Pin
 from scheduling.algorithms.strategies.base import Ask, Tuning
-from scheduling.algorithms.tasks import Shape, Slot
+from scheduling.algorithms.tasks import RunningJob, Shape, Slot
 
 
 class WaitingJob(NamedTuple):
@@ -36,6 +37,25 @@ class Weights(NamedTuple):
     qos: float = 100_000
 
 
+class Reason(NamedTuple):
+    code: str
+    text: str
+
+
+class Start(NamedTuple):
+    job: WaitingJob
+    ask: Ask
+    slots: list[Slot]
+    strategy: str
+    best_by_generation: tuple[float, ...] = ()
+
+
+class Eviction(NamedTuple):
+    job: int
+    for_job: int
+    node: str
+
+
 @dataclass(frozen=True)
 class Snapshot:
     now: float
@@ -49,19 +69,13 @@ class Snapshot:
     max_age_s: float = 7 * 86400
     tuning: Tuning = field(default_factory=Tuning)
     max_starts: int | None = None
-
-
-class Reason(NamedTuple):
-    code: str
-    text: str
-
-
-class Start(NamedTuple):
-    job: WaitingJob
-    ask: Ask
-    slots: list[Slot]
-    strategy: str
-    best_by_generation: tuple[float, ...] = ()
+    running: Sequence[RunningJob] = ()
+    stopping: frozenset[int] = frozenset()
+    """Running jobs that have been told to end."""
+    pins: Mapping[int, Pin] = field(default_factory=dict)
+    """Of waiting and running jobs."""
+    searching: Sequence[Start] = ()
+    """Waiting jobs whose room is held while a search looks for better."""
 
 
 class Queue(NamedTuple):
@@ -77,7 +91,7 @@ class Queue(NamedTuple):
 class Plan:
     queue: Queue
     starts: list[Start]
+    evictions: list[Eviction]
     waits: dict[int, Reason]
     capacity: Capacity
     """What is left once the starts are made."""
-    is_cut_short: bool = False

@@ -63,6 +63,18 @@ class Slot(NamedTuple):
     bays: tuple[int, ...] = ()
 
 
+class RunningJob(NamedTuple):
+    id: int
+    """Of the run. A later start has a higher one."""
+    job: int
+    name: str
+    user: str
+    association: int
+    account: str
+    shape: Shape
+    slots: list[Slot]
+
+
 def tasks_of(shape: Shape) -> list[TaskGroup]:
     """Each task's group, in the order that placements list tasks."""
     return [group for group in shape for _ in range(group.size)]

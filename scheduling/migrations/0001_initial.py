@@ -3,6 +3,7 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
+import cluster.models
 import scheduling.models
 
 
@@ -307,6 +308,41 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="PartitionStrategy",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "strategy",
+                    models.CharField(choices=scheduling.models.strategy_choices, max_length=40),
+                ),
+                (
+                    "partition",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="cluster.partition",
+                    ),
+                ),
+                (
+                    "policy",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="scheduling.policy",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "partition with a strategy of its own",
+                "verbose_name_plural": "partitions with a strategy of their own",
+            },
+        ),
+        migrations.CreateModel(
             name="Run",
             fields=[
                 (
@@ -390,6 +426,96 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="PinRule",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=150, unique=True, validators=[cluster.models.validate_name]
+                    ),
+                ),
+                (
+                    "name_pattern",
+                    models.CharField(
+                        blank=True,
+                        help_text="Such as bench-*. Empty means any.",
+                        max_length=150,
+                        verbose_name="job name",
+                    ),
+                ),
+                (
+                    "roles",
+                    models.CharField(
+                        blank=True,
+                        help_text="Such as: ps, measure. Empty means all of its tasks.",
+                        max_length=1000,
+                    ),
+                ),
+                (
+                    "label",
+                    models.CharField(
+                        help_text="Such as name=special. The first node by name that has it is used, and is withheld from other work while a matching job waits or runs.",
+                        max_length=150,
+                        verbose_name="node label",
+                    ),
+                ),
+                (
+                    "mode",
+                    models.CharField(
+                        choices=[
+                            (
+                                "preferred",
+                                "preferred: without such a node, place the job like any other",
+                            ),
+                            ("required", "required: without such a node, the job waits"),
+                        ],
+                        default="preferred",
+                        max_length=20,
+                    ),
+                ),
+                (
+                    "account",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="Jobs of this account, and of those below it.",
+                        limit_choices_to={"is_removed": False, "user": None},
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="fairshare.association",
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            ("account__isnull", False), ("user__isnull", False), _connector="OR"
+                        ),
+                        name="pin_rule_names_an_owner",
+                        violation_error_message="Choose an account or a user. With a job name alone, anyone could evict others by choosing that name.",
+                    )
+                ],
             },
         ),
         migrations.AddIndex(

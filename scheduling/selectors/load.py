@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import orjson
 from django.db.models import TextField
@@ -14,19 +13,8 @@ from cluster.selectors import Cluster, current_cluster
 from live.revisions import per_revision
 from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.cores import Cores
-from scheduling.algorithms.tasks import Shape, Slot, tasks_of
+from scheduling.algorithms.tasks import RunningJob, Shape, Slot, tasks_of
 from scheduling.models import RUNS, Allocation, JobShape, Run
-
-
-class LiveRun(NamedTuple):
-    id: int
-    job: int
-    name: str
-    user: str
-    association: int
-    account: str
-    shape: Shape
-    slots: list[Slot]
 
 
 @dataclass(frozen=True)
@@ -34,7 +22,7 @@ class Load:
     cluster: Cluster
     capacity: Capacity
     cores: Cores
-    runs: list[LiveRun]
+    runs: list[RunningJob]
     too_small: set[str]
     """Nodes that lack something which a running task holds. A stored cluster has none."""
 
@@ -76,7 +64,7 @@ def current_load() -> Load:
         tasks = tasks_of(shapes[row[-1]])
         # A run that began or ended between the queries is left to the next revision.
         if len(slots[row[0]]) == len(tasks):
-            runs.append(LiveRun._make((*row[:-1], shapes[row[-1]], slots[row[0]])))
+            runs.append(RunningJob._make((*row[:-1], shapes[row[-1]], slots[row[0]])))
             capacity.take_all(tasks, slots[row[0]])
 
     for spec, busy, is_over in zip(

@@ -5,7 +5,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from scheduling.algorithms.planner import is_searched, plan_cycle, search
+from scheduling.algorithms.planner import plan_cycle
+from scheduling.algorithms.search import with_search
 from scheduling.algorithms.snapshot import Reason, Snapshot
 from scheduling.algorithms.tasks import task_names
 from scheduling.models import Job, Policy
@@ -44,10 +45,8 @@ def forecast(job: Job, now: datetime) -> Forecast:
         return Forecast(
             job.partition.name, [], plan.waits[CANDIDATE], list(plan.waits).index(CANDIDATE)
         )
-    start = next(start for start in plan.starts if start.job.id == CANDIDATE)
-    if is_searched(start):
-        searched = search(with_deadline(snapshot), plan)
-        start = next(start for start in searched if start.job.id == CANDIDATE)
+    starts = with_search(with_deadline(snapshot), plan).starts
+    start = next(start for start in starts if start.job.id == CANDIDATE)
     nodes = snapshot.capacity.inventory.nodes
     placements = [
         TaskPlace(task, nodes[node].name, [nodes[node].gpus[bay].index for bay in bays])

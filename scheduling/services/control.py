@@ -9,7 +9,7 @@ from live.revisions import bump
 from people.models import User
 from people.services import audit
 from scheduling.algorithms.lifecycle import Event, State, advance, allows
-from scheduling.algorithms.strategies import STRATEGIES
+from scheduling.algorithms.strategies import strategy_named
 from scheduling.models import JOBS, POLICY, Job, Policy
 from scheduling.selectors.jobs import may_control
 
@@ -31,9 +31,10 @@ def cancel_job(*, job_id: int, actor: User, now: datetime) -> None:
 
 @transaction.atomic
 def switch_strategy(*, strategy: str, actor: User) -> None:
-    if strategy not in STRATEGIES:
-        message = f"Unknown strategy {strategy}. The strategies are: {', '.join(STRATEGIES)}."
-        raise ValidationError({"strategy": message})
+    try:
+        strategy_named(strategy)
+    except LookupError as error:
+        raise ValidationError({"strategy": str(error)}) from None
     policy = Policy.current()
     if policy.strategy != strategy:
         audit(actor=actor, subject="policy", summary=f"Strategy {policy.strategy} → {strategy}.")

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Final
@@ -20,12 +21,13 @@ from cluster.selectors import new_engines
 from fairshare.models import TREE, USAGE, SharePolicy
 from live.revisions import revision_of
 from scheduling.algorithms.lifecycle import STOPPING
-from scheduling.algorithms.planner import is_searched, plan_cycle, search
+from scheduling.algorithms.planner import plan_cycle
+from scheduling.algorithms.search import is_searched
 from scheduling.models import JOBS, POLICY, Allocation, Run
 from scheduling.selectors.snapshot import take_snapshot
-from scheduling.selectors.what_if import with_deadline
 from scheduling.services.charging import charge_runs, sample_history
-from scheduling.services.runs import commit_starts, record_endings, store_queue
+from scheduling.services.runs import commit_evictions, commit_starts, record_endings, store_queue
+from scheduling.services.searches import Searches
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +39,13 @@ MAX_ENDINGS: Final = 2000
 
 class Scheduler:
     def __init__(
-        self, engines: Mapping[str, Engine], clock: Callable[[], datetime] = timezone.now
+        self,
+        engines: Mapping[str, Engine],
+        executor: Executor,
+        clock: Callable[[], datetime] = timezone.now,
     ) -> None:
         self.engines = engines
+        self.searches = Searches(executor)
         self.clock = clock
         self.is_behind = False
         self._planned_for: tuple[int, ...] | None = None
@@ -52,12 +58,12 @@ class Scheduler:
         now = self.clock()
         if self._planned_for is None:
             self._act(now)
-        has_freed = self._observe(now)
+        has_news = self._observe(now) | self.searches.commit_finished(now)
         is_due = self._charged_at is None or abs(now - self._charged_at) >= self._period
         if is_due:
             charge_runs(now)
         revision = revision_of(JOBS, NODES, TREE, USAGE, POLICY)
-        if not (has_freed or self.is_behind or revision != self._planned_for):
+        if not (has_news or self.is_behind or revision != self._planned_for):
             return False
         # Until the cycle is through, a failure leaves the next step to try it again.
         self._planned_for = None
@@ -80,17 +86,17 @@ class Scheduler:
         return has_freed
 
     def _plan(self, now: datetime) -> None:
-        snapshot = replace(take_snapshot(now), max_starts=MAX_STARTS)
+        snapshot = take_snapshot(now)
+        self.searches.drop_unless_on(snapshot.capacity.inventory)
+        snapshot = replace(snapshot, max_starts=MAX_STARTS, searching=self.searches.held)
         plan = plan_cycle(snapshot)
         with transaction.atomic():
             commit_starts([start for start in plan.starts if not is_searched(start)], snapshot, now)
+            commit_evictions(plan.evictions, now)
             store_queue(plan, now)
         self._act(now)
-        # Everything else is under way before a search begins.
-        if searched := list(search(with_deadline(snapshot), plan)):
-            commit_starts(searched, snapshot, self.clock())
-            self._act(now)
-        self.is_behind = plan.is_cut_short
+        self.searches.begin(snapshot, plan)
+        self.is_behind = len(plan.starts) == MAX_STARTS
 
     def _act(self, now: datetime) -> None:
         """Launch what is committed and stop what is cancelled. At first, that is every run."""
@@ -122,7 +128,10 @@ def run_scheduler(stopping: threading.Event) -> None:
             lock.acquire(timeout=0.5)
         except Timeout:
             continue
-    scheduler = Scheduler(new_engines())
+    # One search at a time: more would only take turns at the interpreter lock. Each one's
+    # deadline counts from its cycle, so a line of them cannot build up.
+    searcher = ThreadPoolExecutor(max_workers=1)
+    scheduler = Scheduler(new_engines(), searcher)
     while not stopping.is_set():
         began = time.monotonic()
         try:
@@ -133,5 +142,6 @@ def run_scheduler(stopping: threading.Event) -> None:
             stopping.wait(1)
         # Resting as long as the cycle took leaves the pages half of this process.
         stopping.wait(POLL_S if scheduler.is_behind else max(POLL_S, time.monotonic() - began))
+    searcher.shutdown(cancel_futures=True)
     lock.release()
     connection.close()

@@ -20,7 +20,9 @@ from scheduling.algorithms import wording
 from scheduling.algorithms.cores import Cores
 from scheduling.algorithms.lifecycle import Event, State, advance
 from scheduling.algorithms.network import network_cost
-from scheduling.algorithms.snapshot import Plan, Reason, Snapshot, Start
+from scheduling.algorithms.reasons import SEARCHING
+from scheduling.algorithms.search import is_searched
+from scheduling.algorithms.snapshot import Eviction, Plan, Reason, Snapshot, Start
 from scheduling.algorithms.tasks import task_names, tasks_of, totals
 from scheduling.models import QUEUE, RUNS, Allocation, Job, JobEvent, LastCycle, Run
 from scheduling.selectors.load import current_load
@@ -86,6 +88,17 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
 
 
 @transaction.atomic
+def commit_evictions(evictions: Sequence[Eviction], now: datetime) -> None:
+    victims = Job.objects.filter(id__in=[eviction.job for eviction in evictions])
+    if running := set(victims.filter(state=State.RUNNING).values_list("id", flat=True)):
+        record_transitions(
+            (job, State.RUNNING, Event.EVICT, now, f"Evicted from {node} for pinned job {for_job}.")
+            for job, for_job, node in evictions
+            if job in running
+        )
+
+
+@transaction.atomic
 def record_endings(endings: Sequence[Ending]) -> None:
     by_run = {ending.run_id: ending for ending in endings}
     live = Run.objects.filter(id__in=by_run, ended_at=None)
@@ -121,10 +134,12 @@ def record_transitions(
 
 @transaction.atomic
 def store_queue(plan: Plan, now: datetime) -> None:
-    waits = np.isin(plan.queue.ids, list(plan.waits))
+    """A job that was given room, but has not been started yet, stays in the queue too."""
+    why = plan.waits | {start.job.id: SEARCHING for start in plan.starts if is_searched(start)}
+    waits = np.isin(plan.queue.ids, list(why))
     columns = {name: column[waits] for name, column in plan.queue._asdict().items()}
     numbers: dict[Reason, int] = {}
-    reason = [numbers.setdefault(plan.waits[key], len(numbers)) for key in columns["ids"].tolist()]
+    reason = [numbers.setdefault(why[key], len(numbers)) for key in columns["ids"].tolist()]
     arrays = to_blob(reason=np.array(reason, dtype=np.int32), **columns)
     LastCycle(at=now, arrays=arrays, reasons=list(numbers)).save()
     bump(QUEUE)

@@ -21,8 +21,10 @@ from scheduling.algorithms import wording
 from scheduling.algorithms.admission import why_never
 from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.lifecycle import Event, State
+from scheduling.algorithms.pins import why_never_pinned
 from scheduling.algorithms.tasks import Shape
 from scheduling.models import JOBS, Job, JobEvent, JobShape
+from scheduling.selectors.pins import PinRules
 
 DEFAULT_DURATION_S: Final = 60
 
@@ -72,6 +74,7 @@ class Admission:
         self.cluster = current_cluster()
         self.tree = current_tree()
         self.qos = Qos.objects.in_bulk(field_name="name")
+        self.pin_rules = PinRules(self.tree)
         self.idle = Capacity(self.cluster.inventory)
         self._causes: dict[tuple[Shape, str], str | None] = {}
 
@@ -95,7 +98,7 @@ class Admission:
         if (shape, partition.name) not in self._causes:
             self._causes[shape, partition.name] = why_never(self.idle, shape, partition.name)
         if cause := self._causes[shape, partition.name]:
-            raise ValidationError({"tasks": f"The job can never run: it {cause}."})
+            raise _never_runs(cause)
         time_limit_s = _time_limit_s(request, partition)
         duration_s = None
         if partition.engine == EngineName.SIMULATED:
@@ -107,7 +110,7 @@ class Admission:
             raise PermissionDenied(f"{user} may not run commands until an admin allows it.")
         groups = [group._asdict() for group in shape]
         digest = hashlib.sha256(json.dumps(groups).encode()).hexdigest()
-        return Job(
+        job = Job(
             name=request.name,
             user=user,
             association_id=key,
@@ -120,6 +123,10 @@ class Admission:
             nice=request.nice,
             submitted_at=self.now,
         )
+        pin = self.pin_rules.of_job(job)
+        if pin and (cause := why_never_pinned(self.idle, shape, pin, partition.name)):
+            raise _never_runs(cause)
+        return job
 
     def partitions(self) -> list[Partition]:
         return sorted(
@@ -194,6 +201,10 @@ class Admission:
             message = f"QOS {name} is not open to {self.tree.label(key)}, which has: {known}."
             raise ValidationError({"qos": message})
         return self.qos.get(name)
+
+
+def _never_runs(cause: str) -> ValidationError:
+    return ValidationError({"tasks": f"The job can never run: it {cause}."})
 
 
 def _time_limit_s(request: JobRequest, partition: Partition) -> int | None:

@@ -13,6 +13,7 @@ from cluster.algorithms.inventory import (
 )
 from cluster.algorithms.names import MAX_NAME
 from cluster.models import validate_name
+from fairshare.selectors.standing import current_tree
 from people.web.fields import StrictSerializer
 from scheduling.algorithms.tasks import (
     MAX_BANDWIDTH,
@@ -24,6 +25,7 @@ from scheduling.algorithms.tasks import (
 )
 from scheduling.models import Allocation, Job, JobEvent, Run
 from scheduling.selectors.jobs import Wait, may_read
+from scheduling.selectors.pins import PinRules
 
 MAX_COMMAND: Final = 1_000_000
 
@@ -202,6 +204,10 @@ class JobSerializer(serializers.ModelSerializer):
 
 class JobDetailSerializer(JobSerializer):
     history = JobEventSerializer(many=True)
+    warnings = serializers.SerializerMethodField()
 
     class Meta(JobSerializer.Meta):
-        fields = [*JobSerializer.Meta.fields, "history"]
+        fields = [*JobSerializer.Meta.fields, "history", "warnings"]
+
+    def get_warnings(self, job: Job) -> list[str]:
+        return PinRules(current_tree()).warnings_for(job)

@@ -19,6 +19,7 @@ from scheduling.selectors import listing
 from scheduling.selectors.jobs import jobs_in_full, log_of, may_control, may_read, stored_queue
 from scheduling.selectors.load import current_load
 from scheduling.selectors.overview import gpu_use, standing_of, use_by_model, use_by_partition
+from scheduling.selectors.pins import PinRules
 from scheduling.web.diagram import diagram
 
 ROWS_PER_PAGE: Final = 30
@@ -81,8 +82,11 @@ def queue(request: HttpRequest) -> HttpResponse:
 
 def job(request: HttpRequest, job_id: int) -> HttpResponse:
     user, job = user_of(request), get_object_or_404(jobs_in_full(), pk=job_id)
+    rules = PinRules(current_tree())
     context: dict[str, Any] = {
         "job": job,
+        "pin": job.is_live and rules.of_job(job),
+        "warnings": rules.warnings_for(job),
         "wait": stored_queue().wait_of(job),
         "may_read": may_read(user, job),
         "may_cancel": allows(job.state, Event.CANCEL) and may_control(user, job),

@@ -1,14 +1,21 @@
+from collections import defaultdict
+
 from cluster.algorithms.inventory import MILLI_PER_CORE
 from cluster.models import NODES
+from fairshare.models import TREE
+from fairshare.selectors.standing import current_tree
 from live.topics import State, Topic, register
+from scheduling.algorithms.fragmentation import stranded_milli
 from scheduling.models import JOBS, POLICY, QUEUE, RUNS, LastCycle, Policy
 from scheduling.selectors.load import current_load
+from scheduling.selectors.pins import PinRules
+from scheduling.selectors.snapshot import recent_mix
 
 
 def register_all() -> None:
     register(Topic("status", (POLICY, QUEUE), status_state))
     register(Topic("jobs", (JOBS, RUNS, QUEUE)))
-    register(Topic("placements", (NODES, RUNS), placements_state))
+    register(Topic("placements", (NODES, RUNS, JOBS, POLICY, TREE), placements_state))
 
 
 def status_state() -> State:
@@ -22,6 +29,11 @@ def placements_state() -> State:
     load = current_load()
     inventory = load.cluster.inventory
     free_cpus = (load.capacity.cpu_milli // MILLI_PER_CORE).tolist()
+    stranded = stranded_milli(load.capacity, recent_mix()).tolist()
+    pins = PinRules(current_tree()).of_live_jobs()
+    withheld_for = defaultdict(list)
+    for job, pin in pins.items():
+        withheld_for[pin.node].append(job)
     nodes = {
         spec.name: {
             "domain": spec.domain,
@@ -29,10 +41,12 @@ def placements_state() -> State:
             "state": node.state,
             "engine": node.engine,
             "cpus": spec.cpus,
-            "free_cpus": free,
+            "free_cpus": free_cpus[at],
             "gpus": [gpu.model for gpu in spec.gpus],
+            "stranded": stranded[at][: len(spec.gpus)],
+            "withheld_for": withheld_for.get(at, []),
         }
-        for node, spec, free in zip(load.cluster.nodes, inventory.nodes, free_cpus, strict=True)
+        for at, (node, spec) in enumerate(zip(load.cluster.nodes, inventory.nodes, strict=True))
     }
     jobs = {}
     for run in load.runs:

@@ -1,9 +1,21 @@
 """Commands that need no server and no database."""
 
+import json
+import math
+import time
+from typing import TYPE_CHECKING
+
 import click
 
 from cluster.formats.text import Source
 from sharewood.cli.common import TextFile
+
+if TYPE_CHECKING:
+    from scheduling.algorithms.strategies.base import Strategy
+
+strategy_option = click.option("--strategy", default="bestfit", show_default=True)
+seed_option = click.option("--seed", type=int, default=0, show_default=True)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
 @click.command()
@@ -26,4 +38,83 @@ def rank(file: Source, ties: str) -> None:
     click.echo(write_sshare(tree, ranking), nl=False)
 
 
-COMMANDS = (rank,)
+@click.command()
+@click.argument("file", type=TextFile())
+@strategy_option
+@seed_option
+@json_option
+def place(file: Source, strategy: str, seed: int, as_json: bool) -> None:
+    """Place the tasks of a JSON instance on its nodes."""
+    from scheduling.algorithms.network import placement_cost
+    from scheduling.algorithms.strategies.base import Tuning
+    from scheduling.formats.instance import read_instance
+
+    tuning = Tuning(seed=seed)
+    placer, instance = _strategy(strategy)(tuning), read_instance(file)
+    began = time.process_time()
+    placement = placer.place(instance.capacity, instance.asks)
+    seconds = time.process_time() - began
+
+    nodes = cost = None
+    if placement:
+        nodes, shapes = instance.nodes_by_task(placement), [ask.shape for ask in instance.asks]
+        cost = placement_cost(
+            instance.capacity.inventory, tuning.distances, shapes, placement.slots
+        )
+    if as_json:
+        click.echo(json.dumps({"placement": nodes, "cost": cost, "seconds": seconds}))
+    elif nodes:
+        click.echo("".join(f"{task}\t{node}\n" for task, node in nodes.items()), nl=False)
+        click.echo(f"Cost {cost:.4f}, found in {seconds:.3f} CPU seconds.")
+    else:
+        click.echo(f"{strategy} found no placement for all of the tasks.")
+
+
+@click.command()
+@click.option("--nodes", type=TextFile(), required=True, help="A nodes CSV.")
+@click.option("--jobs", type=TextFile(), required=True, help="An openb trace.")
+@click.option(
+    "--fill",
+    "load",
+    type=click.FloatRange(0.01, 10),
+    required=True,
+    help="The GPU demand that arrives, as a multiple of capacity.",
+)
+@strategy_option
+@seed_option
+@json_option
+def simulate(
+    nodes: Source, jobs: Source, load: float, strategy: str, seed: int, as_json: bool
+) -> None:
+    """Fill a cluster with a trace's tasks, and print how much of its GPUs they get."""
+    from cluster.formats.nodes_csv import read_nodes
+    from scheduling.formats.openb import read_pods
+    from scheduling.simulator.fill import fill
+
+    if math.isnan(load):
+        raise click.BadParameter("nan is not a number", param_hint="--fill")
+    specs, trace = list(read_nodes(nodes).values()), [pod.task for pod in read_pods(jobs)]
+    for source, items in ((nodes, specs), (jobs, trace)):
+        if not any(item.gpus for item in items):
+            raise source.error(None, "names no GPUs, so there is nothing to pack")
+    began = time.process_time()
+    filled = fill(specs, trace, _strategy(strategy), load=load, seed=seed)
+    if as_json:
+        click.echo(json.dumps({**filled._asdict(), "seconds": time.process_time() - began}))
+    else:
+        click.echo(
+            f"{strategy} placed {filled.tasks_placed:,} of {filled.tasks_arrived:,} tasks, "
+            f"on {filled.gpu_allocation_percent:.2f}% of the GPUs."
+        )
+
+
+def _strategy(name: str) -> "type[Strategy]":
+    from scheduling.algorithms.strategies import strategy_named
+
+    try:
+        return strategy_named(name)
+    except LookupError as error:
+        raise click.ClickException(str(error)) from None
+
+
+COMMANDS = (rank, place, simulate)

@@ -61,8 +61,8 @@ function rackColumn([rack, nodes]) {
 
 function nodeRow([name, node]) {
   const cells = node.gpus.map(() => h("i"));
-  const note = cells.length ? null : h("small");
-  const element = h("div", { className: `node${note ? " gpuless" : ""}` }, h("span", {}, name), cells, note);
+  const note = h("small");
+  const element = h("div", { className: `node${cells.length ? "" : " gpuless"}` }, h("span", {}, name), cells, note);
   element.dataset.node = name;
   views.set(name, { element, cells, note, holders: [], painted: "" });
   return element;
@@ -95,16 +95,23 @@ function paint() {
 }
 
 function paintNode(view, node) {
-  const look = JSON.stringify([view.holders, node]);
+  const isPinned = node.withheld_for.some((id) => id in state.jobs);
+  const look = JSON.stringify([view.holders, node, isPinned]);
   if (look === view.painted) return;
   view.painted = look;
   view.element.classList.toggle("unavailable", node.state !== "up");
-  if (view.note) view.note.textContent = `${node.cpus - node.free_cpus} of ${node.cpus} cores`;
+  view.element.classList.toggle("withheld", node.withheld_for.length > 0);
+  view.note.textContent = [
+    view.cells.length === 0 && `${node.cpus - node.free_cpus} of ${node.cpus} cores`,
+    node.withheld_for.length > 0 && (isPinned ? "pinned" : "withheld"),
+    node.state !== "up" && node.state,
+  ].filter(Boolean).join(", ");
   view.holders.forEach((holders, bay) => {
     let top = 0;
     const bands = holders.map(([id, milli]) => `${colourOf(state.jobs[id][2])} 0 ${(top += milli / 10)}%`);
     const cell = view.cells[bay];
-    cell.style.backgroundImage = top ? `linear-gradient(to top, ${bands}, transparent 0)` : "";
+    cell.style.setProperty("--held", top ? `linear-gradient(to top, ${bands}, transparent 0)` : null);
+    cell.classList.toggle("stranded", node.stranded[bay] > 0);
     cell.classList.toggle("held", top > 0);
     cell.classList.toggle("picked", holders.some(([, , isPicked]) => isPicked));
   });
@@ -116,6 +123,8 @@ function showSummary(heldBy) {
   const jobs = counted(Object.keys(state.jobs).length, "job");
   byId("summary").textContent =
     `${number(held, 1)} of ${counted(gpus, "GPU")} held (${percent(held / (gpus || 1))}) by ${jobs}`;
+  const stranded = Object.values(state.nodes).flatMap((node) => node.stranded).reduce((sum, milli) => sum + milli, 0);
+  byId("stranded").textContent = `stranded ${number(stranded / WHOLE_GPU, 1)}`;
   const largest = [...heldBy].filter(([, held]) => held).sort(([, a], [, b]) => b - a).slice(0, 12);
   const key = ([account, held]) =>
     h("span", { className: "key" }, h("i", { style: `background: ${colourOf(account)}` }), `${account} ${number(held, 1)}`);
@@ -155,7 +164,9 @@ function describe({ name, bay, holders }) {
   return [
     `${name}${bay < 0 ? "" : `, ${node.gpus[bay] || "GPU"}`}: ${node.state}, ${node.free_cpus} of ${node.cpus} cores free`,
     ...(jobs.length || bay < 0 ? jobs : ["Free"]),
-  ].join("\n");
+    node.stranded[bay] && `${node.stranded[bay] / 10}% is stranded: none of the usual tasks fits it`,
+    node.withheld_for.length && `Withheld for pinned job ${node.withheld_for.slice(0, JOBS_LISTED).join(", ")}`,
+  ].filter(Boolean).join("\n");
 }
 
 map.onpointermove = ({ target, clientX, clientY }) => {

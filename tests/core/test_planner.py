@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from cluster.algorithms.inventory import Inventory
 from scheduling.algorithms.admission import why_never
 from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.planner import is_searched, plan_cycle, search
+from scheduling.algorithms.planner import plan_cycle
+from scheduling.algorithms.search import with_search
 from scheduling.algorithms.snapshot import PartitionRules, WaitingJob, Weights
 from scheduling.algorithms.strategies import STRATEGIES
 from scheduling.algorithms.tasks import TaskGroup
@@ -25,7 +26,7 @@ from tests.support import node
 
 def final_starts(snapshot):
     plan = plan_cycle(snapshot)
-    return plan, [s for s in plan.starts if not is_searched(s)] + list(search(snapshot, plan))
+    return plan, with_search(snapshot, plan).starts
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -120,7 +121,7 @@ def test_a_waiting_job_is_told_what_it_lacks(first, second, code, words):
 
 def test_a_cycle_past_its_cap_leaves_the_rest_for_the_next():
     plan = plan_cycle(snapshot_of([node("a")], [(TaskGroup(),)] * 3, max_starts=2))
-    assert (len(plan.starts), plan.waits[2].code, plan.is_cut_short) == (2, "next_cycle", True)
+    assert (len(plan.starts), plan.waits[2].code) == (2, "next_cycle")
 
 
 @pytest.mark.parametrize(

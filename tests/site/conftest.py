@@ -1,5 +1,6 @@
 """A site in the test database, with the real scheduler on a clock that the test moves."""
 
+from concurrent.futures import Executor, Future
 from datetime import timedelta
 
 import pytest
@@ -33,13 +34,32 @@ User - bob
 """
 
 
+class Searcher(Executor):
+    """Runs each search at once, or when `finish` is called if it is paused."""
+
+    def __init__(self):
+        self.is_paused, self.queued = False, []
+
+    def submit(self, search, *arguments):
+        result = Future()
+        self.queued.append(lambda: result.set_result(search(*arguments)))
+        if not self.is_paused:
+            self.finish()
+        return result
+
+    def finish(self):
+        while self.queued:
+            self.queued.pop(0)()
+
+
 class Site:
     def __init__(self):
         self.now = timezone.now()
+        self.searcher = Searcher()
         self.restart()
 
     def restart(self):
-        self.scheduler = Scheduler(new_engines(), lambda: self.now)
+        self.scheduler = Scheduler(new_engines(), self.searcher, lambda: self.now)
 
     def run(self, seconds=0):
         """Moves the clock, and lets the scheduler settle."""

@@ -4,10 +4,22 @@ from typing import Final
 
 from scheduling.algorithms.strategies.base import Strategy
 from scheduling.algorithms.strategies.bestfit import BestFit
+from scheduling.algorithms.strategies.defrag import Defrag
+from scheduling.algorithms.strategies.even import Even
 from scheduling.algorithms.strategies.genetic import Genetic, Mixed
 
 STRATEGIES: Final[dict[str, type[Strategy]]] = {
     "bestfit": BestFit,
     "ga": Genetic,
     "mixed": Mixed,
+    "even": Even,
+    "defrag": Defrag,
 }
+
+
+def strategy_named(name: str) -> type[Strategy]:
+    if name not in STRATEGIES:
+        raise LookupError(
+            f"Unknown strategy {name!r}. The strategies are: {', '.join(STRATEGIES)}."
+        )
+    return STRATEGIES[name]

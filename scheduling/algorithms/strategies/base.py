@@ -7,8 +7,9 @@ from typing import ClassVar, NamedTuple
 
 from cluster.algorithms.inventory import Mask
 from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.fragmentation import Mix
 from scheduling.algorithms.network import Distances
-from scheduling.algorithms.tasks import Shape, Slot, TaskGroup
+from scheduling.algorithms.tasks import Shape, Slot
 
 
 class Ask(NamedTuple):
@@ -29,8 +30,7 @@ class Tuning:
     distances: Distances = field(default_factory=Distances)
     evaluations: int = 600
     seed: int = 0
-    typical_tasks: tuple[tuple[TaskGroup, float], ...] = ()
-    """The cluster's usual tasks, with frequencies that sum to 1."""
+    typical_tasks: Mix = ()
     out_of_time: Callable[[], bool] = lambda: False
 
 

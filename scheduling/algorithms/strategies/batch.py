@@ -19,6 +19,8 @@ from scheduling.algorithms.tasks import Slot, TaskGroup
 
 Layout = Ints
 UNPLACED: Final = -1
+# Nodes with this many times what a batch needs have room to spare.
+ROOMY: Final = 3
 
 
 class JobSpan(NamedTuple):
@@ -55,6 +57,13 @@ class Batch:
         """[kind, resource] and [resource, node]."""
         self.bulk = (self.need / self.need.max(axis=0).clip(min=1)).sum(axis=1)
 
+        offered, wanted = self.free[:, self.limit.any(axis=0)].sum(axis=1), self.sizes @ self.need
+        self.is_roomy = bool((offered >= ROOMY * wanted).all())
+        self.could_fit = bool(
+            (offered >= wanted).all() and (self.limit.sum(axis=1) >= self.sizes).all()
+        )
+        """False if totals alone rule a placement out."""
+
         on_gpus = [kind for kind in self.kinds if kind.gpus]
         self.sums_suffice = len(on_gpus) < 2 or not any(
             kind.shares_gpu or kind.is_choosy for kind in on_gpus
@@ -72,6 +81,10 @@ class Batch:
         for row, need in zip(left, self.need[self.kind_of_task[placed]].T, strict=True):
             np.subtract.at(row, layout[placed], need)
         return left
+
+    def slack(self, left: Ints, nodes: Ints) -> Floats:
+        """How empty the nodes are, now that part of the batch is on them."""
+        return self.capacity.slack[nodes] * (left[0, nodes] + 1) / (self.free[0, nodes] + 1)
 
     def counts_on(self, layout: Layout, node: int) -> Ints:
         return np.bincount(self.kind_of_task[layout == node], minlength=len(self.kinds))

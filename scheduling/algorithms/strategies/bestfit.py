@@ -40,33 +40,31 @@ def fullest_slot(capacity: Capacity, task: TaskGroup, allowed: Mask) -> Slot | N
 
 
 def best_fit(batch: Batch) -> Layout | None:
-    if not could_fit(batch):
+    if not batch.could_fit:
         return None
     jobs = by_traffic(batch)
-    layout = insert_jobs(batch, batch.unplaced(), jobs)
-    if (layout != UNPLACED).all():
-        improved = improve(batch, layout)
-        return layout if improved is None else improved
-    # The cluster is tight, and the first jobs left gaps that the last cannot use.
-    snug = insert_jobs(batch, layout, jobs, waste_price=batch.distances.cluster)
-    repaired = [improve(batch, start) for start in (layout, snug, largest_first(batch))]
+    layouts = [insert_jobs(batch, batch.unplaced(), jobs)]
+    if len(jobs) > 1 and not batch.is_roomy:
+        # The jobs compete for the same racks, so their order matters.
+        layouts.append(insert_jobs(batch, batch.unplaced(), by_largest_task(batch, jobs)))
+    if whole := [layout for layout in layouts if (layout != UNPLACED).all()]:
+        return min((_polished(batch, layout) for layout in whole), key=batch.cost)
+
+    # The first jobs left gaps that the last cannot use.
+    snug = insert_jobs(batch, batch.unplaced(), jobs, waste_price=batch.distances.cluster)
+    repaired = [improve(batch, start) for start in (*layouts, snug, largest_first(batch))]
     valid = [_reinsert_each(batch, layout, jobs) for layout in repaired if layout is not None]
     return min(valid, key=batch.cost, default=None)
-
-
-def could_fit(batch: Batch) -> bool:
-    """False if totals alone rule a placement out."""
-    usable = batch.limit.any(axis=0)
-    return bool(
-        (batch.limit.sum(axis=1) >= batch.sizes).all()
-        and (batch.free[:, usable].sum(axis=1) >= batch.sizes @ batch.need).all()
-    )
 
 
 def by_traffic(batch: Batch) -> list[int]:
     """Jobs with the most to lose from being split come first."""
     at_stake = np.bincount(batch.job_of_kind, batch.sizes * (batch.traffic @ batch.sizes))
     return np.argsort(-at_stake, kind="stable").tolist()
+
+
+def by_largest_task(batch: Batch, jobs: Sequence[int]) -> list[int]:
+    return sorted(jobs, key=lambda job: -batch.bulk[batch.jobs[job].kinds].max())
 
 
 def largest_first(batch: Batch) -> Layout:
@@ -83,5 +81,9 @@ def _reinsert_each(batch: Batch, layout: Layout, jobs: Sequence[int]) -> Layout:
         moved = insert_jobs(batch, layout, [job])
         if (moved != UNPLACED).all():
             layout = min(layout, moved, key=batch.cost)
-    improved = improve(batch, layout)
-    return layout if improved is None else improved
+    return _polished(batch, layout)
+
+
+def _polished(batch: Batch, valid: Layout) -> Layout:
+    improved = improve(batch, valid)
+    return valid if improved is None else improved

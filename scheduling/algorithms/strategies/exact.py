@@ -58,8 +58,7 @@ def place_exactly(
 
 def _reluctance(batch: Batch, job: JobSpan, left: Ints, nodes: Ints, states: Ints) -> Floats:
     """[node, state]: workers prefer fuller nodes and, less strongly, servers emptier ones."""
-    taken = (batch.free[0, nodes] - left[0, nodes]) / batch.free[0, nodes].clip(min=1)
-    slack = batch.capacity.slack[nodes] * (1 - taken)
+    slack = batch.slack(left, nodes)
     leaning = states @ [-0.5 if kind.is_server else 1.0 for kind in batch.kinds[job.kinds]]
     return np.outer(slack / max(1, slack.max()), leaning) * TIE_BREAK / batch.task_count
 

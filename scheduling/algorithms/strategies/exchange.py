@@ -19,7 +19,7 @@ def improve(batch: Batch, layout: Layout, max_steps: int = MAX_STEPS) -> Layout 
     Unplaced tasks are first forced onto nodes. Overbooking has a price per node, which rises
     whenever the search is stuck, until pushing tasks elsewhere pays.
     """
-    if (batch.limit.sum(axis=1) < batch.sizes).any():
+    if not batch.could_fit:
         return None
     search = _Exchange(batch, layout)
     work = (len(search.nodes) + len(batch.kinds)) ** 2

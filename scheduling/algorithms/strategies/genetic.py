@@ -17,7 +17,7 @@ from deap import base, tools
 from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.strategies.base import Ask, Placement, Strategy, Tuning
 from scheduling.algorithms.strategies.batch import Batch, Layout
-from scheduling.algorithms.strategies.bestfit import BestFit, best_fit, by_traffic, could_fit
+from scheduling.algorithms.strategies.bestfit import BestFit, best_fit, by_traffic
 from scheduling.algorithms.strategies.exchange import improve
 from scheduling.algorithms.strategies.insertion import THOROUGH, insert_jobs
 from scheduling.algorithms.strategies.variation import Variation
@@ -26,8 +26,9 @@ from scheduling.algorithms.tasks import task_count
 POPULATION: Final = 20
 TOURNAMENT: Final = 3
 CROSSOVER_RATE: Final = 0.3
-# The search ends after this many generations without gain, plus one for each job.
-PATIENCE: Final = 2
+# The search ends after this many generations without gain. Where jobs compete for room, good
+# layouts are harder to come by, and it waits one more for each job.
+PATIENCE: Final = 3
 
 
 class Cost(base.Fitness):
@@ -52,7 +53,7 @@ class Genetic(Strategy):
         if sum(task_count(ask.shape) for ask in asks) < self.min_tasks:
             return BestFit(self.tuning).place(capacity, asks)
         batch = Batch(capacity, asks, self.tuning.distances)
-        if not could_fit(batch):
+        if not batch.could_fit:
             return None
         search = Evolution(batch, self.tuning, random.Random(_seed(asks, self.tuning.seed)))
         best = search.run(self.head_start(batch))
@@ -141,10 +142,11 @@ class Evolution:
     def _is_finished(self) -> bool:
         history = self.logbook.select("best")
         one_node_each = len(self.batch.jobs) / self.batch.task_count
+        patience = PATIENCE + (0 if self.batch.is_roomy else len(self.batch.jobs))
         return (
             self._is_spent()
             or history[-1] <= one_node_each + 1e-9
-            or history.count(history[-1]) > PATIENCE + len(self.batch.jobs)
+            or history.count(history[-1]) > patience
         )
 
 

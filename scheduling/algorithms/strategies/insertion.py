@@ -100,7 +100,7 @@ def _single_node(batch: Batch, job: JobSpan, layout: Layout, left: Ints, room: I
     able = np.flatnonzero(
         (room >= sizes[:, None]).all(axis=0) & (left >= wanted[:, None]).all(axis=0)
     )
-    for node in able[np.lexsort((batch.capacity.slack[able], left[0, able]))].tolist():
+    for node in able[np.argsort(batch.slack(left, able), kind="stable")].tolist():
         counts = batch.counts_on(layout, node)
         counts[job.kinds] = sizes
         if batch.packs(node, counts):

@@ -66,7 +66,11 @@ class Variation:
         self.rng.shuffle(jobs)
         # Now and then a job gives up some closeness to leave no gaps, which helps the next.
         waste_price = self.rng.choice([0, 0, *self.batch.distances])
-        return self._repaired(insert_jobs(self.batch, layout, jobs, waste_price=waste_price))
+        child = insert_jobs(self.batch, layout, jobs, waste_price=waste_price)
+        # With room to spare, whole jobs land as well as they can and exchanges seldom add to it.
+        if self.batch.is_roomy and self.batch.is_valid(child):
+            return child
+        return self._repaired(child)
 
     def _repaired(self, layout: Layout) -> Layout | None:
         return improve(self.batch, layout, REPAIR_STEPS)

@@ -1,0 +1,57 @@
+"""Re-placing one cycle's starts jointly. Which jobs start never changes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
+
+from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.network import placement_cost
+from scheduling.algorithms.snapshot import Plan, Snapshot, Start
+from scheduling.algorithms.strategies import STRATEGIES
+from scheduling.algorithms.strategies.base import Tuning
+from scheduling.algorithms.tasks import tasks_of
+
+# A cycle's further starts keep the nodes that best fit gave them.
+MAX_GROUPS_SEARCHED: Final = 128
+
+
+def is_searched(start: Start) -> bool:
+    """A lone task has no network cost, so no search could improve on its node."""
+    return len(start.slots) > 1 and STRATEGIES[start.strategy].searches
+
+
+def with_search(snapshot: Snapshot, plan: Plan) -> Plan:
+    """The plan, with each searching strategy's starts where its search puts them."""
+    joint, groups = defaultdict(list), 0
+    for start in filter(is_searched, plan.starts):
+        if (groups := groups + len(start.ask.shape)) <= MAX_GROUPS_SEARCHED:
+            joint[start.strategy].append(start)
+    capacity = plan.capacity.copy()
+    moved = {
+        start.job.id: start
+        for name, starts in joint.items()
+        if not snapshot.tuning.out_of_time()
+        for start in _replaced(capacity, name, starts, snapshot.tuning)
+    }
+    starts = [moved.get(start.job.id, start) for start in plan.starts]
+    return replace(plan, starts=starts, capacity=capacity)
+
+
+def _replaced(capacity: Capacity, name: str, starts: list[Start], tuning: Tuning) -> list[Start]:
+    def cost(candidates: Sequence[Start]) -> float:
+        shapes, slots = zip(*((start.ask.shape, start.slots) for start in candidates), strict=True)
+        return placement_cost(capacity.inventory, tuning.distances, shapes, slots)
+
+    for start in starts:
+        capacity.release_all(tasks_of(start.ask.shape), start.slots)
+    strategy = STRATEGIES[name](replace(tuning, seed=sum(start.job.attempts for start in starts)))
+    if found := strategy.place(capacity, [start.ask for start in starts]):
+        moved = [
+            start._replace(slots=slots, best_by_generation=found.best_by_generation)
+            for start, slots in zip(starts, found.slots, strict=True)
+        ]
+        starts = min(moved, starts, key=cost)
+    for start in starts:
+        capacity.take_all(tasks_of(start.ask.shape), start.slots)
+    return starts

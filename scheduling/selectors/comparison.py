@@ -1,0 +1,63 @@
+"""Every strategy on the same jobs, so that an admin can choose between them."""
+
+import time
+from dataclasses import replace
+from datetime import datetime
+from typing import Final, NamedTuple
+
+from cluster.algorithms.inventory import WHOLE_GPU
+from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.fragmentation import stranded_milli
+from scheduling.algorithms.lifecycle import LIVE
+from scheduling.algorithms.network import network_cost
+from scheduling.algorithms.planner import plan_cycle
+from scheduling.algorithms.search import with_search
+from scheduling.algorithms.snapshot import Snapshot
+from scheduling.algorithms.strategies import STRATEGIES
+from scheduling.algorithms.tasks import totals
+from scheduling.selectors.snapshot import backlog_of, take_snapshot
+from scheduling.selectors.what_if import with_deadline
+
+MAX_JOBS_PLACED: Final = 10_000
+
+
+class Trial(NamedTuple):
+    strategy: str
+    jobs: int
+    gpus: float
+    network_cost: float
+    nodes: int
+    stranded_gpus: float
+    seconds: float
+
+
+def compare_strategies(now: datetime) -> list[Trial]:
+    """The running and the waiting jobs, placed afresh on the emptied cluster.
+
+    The waiting ones alone would show nothing, as they wait precisely because they do not fit.
+    """
+    snapshot = take_snapshot(now, backlog=backlog_of(LIVE))
+    idle = Capacity(snapshot.capacity.inventory)
+    emptied = replace(snapshot, capacity=idle, running=(), max_starts=MAX_JOBS_PLACED)
+    return [_trial(emptied, strategy) for strategy in STRATEGIES]
+
+
+def _trial(snapshot: Snapshot, strategy: str) -> Trial:
+    partitions = {
+        key: part._replace(strategy=strategy) for key, part in snapshot.partitions.items()
+    }
+    snapshot = replace(snapshot, partitions=partitions)
+    began = time.thread_time()
+    plan = plan_cycle(snapshot)
+    plan = with_search(with_deadline(snapshot), plan)
+    seconds = time.thread_time() - began
+    inventory, tuning = snapshot.capacity.inventory, snapshot.tuning
+    return Trial(
+        strategy,
+        len(plan.starts),
+        sum(totals(start.ask.shape).gpu_milli for start in plan.starts) / WHOLE_GPU,
+        sum(network_cost(inventory, tuning.distances, s.ask.shape, s.slots) for s in plan.starts),
+        len({slot.node for start in plan.starts for slot in start.slots}),
+        stranded_milli(plan.capacity, tuning.typical_tasks).sum() / WHOLE_GPU,
+        seconds,
+    )

@@ -1,0 +1,68 @@
+"""Which jobs the admins' pin rules apply to."""
+
+from fnmatch import fnmatchcase
+
+from cluster.selectors import current_cluster
+from fairshare.algorithms.tree import Tree
+from scheduling.algorithms.lifecycle import LIVE
+from scheduling.algorithms.pins import Pin, special_node
+from scheduling.algorithms.tasks import Shape
+from scheduling.models import Job, PinRule
+from scheduling.selectors.load import shapes_by_id
+
+
+class PinRules:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.cluster = current_cluster()
+        self.rules = list(PinRule.objects.all())
+        self._pins: dict[tuple[int, int], Pin] = {}
+
+    def of_job(self, job: Job) -> Pin | None:
+        owner = (job.user_id, job.association_id)
+        return self._first_match(job.name, *owner, job.partition_id, job.shape.groups)
+
+    def of_live_jobs(self) -> dict[int, Pin]:
+        if not self.rules:
+            return {}
+        rows = Job.objects.filter(state__in=LIVE).values_list(
+            "id", "name", "user_id", "association_id", "partition_id", "shape_id"
+        )
+        shapes = shapes_by_id(row[-1] for row in rows)
+        return {
+            key: pin
+            for key, name, user, association, partition, shape in rows
+            if (pin := self._first_match(name, user, association, partition, shapes[shape]))
+        }
+
+    def _first_match(
+        self, name: str, user: int, association: int, partition: int, shape: Shape
+    ) -> Pin | None:
+        for rule in self.rules:
+            if (
+                rule.user_id in (None, user)
+                and fnmatchcase(name, rule.name_pattern or "*")
+                and (rule.account_id is None or self._is_below(association, rule.account_id))
+                and any(map((pin := self._pin(rule, partition)).covers, shape))
+            ):
+                return pin
+        return None
+
+    def _is_below(self, association: int, account: int) -> bool:
+        return association in self.tree.entries and account in self.tree.ancestors(association)
+
+    def _pin(self, rule: PinRule, partition: int) -> Pin:
+        if (rule.pk, partition) not in self._pins:
+            name = self.cluster.partitions[partition].name
+            node = special_node(self.cluster.inventory, rule.label, name)
+            is_required = rule.mode == PinRule.Mode.REQUIRED
+            pin = Pin(rule.name, rule.role_names, rule.label, is_required, node)
+            self._pins[rule.pk, partition] = pin
+        return self._pins[rule.pk, partition]
+
+    def warnings_for(self, job: Job) -> list[str]:
+        pin = self.of_job(job) if job.is_live else None
+        if not pin or pin.node is not None:
+            return []
+        outcome = "it waits for one" if pin.is_required else "it is placed like any other job"
+        return [f"{pin.lacks_node}, so {outcome}."]

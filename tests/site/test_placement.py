@@ -1,0 +1,192 @@
+import pytest
+
+from cluster.models import Partition
+from live.revisions import bump
+from scheduling.models import POLICY, PartitionStrategy, PinRule, Policy
+from scheduling.web.topics import placements_state
+
+BENCH = [{"role": "measure", "gpus": 2}, {"role": "worker", "gpus": 1, "count": 2}]
+
+
+@pytest.fixture
+def rule(site):
+    site.add_nodes("name,cpus,memory_mib,gpus,gpu_model,rack\nn3,32,65536,4,A100,r3\n")
+
+    def create(**fields):
+        usual = {"name_pattern": "bench-*", "roles": "measure", "label": "fast"}
+        rule = PinRule.objects.create(
+            name="timing", account_id=site.key("science"), **usual | fields
+        )
+        bump(POLICY)
+        return rule
+
+    return create
+
+
+def on_n2(site, *gpu_counts, user="bob", **fields):
+    jobs = [
+        site.submit(user, [{"gpus": n, "nodes": ["n2"]}], duration_s=500, **fields)
+        for n in gpu_counts
+    ]
+    site.run()
+    return jobs
+
+
+def nodes_of(site, job):
+    return [task["node"] for task in site.job(job)["placements"]]
+
+
+def states(site, jobs):
+    return [site.job(job)["state"] for job in jobs]
+
+
+def test_a_pinned_job_evicts_one_job_which_runs_again_afterwards(site, rule):
+    site.client("boss").patch("/api/v1/policy/", {"strategy": "even"})
+    jobs = on_n2(site, 1, 2, 1)
+    rule()
+    pinned = site.submit("ann", BENCH, name="bench-1", duration_s=100)
+
+    site.run()
+
+    assert nodes_of(site, pinned) == ["n2", "n1", "n3"]
+    assert states(site, jobs) == ["running", "pending", "running"]
+    assert site.job(jobs[1])["reason"]["code"] in ("withheld", "gpus_busy")
+    assert placements_state()["nodes"]["n2"]["withheld_for"] == [pinned]
+
+    site.run(100)
+
+    victim = site.job(jobs[1])
+    assert [event["state"] for event in victim["history"]] == [
+        *("pending", "running", "requeuing", "pending", "running")
+    ]
+    assert victim["history"][2]["cause"] == f"Evicted from n2 for pinned job {pinned}."
+    assert placements_state()["nodes"]["n2"]["withheld_for"] == []
+
+
+def test_naming_a_job_does_not_trigger_someone_elses_rule(site, rule):
+    jobs = on_n2(site, 4, user="boss")
+    rule()
+    pretender = site.submit("bob", BENCH, name="bench-1")
+    site.run()
+    assert states(site, [*jobs, pretender]) == ["running", "running"]
+    assert "n2" not in nodes_of(site, pretender)
+
+
+def test_a_rule_needs_an_account_or_a_user(site):
+    form = {"name": "open", "name_pattern": "*", "label": "fast", "mode": "preferred"}
+    page = site.client("boss").post("/admin/scheduling/pinrule/add/", form, format="multipart")
+    assert "Choose an account or a user" in page.text
+    assert not PinRule.objects.exists()
+
+
+def test_asking_for_the_label_evicts_and_withholds_nothing(site, rule):
+    jobs = on_n2(site, 3)
+    rule()
+    asker, other = (site.submit("ann", [{"gpus": n, "labels": ["fast"]}]) for n in (2, 1))
+    site.run()
+    assert states(site, [*jobs, asker, other]) == ["running", "pending", "running"]
+
+
+def test_the_special_nodes_spare_gpus_stay_empty(site, rule):
+    rule()
+    site.submit("ann", BENCH, name="bench-1")
+    (stranger,) = on_n2(site, 1)
+    assert site.job(stranger)["reason"]["text"].endswith("Pinned jobs have n2 to themselves.")
+
+
+def test_a_pinned_job_is_never_evicted_for_another(site, rule):
+    rule()
+    jobs = []
+    for _ in range(2):
+        jobs.append(site.submit("ann", [{"role": "measure", "gpus": 3}], name="bench-1"))
+        site.run()
+    assert states(site, jobs) == ["running", "pending"]
+    assert site.job(jobs[1])["reason"]["code"] == "pin"
+
+
+def test_nobody_is_evicted_for_a_job_whose_other_tasks_have_no_room(site, rule):
+    jobs = [site.submit("bob", [{"gpus": 4}]) for _ in range(3)]
+    site.run()
+    rule()
+    pinned = site.submit("ann", BENCH, name="bench-1")
+    site.run()
+    assert states(site, [*jobs, pinned]) == ["running"] * 3 + ["pending"]
+
+
+def test_pinned_tasks_that_the_node_could_never_hold_are_refused(site, rule):
+    rule()
+    body = {"name": "bench-1", "tasks": [{"role": "measure", "gpus": 3, "count": 2}]}
+    assert "falls under pin rule “timing”" in site.client("ann").post("/api/v1/jobs/", body).text
+
+
+@pytest.mark.parametrize(("mode", "state"), [("preferred", "running"), ("required", "pending")])
+def test_a_label_that_no_node_has_warns_on_the_rule_and_on_the_job(site, rule, mode, state):
+    stored = rule(label="name=gone", mode=mode)
+    job, boss = site.submit("ann", BENCH, name="bench-1"), site.client("boss")
+    site.run()
+    assert site.job(job)["state"] == state
+    assert "labelled name=gone" in site.job(job)["warnings"][0]
+    assert "labelled name=gone" in boss.get(f"/jobs/{job}/").text
+    for page in ("", f"{stored.pk}/change/"):
+        assert "Warning: no node" in boss.get(f"/admin/scheduling/pinrule/{page}").text
+
+
+def test_a_partition_may_have_a_strategy_of_its_own(site):
+    policy = Policy.objects.create()
+    PartitionStrategy.objects.create(
+        policy=policy, partition=Partition.objects.get(), strategy="even"
+    )
+    job = site.submit("ann", [{"gpus": 1, "count": 2}])
+    site.run()
+    assert (site.job(job)["strategy"], nodes_of(site, job)) == ("even", ["n1", "n2"])
+
+
+def test_other_jobs_start_while_a_search_runs_and_cannot_take_its_room(site):
+    site.client("boss").patch("/api/v1/policy/", {"strategy": "mixed"})
+    site.searcher.is_paused = True
+    searched = site.submit("ann", [{"gpus": 1, "count": 6}])
+    site.run()
+    later = [site.submit("ann", [{"gpus": 1}]) for _ in range(3)]
+    site.run()
+    assert states(site, [searched, *later]) == ["pending", "running", "running", "pending"]
+    assert site.job(searched)["reason"]["code"] == "searching"
+
+    site.searcher.finish()
+    site.run()
+
+    held = [
+        (task["node"], *task["gpus"])
+        for job in (searched, *later)
+        for task in site.job(job)["placements"]
+    ]
+    assert len(set(held)) == len(held) == 8
+
+
+@pytest.mark.parametrize("meanwhile", ["cancel", "shrink"])
+def test_a_search_that_events_overtake_starts_nothing(site, meanwhile):
+    site.client("boss").patch("/api/v1/policy/", {"strategy": "ga"})
+    site.searcher.is_paused = True
+    job = site.submit("ann", [{"gpus": 1, "count": 6}])
+    site.run()
+    if meanwhile == "cancel":
+        site.client("ann").post(f"/api/v1/jobs/{job}/cancel/")
+    else:
+        site.add_nodes("name,cpus,memory_mib\nn2,1,1\n")
+    site.searcher.finish()
+    site.run()
+    assert site.job(job)["runs"] == []
+
+
+def test_the_comparison_tries_every_strategy_and_changes_nothing(site):
+    job = site.submit("ann", [{"gpus": 1, "count": 4}])
+    site.run()
+    page = site.client("boss").get("/admin/scheduling/policy/compare/")
+    trials = {
+        trial.strategy: (trial.jobs, trial.network_cost, trial.nodes)
+        for trial in page.context["trials"]
+    }
+    assert trials == {
+        **dict.fromkeys(["bestfit", "ga", "mixed", "defrag"], (1, 0, 1)),
+        "even": (1, 16, 2),
+    }
+    assert len(site.job(job)["runs"]) == 1
