@@ -54,12 +54,13 @@ class Record:
         value = self._value(name)
         if type(value) not in (str, int):
             raise self.error(name, "must be text")
-        return str(value)
+        return str(value).strip()
 
     def number(self, name: str, *, most: float) -> Decimal:
         value = self._value(name)
         if type(value) not in (int, Decimal) or not 0 <= value <= most:
-            raise self.error(name, f"must be a number from 0 to {most}, not {value}")
+            shown = value if isinstance(value, Decimal) else repr(value)[:40]
+            raise self.error(name, f"must be a number from 0 to {most}, not {shown}")
         if value and Decimal(value).adjusted() < -MAX_DECIMAL_PLACES:
             raise self.error(name, f"is too close to zero: {value}")
         return Decimal(value)

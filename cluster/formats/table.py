@@ -1,5 +1,6 @@
 """CSV as people and spreadsheets save it."""
 
+import contextlib
 import csv
 import io
 import re
@@ -89,9 +90,7 @@ class Row:
 def read_table(source: Source, columns: Columns, required: Sequence[Sequence[str]]) -> list[Row]:
     """The rows below the header. Of each tuple in `required`, it must have one column."""
     by_heading = {
-        _simplified(heading): name
-        for name, others in columns.items()
-        for heading in (name, *others)
+        simplified(heading): name for name, others in columns.items() for heading in (name, *others)
     }
     separator, header_line, header = _find_header(source, by_heading, required)
     known = [name for name in header if name]
@@ -101,7 +100,7 @@ def read_table(source: Source, columns: Columns, required: Sequence[Sequence[str
     for line, cells in _records(source, separator, header_line):
         if not any(cells) or _is_comment(cells):
             continue
-        if [by_heading.get(_simplified(cell)) for cell in cells] == header:
+        if [by_heading.get(simplified(cell)) for cell in cells] == header:
             continue
         if any(cells[len(header) :]):
             raise source.error(
@@ -110,6 +109,8 @@ def read_table(source: Source, columns: Columns, required: Sequence[Sequence[str
         padded = cells + [""] * len(header)
         named = {name: _unescaped(cell) for name, cell in zip(header, padded, strict=False) if name}
         rows.append(Row(source, line, separator, named))
+    if rows and _is_total(rows[-1], rows[:-1]):
+        source.warn(f"line {rows.pop().line} adds up the rows above it, and is left out.")
     if not rows:
         raise source.error(header_line, "has no rows below the header")
     return rows
@@ -134,8 +135,8 @@ def _find_header(
     candidates = []
     for line, text in enumerate(islice(io.StringIO(source.text), MAX_ROWS_ABOVE_HEADER), start=1):
         for separator in SEPARATORS:
-            cells = next(csv.reader([text[:10_000]], delimiter=separator, skipinitialspace=True))
-            header = [by_heading.get(_simplified(cell)) for cell in cells]
+            cells = _split(text, separator)
+            header = [by_heading.get(simplified(cell)) for cell in cells]
             missing = [names for names in required if not set(names) & set(header)]
             candidates.append((len(missing), line, -len(set(header)), separator, header, missing))
     if not candidates:
@@ -144,7 +145,16 @@ def _find_header(
     if missing:
         wanted = ", ".join(" or ".join(names) for names in missing)
         raise source.error(line, f"the header lacks these columns: {wanted}")
+    cells = _split(source.lines()[line - 1], separator)
+    if unused := [
+        cell.strip() for cell, name in zip(cells, header, strict=True) if cell and not name
+    ]:
+        source.warn(f"these columns are not used: {', '.join(unused)}.")
     return separator, line, header
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
 
 
 def _records(source: Source, separator: str, header_line: int) -> Iterator[tuple[int, list[str]]]:
@@ -160,11 +170,24 @@ def _records(source: Source, separator: str, header_line: int) -> Iterator[tuple
         raise source.error(line, f"not valid CSV; check its quotes ({error})") from None
 
 
+def _is_total(last: Row, above: Sequence[Row]) -> bool:
+    if not {"total", "totals", "grandtotal", "sum"} & set(map(simplified, last.cells.values())):
+        return False
+    for column, cell in last.cells.items():
+        with contextlib.suppress(FormatError):
+            parts = [
+                row.number(column, most=1e30) for row in above if row.text(column)[:1].isdigit()
+            ]
+            if cell and len(parts) > 1 and sum(parts) == last.number(column, most=1e30):
+                return True
+    return False
+
+
 def _is_comment(cells: Sequence[str]) -> bool:
-    return cells[0].startswith("#") and not any(cells[1:])
+    return cells[0].startswith(("#", "```")) and not any(cells[1:])
 
 
-def _simplified(heading: str) -> str:
+def simplified(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.casefold())
 
 

@@ -1,6 +1,7 @@
 """Users' files as text, and the error that every reader raises."""
 
-from dataclasses import dataclass
+import unicodedata
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, Final
 
@@ -15,6 +16,8 @@ class FormatError(ValueError):
 class Source:
     name: str
     text: str
+    warnings: list[str] = field(default_factory=list)
+    """What a reader passed over or assumed, for whoever gave the file."""
 
     @classmethod
     def open(cls, path: Path) -> "Source":
@@ -31,6 +34,7 @@ class Source:
         except UnicodeDecodeError as error:
             line = data.count(b"\n", 0, error.start) + 1
             raise FormatError(f"{name}, line {line}: not UTF-8 text; save it as UTF-8") from None
+        text = unicodedata.normalize("NFC", text)
         source = cls(name, text.replace("\r\n", "\n").replace("\r", "\n"))
         if "\0" in text:
             line = source.text.count("\n", 0, source.text.index("\0")) + 1
@@ -40,6 +44,9 @@ class Source:
     def lines(self) -> list[str]:
         # Not splitlines(), which also splits at characters that names may hold.
         return self.text.split("\n")
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(f"{self.name}: {text}")
 
     def error(self, line: int | None, cause: str) -> FormatError:
         return FormatError(

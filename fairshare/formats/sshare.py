@@ -1,5 +1,6 @@
 """The listing that `sshare` prints, with `-P` or in columns."""
 
+import csv
 import math
 import re
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from typing import Final
 
 import numpy as np
 
+from cluster.formats.table import MAX_ROWS_ABOVE_HEADER, SEPARATORS, simplified
 from cluster.formats.text import Source
 from fairshare.algorithms.fair_tree import Ranking
 from fairshare.algorithms.listing import Listed
@@ -16,12 +18,11 @@ from fairshare.algorithms.tree import ROOT, Tree, parse_shares
 HEADER: Final = (
     "Account|User|Partition|RawShares|NormShares|RawUsage|NormUsage|EffectvUsage|FairShare|LevelFS"
 )
-_HEADER_START = re.compile(r"\s*account[\s|].*rawshares", re.IGNORECASE)
 _USAGE = re.compile(r"\d{1,30}(\.\d{1,30})?", re.ASCII)
 
 
 def is_sshare(source: Source) -> bool:
-    return any(map(_HEADER_START.match, source.lines()[:30]))
+    return any(map(_is_header, source.lines()[:MAX_ROWS_ABOVE_HEADER]))
 
 
 def read_sshare(source: Source) -> list[Listed]:
@@ -100,28 +101,35 @@ def _read_numbers(source: Source, item: Listed, cells: dict[str, str]) -> None:
     item.usage = Fraction(usage) if usage else None
 
 
+def _is_header(text: str) -> bool:
+    return "account" in simplified(text) and "rawshares" in simplified(text)
+
+
 def _rows(source: Source) -> Iterator[tuple[int, dict[str, str]]]:
+    """Not read_table, which would strip the indents that say who is under whom."""
     lines = [(line, text) for line, text in enumerate(source.lines(), start=1) if text.strip()]
-    start = next(at for at, (_, text) in enumerate(lines) if _HEADER_START.match(text))
-    header, body = lines[start][1], lines[start + 1 :]
+    start = next(at for at, (_, text) in enumerate(lines) if _is_header(text))
+    (header_line, header), body = lines[start], lines[start + 1 :]
+    separator = max(SEPARATORS, key=header.count)
     spans = []
-    if "|" not in header:
+    if separator not in header:
         if not body or set(body[0][1]) - set("- "):
-            raise source.error(
-                lines[start][0], "has neither | nor a rule of dashes; use `sshare -P`"
-            )
+            raise source.error(header_line, "has neither | nor a rule of dashes; use `sshare -P`")
         spans = [slice(*rule.span()) for rule in re.finditer("-+", body.pop(0)[1])]
 
     def split(text: str) -> list[str]:
-        return [text[span] for span in spans] or text.rstrip().split("|")
+        return [text[span] for span in spans] or next(
+            csv.reader([text[:10_000]], delimiter=separator)
+        )
 
-    names = [name.strip().lower() for name in split(header)]
+    names = list(map(simplified, split(header)))
     if not {"account", "rawshares"} <= set(names):
-        raise source.error(lines[start][0], "the header lacks Account or RawShares")
+        raise source.error(header_line, "the header lacks Account or RawShares")
     for line, text in body:
-        if text == header or text.startswith("#"):
+        cells = split(text)
+        if text == header or text.startswith("#") or not "".join(cells).strip():
             continue
-        if len(cells := split(text)) != len(names):
+        if len(cells) != len(names):
             raise source.error(line, f"has {len(cells)} fields, but the header has {len(names)}")
         if spans and any(cell.endswith("+") for cell in cells[:3]):
             raise source.error(line, "sshare cut a name short here; use `sshare -P`")

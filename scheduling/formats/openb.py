@@ -19,6 +19,7 @@ DEFAULT_DURATION_S: Final = 3600
 
 _REQUIRED: Final = ("name", "cpu_milli", "memory_mib", "num_gpu")
 _OPTIONAL: Final = ("gpu_milli", "gpu_spec", "scheduled_time", "deletion_time")
+_UNUSED: Final = ("qos", "pod_phase", "creation_time")
 
 
 class Pod(NamedTuple):
@@ -30,10 +31,12 @@ class Pod(NamedTuple):
 
 def read_pods(source: Source) -> list[Pod]:
     """A pod that was never scheduled takes the median duration."""
-    columns = dict.fromkeys(_REQUIRED + _OPTIONAL, ())
+    columns = dict.fromkeys(_REQUIRED + _OPTIONAL + _UNUSED, ())
     rows = read_table(source, columns, [[name] for name in _REQUIRED])
     durations = [_duration_s(row) for row in rows]
     usual_s = median_low([known for known in durations if known] or [DEFAULT_DURATION_S])
+    if untimed := durations.count(None):
+        source.warn(f"pods with no start or end time ({untimed:,}) are taken to run {usual_s} s.")
     return [
         Pod(row.line, row.name("name", required=True), _task(row), duration_s or usual_s)
         for row, duration_s in zip(rows, durations, strict=True)

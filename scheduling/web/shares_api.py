@@ -121,8 +121,10 @@ class DraftViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet):
     def upload(self, request: Request, pk: str) -> Response:
         draft = self.get_object()
         file = validated(UploadSerializer, request.data)["file"]
-        drafts.add_file(draft, Source.read(file.name, file))
-        return Response(DraftSerializer(draft).data)
+        source = Source.read(file.name, file)
+        drafts.add_file(draft, source)
+        reply = DraftSerializer(draft).data
+        return Response({**reply, "warnings": source.warnings + reply["warnings"]})
 
     @extend_schema(responses=PreviewSerializer)
     @action(detail=True)

@@ -23,6 +23,7 @@ def import_nodes(file: Source, dry_run: bool) -> None:
         from scheduling.services import nodes
 
         added, changed = nodes.import_nodes(file, dry_run=dry_run)
+    warn(file.warnings)
     if dry_run:
         for verb, names in (("Add", added), ("Change", changed)):
             click.echo("".join(f"{verb} node {name}\n" for name in names), nl=False)
@@ -42,7 +43,7 @@ def import_shares(file: Source, dry_run: bool) -> None:
 
         standing = current_standing()
         changes = changes_in_file(file, standing)
-        warn(warnings_for(changes))
+        warn(file.warnings + warnings_for(changes))
         if dry_run:
             lines = lines_for(changes, standing.tree, most=None)
             click.echo("".join(f"{line}\n" for line in lines), nl=False)
@@ -65,7 +66,9 @@ def import_jobs(file: Source, user: str | None) -> None:
         from scheduling.services import traces
 
         owner = user_named(user) if user else None
-        click.echo(f"Jobs: {traces.import_jobs(file, user=owner, now=timezone.now())} submitted.")
+        submitted = traces.import_jobs(file, user=owner, now=timezone.now())
+    warn(file.warnings)
+    click.echo(f"Jobs: {submitted} submitted.")
 
 
 @click.group()

@@ -54,6 +54,27 @@ def test_a_csv_as_a_spreadsheet_saves_it_reads_like_a_clean_one(save):
     assert tree_in(text(save(SHARES))).entries == tree_in(text(SHARES)).entries
 
 
+def test_a_totals_row_and_unknown_columns_are_left_out_with_a_warning():
+    source = text(NODES.replace("gpu_model", "gpu_model,owner") + "Total,72,294912,2,\n")
+    assert list(read_nodes(source).values()) == nodes(NODES)
+    assert source.warnings == [
+        "file: these columns are not used: owner.",
+        "file: line 4 adds up the rows above it, and is left out.",
+    ]
+    assert nodes(NODES + "total,1,1,0,\n")[-1].name == "total"
+
+
+def test_an_accent_means_the_same_however_it_is_encoded():
+    assert len(tree_in(text("account,user,shares\ncaf\xe9,,1\ncafe\u0301,ann,1\n")).accounts) == 2
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_listing_that_a_spreadsheet_saved_keeps_its_tree(separator):
+    listing = (CASES / "oddities/13_sshare_tree.txt").read_text()
+    saved = listing.replace("RawShares", "Raw Shares").replace("|", separator) + separator * 8
+    assert tree_in(text(saved)).entries == tree_in(text(listing)).entries
+
+
 def test_openbs_column_names_mean_the_plain_ones():
     openb = "sn,cpu_milli,memory_mib,gpu,model\nn1,64000,262144,2,P100\nn2,8000,32768,0,\n"
     first, second = nodes(openb)
