@@ -35,7 +35,9 @@ function layOut() {
   views.clear();
   map.classList.toggle("dense", nodes.length > DENSE_ABOVE_NODES);
   byId("no-nodes").hidden = nodes.length > 0;
-  fill(map, grouped(nodes, ([, node]) => node.domain).map(domainCard));
+  const gpusIn = ([, members]) => members.reduce((sum, [, node]) => sum + node.gpus.length, 0);
+  const domains = grouped(nodes, ([, node]) => node.domain).sort((a, b) => gpusIn(b) - gpusIn(a));
+  fill(map, domains.map(domainCard));
 }
 
 function domainCard([domain, nodes]) {
@@ -55,7 +57,7 @@ function rackColumn([rack, nodes]) {
     "div",
     {},
     h("h3", {}, [rack || "no rack", ...models].join(" · ")),
-    h("div", { className: "nodes" }, nodes.map(nodeRow)),
+    h("div", { className: "nodes", style: `--bays: ${nodes[0][1].gpus.length || 1}` }, nodes.map(nodeRow)),
   );
 }
 
