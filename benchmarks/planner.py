@@ -49,6 +49,7 @@ def snapshot_of(nodes: list[NodeSpec], tasks: list[TaskGroup]) -> Snapshot:
         waiting=[WaitingJob(number, shape_of[task], 0) for number, task in enumerate(tasks)],
         fairshare=np.ones(len(tasks)),
         shapes={number: (task,) for task, number in shape_of.items()},
+        max_reservations=0,
         partitions={0: PartitionRules(DEFAULT_PARTITION)},
     )
 

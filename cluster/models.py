@@ -7,9 +7,10 @@ from django.db import models
 from cluster.algorithms.host_classes import ClassType
 from cluster.algorithms.inventory import MAX_CPUS, MAX_MEMORY_MIB
 from cluster.algorithms.names import MAX_NAME, name_fault
+from cluster.algorithms.oversubscribe import Oversubscribe
 
 NODES: Final = "nodes"
-"""The revision of nodes, GPUs and partitions."""
+"""The revision of nodes, GPUs, partitions and maintenance windows."""
 
 
 def between(least: float, most: float) -> list[MinValueValidator | MaxValueValidator]:
@@ -33,6 +34,22 @@ class EngineName(models.TextChoices):
     LOCAL = "local", "local"
 
 
+class PreemptMode(models.TextChoices):
+    OFF = "off", "off: its jobs are never preempted"
+    SUSPEND = "suspend", "suspend: they lend their cores, and keep their memory and GPUs"
+    REQUEUE = "requeue", "requeue: they stop, and start again later"
+    CANCEL = "cancel", "cancel"
+
+
+def grace_field() -> models.PositiveIntegerField:
+    return models.PositiveIntegerField(
+        "grace time (s)",
+        default=0,
+        validators=between(0, 86400),
+        help_text="How long a preempted job has between SIGTERM and SIGKILL, to save its work.",
+    )
+
+
 class Partition(models.Model):
     name = name_field(unique=True)
     engine = models.CharField(max_length=20, choices=EngineName, default=EngineName.SIMULATED)
@@ -44,8 +61,24 @@ class Partition(models.Model):
         null=True,
         blank=True,
         validators=[MinValueValidator(1)],
-        help_text="Also the limit of a job that gives none. Empty means no limit.",
+        help_text="Empty means no limit.",
     )
+    default_time_s = models.PositiveIntegerField(
+        "default time limit (s)",
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1)],
+        help_text="For a job that gives none. Empty means the longest that it may have.",
+    )
+    allowed_accounts = models.JSONField(default=list, blank=True)
+    oversubscribe = models.CharField(
+        max_length=20,
+        default="NO",
+        help_text="NO; EXCLUSIVE for whole nodes; YES:n for up to n jobs on a core if they ask to "
+        "share; FORCE:n for that whether they ask or not.",
+    )
+    preempt_mode = models.CharField(max_length=20, choices=PreemptMode, default=PreemptMode.OFF)
+    grace_s = grace_field()
     priority_tier = models.PositiveSmallIntegerField(
         default=1, help_text="Jobs of a higher tier are considered first, whatever their priority."
     )
@@ -64,6 +97,12 @@ class Partition(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def clean(self) -> None:
+        try:
+            self.oversubscribe = str(Oversubscribe.parse(self.oversubscribe))
+        except ValueError as error:
+            raise ValidationError({"oversubscribe": f"{error}."}) from None
 
 
 class HostClass(models.Model):
@@ -97,6 +136,7 @@ class Node(models.Model):
         default=State.UP,
         help_text="Only a node that is up takes new jobs. Those already on it run on.",
     )
+    reason = models.CharField(max_length=300, blank=True, help_text="Why it is not up.")
     cpus = models.PositiveIntegerField("cores", validators=between(1, MAX_CPUS))
     memory_mib = models.PositiveIntegerField("memory (MiB)", validators=between(1, MAX_MEMORY_MIB))
     rack = name_field()
@@ -135,3 +175,27 @@ class Gpu(models.Model):
 
     def __str__(self) -> str:
         return f"{self.node} GPU {self.index}"
+
+
+class MaintenanceWindow(models.Model):
+    """No job starts on these nodes unless its time limit ends before the window begins."""
+
+    reason = models.CharField(max_length=300)
+    starts_at = models.DateTimeField()
+    ends_at = models.DateTimeField()
+    nodes = models.ManyToManyField(
+        Node, blank=True, related_name="+", help_text="Choose none to close them all."
+    )
+
+    class Meta:
+        ordering = ["starts_at"]
+        constraints = [
+            models.CheckConstraint(
+                condition=models.Q(ends_at__gt=models.F("starts_at")),
+                name="maintenance_ends_after_it_starts",
+                violation_error_message="It must end after it starts.",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.reason

@@ -25,6 +25,8 @@ class NodeRefused(ValidationError):
 class Saved(NamedTuple):
     added: list[str]
     changed: list[str]
+    settings: Sequence[str] = ()
+    """What else changed, in words."""
 
 
 @transaction.atomic

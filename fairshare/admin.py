@@ -1,11 +1,14 @@
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from django.utils.html import format_html
 
-from fairshare.models import USAGE, Association, Qos, SharePolicy
+from fairshare.algorithms.limits import ENFORCED, limits_in, not_enforced
+from fairshare.formats.dump import option_name
+from fairshare.models import TREE, USAGE, Association, Qos, SharePolicy
 from fairshare.selectors.standing import current_standing
 from fairshare.services.usage import reset_usage
 from live.admin import Announcing, SettingsAdmin
@@ -35,10 +38,41 @@ class AssociationAdmin(ReadOnly, admin.ModelAdmin):
         return "removed" if association.is_removed else link
 
 
+class LimitsField(forms.CharField):
+    widget = forms.Textarea({"rows": 4})
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(map("=".join, value.items())) if isinstance(value, dict) else value
+
+    def clean(self, value: Any) -> dict[str, str]:
+        pairs = (line.partition("=") for line in super().clean(value).splitlines() if line.strip())
+        options = {option_name(name.strip()): amount.strip() for name, _, amount in pairs}
+        try:
+            limits_in(options)
+        except ValueError as error:
+            raise forms.ValidationError(f"{error}.") from None
+        if unknown := options.keys() - set(ENFORCED) | not_enforced(options):
+            raise forms.ValidationError(f"{min(unknown)} is not a limit that Sharewood enforces.")
+        return options
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return super().has_changed(self.prepare_value(initial), data)
+
+
+class QosForm(forms.ModelForm):
+    options = LimitsField(
+        label="Limits",
+        required=False,
+        max_length=2000,
+        help_text=f"One per line, as in GrpTRES=gres/gpu=8,cpu=64. Use: {', '.join(ENFORCED)}.",
+    )
+
+
 @admin.register(Qos)
 class QosAdmin(Announcing):
-    announces = USAGE
-    list_display = ["name", "priority"]
+    announces = TREE
+    form = QosForm
+    list_display = ["name", "priority", "preempt_mode"]
 
 
 @admin.register(SharePolicy)

@@ -1,7 +1,8 @@
 from typing import Any
 
 from django.apps import AppConfig
-from django.db.models.signals import post_migrate
+from django.conf import settings
+from django.db.models.signals import post_delete, post_migrate
 
 
 class FairShareConfig(AppConfig):
@@ -13,6 +14,15 @@ class FairShareConfig(AppConfig):
 
         topics.register_all()
         post_migrate.connect(_plant_root, sender=self)
+        # Deleting a login takes it off the accounts that it coordinates.
+        post_delete.connect(_announce_tree, sender=settings.AUTH_USER_MODEL)
+
+
+def _announce_tree(**_: Any) -> None:
+    from fairshare.models import TREE
+    from live.revisions import bump
+
+    bump(TREE)
 
 
 def _plant_root(apps: Any = None, **_: Any) -> None:

@@ -6,14 +6,14 @@ from django.db.models import Q
 from django.db.models.functions import Lower
 from django.utils import timezone
 
-from cluster.models import between, name_field
+from cluster.models import PreemptMode, between, grace_field, name_field
 from fairshare.algorithms.changes import Change
 from fairshare.algorithms.fair_tree import Ties
 from live.models import SingleRow
 from people.models import User
 
 TREE: Final = "tree"
-"""The revision of the associations, their usage aside."""
+"""The revision of the associations and QOS, usage aside."""
 USAGE: Final = "usage"
 """The revision of usage, and of the settings that turn it into priorities."""
 
@@ -68,6 +68,14 @@ class Qos(models.Model):
     priority = models.PositiveIntegerField(
         default=0, help_text="As a fraction of the largest, this is the priority's QOS factor."
     )
+    options = models.JSONField("limits", default=dict, blank=True)
+    preempt_mode = models.CharField(
+        max_length=20,
+        choices=PreemptMode,
+        blank=True,
+        help_text="Under preemption by QOS. Empty means the mode and grace time of the partition.",
+    )
+    grace_s = grace_field()
 
     class Meta:
         verbose_name = verbose_name_plural = "QOS"
@@ -75,6 +83,17 @@ class Qos(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class GpuTime(models.Model):
+    """What ended runs have spent of GPU-hour budgets since usage was reset. It does not decay."""
+
+    association = models.ForeignKey(Association, on_delete=models.CASCADE, related_name="+")
+    qos = models.ForeignKey(Qos, null=True, on_delete=models.SET_NULL, related_name="+")
+    gpu_milli_s = models.FloatField()
+
+    def __str__(self) -> str:
+        return f"GPU time of {self.association}"
 
 
 class SharePolicy(SingleRow):

@@ -6,6 +6,7 @@ from django.db import models
 from django.db.models import Q
 
 from cluster.algorithms.names import MAX_NAME
+from cluster.algorithms.oversubscribe import CoreUse
 from cluster.models import EngineName, Node, Partition, between, name_field
 from fairshare.models import Association, Qos
 from live.models import SingleRow
@@ -26,6 +27,8 @@ QUEUE: Final = "queue"
 POLICY: Final = "policy"
 
 STATES: Final = [(state.value, state.value) for state in State]
+
+CORE_USES: Final = [(use.value, use.name.lower().replace("_", " ")) for use in CoreUse]
 
 
 def strategy_choices() -> list[tuple[str, str]]:
@@ -161,6 +164,63 @@ class PriorityPolicy(SingleRow):
         return Weights(*(getattr(self, name) for name in Weights._fields))
 
 
+class QueuePolicy(SingleRow):
+    class PreemptBy(models.TextChoices):
+        OFF = "off", "off"
+        TIER = "tier", "tier: a job may preempt those in partitions of a lower tier"
+        QOS = "qos", "QOS: a job may preempt those whose QOS has a lower priority"
+
+    class Repack(models.TextChoices):
+        FEWEST = "fewest", "fewest rows"
+        SLURM = "slurm", "Slurm's first fit"
+
+    max_reservations = models.PositiveIntegerField(
+        "backfill depth",
+        default=1000,
+        validators=between(0, 10_000),
+        help_text="This many waiting jobs get a reservation, and so an estimate. With 0, small "
+        "jobs can keep a large one waiting for ever.",
+    )
+    preempt_by = models.CharField(
+        max_length=20,
+        choices=PreemptBy,
+        default=PreemptBy.TIER,
+        help_text="Only jobs whose partition or QOS has a preempt mode are ever preempted.",
+    )
+    slices_time = models.BooleanField(
+        "take turns", default=True, help_text="Otherwise jobs that share cores run together."
+    )
+    slice_s = models.PositiveIntegerField(
+        "time slice (s)", default=30, validators=between(5, 65533)
+    )
+    repack = models.CharField(
+        max_length=20,
+        choices=Repack,
+        default=Repack.FEWEST,
+        help_text="How jobs are moved between rows after one has ended.",
+    )
+
+    class Meta:
+        verbose_name = verbose_name_plural = "backfill, preemption and time slices"
+
+    def __str__(self) -> str:
+        return "Backfill, preemption and time slices"
+
+
+class PartitionRows(models.Model):
+    """Of a partition whose jobs share cores. It may still list jobs that have ended."""
+
+    partition = models.OneToOneField(
+        Partition, primary_key=True, on_delete=models.CASCADE, related_name="+"
+    )
+    layout = models.JSONField(default=list, help_text="The job ids in each row.")
+    is_dirty = models.BooleanField(default=False)
+    turns = models.JSONField(default=list)
+
+    def __str__(self) -> str:
+        return f"Rows of {self.partition}"
+
+
 class JobShape(models.Model):
     """Groups of tasks. Jobs that ask for the same share one row, and one fit test per cycle."""
 
@@ -188,6 +248,9 @@ class Job(models.Model):
     duration_s = models.FloatField(null=True, help_text="Stands in for the command if simulated.")
     time_limit_s = models.PositiveIntegerField(null=True)
     nice = models.IntegerField(default=0)
+    asked_use = models.PositiveSmallIntegerField(
+        "cores", choices=CORE_USES, default=CoreUse.SOLE.value
+    )
     submitted_at = models.DateTimeField()
     state = models.CharField(
         max_length=20, choices=STATES, default=State.PENDING.value, db_index=True
@@ -234,7 +297,14 @@ class Run(models.Model):
     ended_at = models.DateTimeField(null=True)
     outcome = models.CharField(max_length=20, blank=True)
     exit_code = models.IntegerField(null=True)
+    use = models.PositiveSmallIntegerField("cores", choices=CORE_USES)
+    suspended_at = models.DateTimeField(null=True)
+    suspended_s = models.FloatField("suspended before that (s)", default=0)
+    displaced_by = models.JSONField(default=list, help_text="The jobs that it is suspended for.")
+    stop_by = models.DateTimeField(null=True, help_text="Set once it has been told to end.")
+    gpu_milli = models.PositiveIntegerField("thousandths of GPUs")
     billing_rate = models.FloatField(help_text="Usage per second.")
+    suspended_rate = models.FloatField(help_text="The same without its cores.")
     charged_until = models.DateTimeField(null=True, help_text="Empty once it is charged in full.")
 
     class Meta:
@@ -298,6 +368,8 @@ class LastCycle(SingleRow):
     at = models.DateTimeField(null=True)
     arrays = models.BinaryField(default=b"")
     reasons = models.JSONField(default=list)
+    reservations = models.JSONField(default=list)
+    nodes_revision = models.BigIntegerField(default=0, help_text="Reservations number its nodes.")
 
     def __str__(self) -> str:
         return f"Cycle at {self.at}"

@@ -11,6 +11,7 @@ from fairshare.web.pages import shares
 from scheduling.models import LastCycle
 from scheduling.web import pages
 from scheduling.web.jobs_api import JobViewSet
+from scheduling.web.partitions import partitions
 from scheduling.web.policy_api import PolicyView
 from scheduling.web.shares_api import AssociationViewSet, DraftViewSet, EditViewSet
 
@@ -38,6 +39,7 @@ urlpatterns = [
     path("jobs/<int:job_id>/", pages.job, name="job"),
     path("submit/", pages.submit, name="submit"),
     path("placements/", pages.placements, name="placements"),
+    path("partitions/", partitions, name="partitions"),
     path("shares/", shares, name="shares"),
     path("login/", auth.LoginView.as_view(template_name="login.html"), name="login"),
     path("logout/", auth.LogoutView.as_view(), name="logout"),

@@ -92,6 +92,11 @@ class Inventory:
         """The positions, in order of name as text."""
         return np.array([self.position[name] for name in sorted(self.names)], dtype=np.int64)
 
+    @cached_property
+    def first_core(self) -> list[int]:
+        """Of each node, when cores are numbered across the cluster; then the number of cores."""
+        return [0, *np.cumsum(self.cpus).tolist()]
+
     def with_label(self, label: str) -> Mask:
         return self._labelled.get(label, self.named(()))
 

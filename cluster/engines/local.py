@@ -30,6 +30,7 @@ class LocalEngine:
         folder = self._run_folder(launch.run_id)
         try:
             folder.work.mkdir(parents=True, exist_ok=True)
+            folder.set_paused(launch.suspended_at is not None)
             with folder.lock.open("ab") as lock:
                 if _try_lock(lock) and not folder.started.exists():
                     folder.write_launch(launch)
@@ -39,9 +40,16 @@ class LocalEngine:
             ending = Ending(launch.run_id, time.time(), Outcome.FAILED, None, cause)
             self._failed_launches[launch.run_id] = ending
 
-    def stop(self, run_id: int, now: float) -> None:
+    def stop(self, run_id: int, by: float) -> None:
         if run_id not in self._failed_launches:
-            self._run_folder(run_id).stop.touch()
+            self._run_folder(run_id).write_stop(by)
+
+    def suspend(self, run_id: int, now: float) -> None:
+        if run_id not in self._failed_launches:
+            self._run_folder(run_id).set_paused(True)
+
+    def resume(self, run_id: int, now: float) -> None:
+        self._run_folder(run_id).set_paused(False)
 
     def endings(self, now: float) -> list[Ending]:
         self._supervisors = [process for process in self._supervisors if process.poll() is None]

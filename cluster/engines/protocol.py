@@ -22,6 +22,9 @@ class Launch:
     command: str
     duration_s: float | None
     tasks: Sequence[TaskLaunch]
+    suspended_s: float = 0
+    """In suspensions that have ended."""
+    suspended_at: float | None = None
 
 
 class Outcome(StrEnum):
@@ -49,8 +52,14 @@ class Engine(Protocol):
     def launch(self, launch: Launch) -> None:
         """Start the run. Safe to repeat, also after a restart: it never runs twice."""
 
-    def stop(self, run_id: int, now: float) -> None:
-        """Ask a launched run to end. Safe to repeat."""
+    def stop(self, run_id: int, by: float) -> None:
+        """Ask a launched run to end, and from that moment insist. Safe to repeat."""
+
+    def suspend(self, run_id: int, now: float) -> None:
+        """Pause its tasks, and the clock of its time limit. Safe to repeat."""
+
+    def resume(self, run_id: int, now: float) -> None:
+        """Safe to repeat."""
 
     def endings(self, now: float) -> list[Ending]:
         """The runs whose tasks are all gone. Each is reported until it is forgotten."""

@@ -15,19 +15,20 @@ class RunFolder:
         """Held for as long as a supervisor lives, whatever becomes of its process id."""
         self.started = path / "started"
         self.stop = path / "stop"
+        self.pause = path / "pause"
         self.log = path / "log"
         self.script = path / "script"
         self.work = path / "work"
 
     def write_launch(self, launch: Launch) -> None:
-        self._write("launch.json", launch)
+        self._write("launch.json", asdict(launch))
 
     def read_launch(self) -> Launch:
         fields = json.loads((self.path / "launch.json").read_bytes())
         return Launch(**{**fields, "tasks": [TaskLaunch(**task) for task in fields["tasks"]]})
 
     def write_ending(self, ending: Ending) -> None:
-        self._write("ending.json", ending)
+        self._write("ending.json", asdict(ending))
 
     def read_ending(self) -> Ending | None:
         try:
@@ -36,10 +37,23 @@ class RunFolder:
             return None
         return Ending(**{**fields, "outcome": Outcome(fields["outcome"])})
 
-    def _write(self, name: str, record: Launch | Ending) -> None:
+    def write_stop(self, by: float) -> None:
+        if self.read_stop() != by:
+            self._write(self.stop.name, by)
+
+    def read_stop(self) -> float | None:
+        return json.loads(self.stop.read_bytes()) if self.stop.exists() else None
+
+    def set_paused(self, is_paused: bool) -> None:
+        if is_paused:
+            self.pause.touch()
+        else:
+            self.pause.unlink(missing_ok=True)
+
+    def _write(self, name: str, record: object) -> None:
         partial = self.path / f"{name}.partial"
         with partial.open("w") as file:
-            json.dump(asdict(record), file)
+            json.dump(record, file)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(self.path / name)

@@ -1,37 +1,44 @@
 """Runs that are only timers."""
 
 import heapq
+import math
+from dataclasses import replace
 
 from cluster.engines.protocol import Ending, Launch, LogPart, Outcome
 
 
 class SimulatedEngine:
     def __init__(self) -> None:
-        self._due: dict[int, Ending] = {}
+        self._launches: dict[int, Launch] = {}
+        self._stop_by: dict[int, float] = {}
         self._timers: list[tuple[float, int]] = []
         self._ended: dict[int, Ending] = {}
 
     def launch(self, launch: Launch) -> None:
-        if launch.run_id in self._due or launch.run_id in self._ended:
-            return
-        duration_s, limit_s = launch.duration_s or 0, launch.time_limit_s
-        if limit_s is not None and duration_s > limit_s:
-            ending = Ending(launch.run_id, launch.started_at + limit_s, Outcome.TIMED_OUT)
-        else:
-            ending = Ending(launch.run_id, launch.started_at + duration_s, Outcome.SUCCEEDED, 0)
-        self._due[launch.run_id] = ending
-        heapq.heappush(self._timers, (ending.at, launch.run_id))
+        if launch.run_id not in self._launches and launch.run_id not in self._ended:
+            self._set(launch)
 
-    def stop(self, run_id: int, now: float) -> None:
-        if run_id in self._due and self._due[run_id].at > now:
-            del self._due[run_id]
-            self._ended[run_id] = Ending(run_id, now, Outcome.STOPPED)
+    def stop(self, run_id: int, by: float) -> None:
+        if run_id in self._launches and self._stop_by.get(run_id) != by:
+            self._stop_by[run_id] = by
+            self._set(self._launches[run_id])
+
+    def suspend(self, run_id: int, now: float) -> None:
+        if (launch := self._launches.get(run_id)) and launch.suspended_at is None:
+            self._set(replace(launch, suspended_at=now))
+
+    def resume(self, run_id: int, now: float) -> None:
+        if (launch := self._launches.get(run_id)) and launch.suspended_at is not None:
+            suspended_s = launch.suspended_s + now - launch.suspended_at
+            self._set(replace(launch, suspended_s=suspended_s, suspended_at=None))
 
     def endings(self, now: float) -> list[Ending]:
         while self._timers and self._timers[0][0] <= now:
             _, run_id = heapq.heappop(self._timers)
-            if run_id in self._due:
-                self._ended[run_id] = self._due.pop(run_id)
+            if run_id in self._launches and (ending := self._ending(run_id)).at <= now:
+                self._ended[run_id] = ending
+                del self._launches[run_id]
+                self._stop_by.pop(run_id, None)
         return list(self._ended.values())
 
     def forget(self, run_id: int) -> None:
@@ -39,3 +46,21 @@ class SimulatedEngine:
 
     def read_log(self, run_id: int, *, limit: int, offset: int | None = None) -> LogPart:
         return LogPart(b"", offset or 0)
+
+    def _set(self, launch: Launch) -> None:
+        self._launches[launch.run_id] = launch
+        if (at := self._ending(launch.run_id).at) < math.inf:
+            heapq.heappush(self._timers, (at, launch.run_id))
+
+    def _ending(self, run_id: int) -> Ending:
+        """As things stand."""
+        launch, stop_by = self._launches[run_id], self._stop_by.get(run_id, math.inf)
+        duration_s, limit_s = launch.duration_s or 0, launch.time_limit_s or math.inf
+        at = launch.started_at + launch.suspended_s + min(duration_s, limit_s)
+        if launch.suspended_at is not None and launch.suspended_at < at:
+            at = math.inf
+        if stop_by < at:
+            return Ending(run_id, stop_by, Outcome.STOPPED)
+        if duration_s > limit_s:
+            return Ending(run_id, at, Outcome.TIMED_OUT)
+        return Ending(run_id, at, Outcome.SUCCEEDED, 0)

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Final
 
@@ -24,7 +25,7 @@ RUN_FOLDER_VARIABLE: Final = "SHAREWOOD_RUN_FOLDER"
 def supervise(folder: RunFolder) -> None:
     launch = folder.read_launch()
     folder.started.touch(exist_ok=False)
-    signal.signal(signal.SIGTERM, lambda *_: folder.stop.touch())
+    signal.signal(signal.SIGTERM, lambda *_: folder.write_stop(time.time()))
     if sys.platform == "linux":
         # Orphans then become this process's children, so a task cannot leave any behind.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -32,7 +33,7 @@ def supervise(folder: RunFolder) -> None:
         outcome, exit_code, cause = _run(folder, launch)
     except OSError as error:
         outcome, exit_code, cause = Outcome.FAILED, None, f"It could not be started: {error}."
-    _end_descendants()
+    _end_descendants(folder)
     folder.write_ending(Ending(launch.run_id, time.time(), outcome, exit_code, cause))
 
 
@@ -48,6 +49,8 @@ def _run(folder: RunFolder, launch: Launch) -> tuple[Outcome, int | None, str]:
     script = launch.command if launch.command.startswith("#!") else f"#!/bin/sh\n{launch.command}"
     folder.script.write_bytes(script.encode())
     folder.script.chmod(0o700)
+    if _sat_out_pause(folder) and folder.stop.exists():
+        return Outcome.STOPPED, None, ""
     began = time.monotonic()
     processes = {
         task.name: subprocess.Popen(
@@ -71,7 +74,30 @@ def _run(folder: RunFolder, launch: Launch) -> tuple[Outcome, int | None, str]:
             return Outcome.STOPPED, None, ""
         if launch.time_limit_s is not None and time.monotonic() - began > launch.time_limit_s:
             return Outcome.TIMED_OUT, None, ""
+        began += _sat_out_pause(folder)
         time.sleep(POLL_S)
+
+
+def _sat_out_pause(folder: RunFolder) -> float:
+    """For how many seconds."""
+    if not folder.pause.exists():
+        return 0
+    began = time.monotonic()
+    with _frozen():
+        while folder.pause.exists() and not folder.stop.exists():
+            time.sleep(POLL_S)
+    return time.monotonic() - began
+
+
+@contextlib.contextmanager
+def _frozen() -> Iterator[set[psutil.Process]]:
+    stopped: set[psutil.Process] = set()
+    # A process may fork just before it stops.
+    while fresh := set(_descendants()) - stopped:
+        _signal(fresh, signal.SIGSTOP)
+        stopped |= fresh
+    yield stopped
+    _signal(stopped, signal.SIGCONT)
 
 
 def _environment(folder: RunFolder, launch: Launch, task: TaskLaunch, rank: int) -> dict[str, str]:
@@ -87,15 +113,25 @@ def _environment(folder: RunFolder, launch: Launch, task: TaskLaunch, rank: int)
     }
 
 
-def _end_descendants() -> None:
+def _end_descendants(folder: RunFolder) -> None:
     """Ask first, then insist until none is left: a dying process may fork another."""
-    ending, wait_s = signal.SIGTERM, GRACE_S
-    while descendants := psutil.Process().children(recursive=True):
-        for process in descendants:
-            with contextlib.suppress(psutil.Error):
-                process.send_signal(ending)
-        psutil.wait_procs(descendants, timeout=wait_s)
-        ending, wait_s = signal.SIGKILL, 1
+    asked_at = time.time()
+    with _frozen() as processes:
+        _signal(processes, signal.SIGTERM)
+    while descendants := _descendants():
+        if time.time() > max(asked_at + GRACE_S, folder.read_stop() or 0):
+            _signal(descendants, signal.SIGKILL)
+        psutil.wait_procs(descendants, timeout=0.25)
+
+
+def _descendants() -> list[psutil.Process]:
+    return psutil.Process().children(recursive=True)
+
+
+def _signal(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
 
 
 if __name__ == "__main__":

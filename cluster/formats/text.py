@@ -1,7 +1,7 @@
 """Users' files as text, and the error that every reader raises."""
 
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, Final
 
@@ -18,11 +18,13 @@ class Source:
     text: str
     warnings: list[str] = field(default_factory=list)
     """What a reader passed over or assumed, for whoever gave the file."""
+    path: Path | None = None
+    """None for an upload, which must never lead to the server's own files."""
 
     @classmethod
     def open(cls, path: Path) -> "Source":
         with path.open("rb") as file:
-            return cls.read(str(path), file)
+            return replace(cls.read(str(path), file), path=path)
 
     @classmethod
     def read(cls, name: str, file: BinaryIO) -> "Source":

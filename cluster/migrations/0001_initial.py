@@ -46,10 +46,57 @@ class Migration(migrations.Migration):
                     "max_time_s",
                     models.PositiveIntegerField(
                         blank=True,
-                        help_text="Also the limit of a job that gives none. Empty means no limit.",
+                        help_text="Empty means no limit.",
                         null=True,
                         validators=[django.core.validators.MinValueValidator(1)],
                         verbose_name="longest time limit (s)",
+                    ),
+                ),
+                (
+                    "default_time_s",
+                    models.PositiveIntegerField(
+                        blank=True,
+                        help_text="For a job that gives none. Empty means the longest that it may have.",
+                        null=True,
+                        validators=[django.core.validators.MinValueValidator(1)],
+                        verbose_name="default time limit (s)",
+                    ),
+                ),
+                ("allowed_accounts", models.JSONField(blank=True, default=list)),
+                (
+                    "oversubscribe",
+                    models.CharField(
+                        default="NO",
+                        help_text="NO; EXCLUSIVE for whole nodes; YES:n for up to n jobs on a core if they ask to share; FORCE:n for that whether they ask or not.",
+                        max_length=20,
+                    ),
+                ),
+                (
+                    "preempt_mode",
+                    models.CharField(
+                        choices=[
+                            ("off", "off: its jobs are never preempted"),
+                            (
+                                "suspend",
+                                "suspend: they lend their cores, and keep their memory and GPUs",
+                            ),
+                            ("requeue", "requeue: they stop, and start again later"),
+                            ("cancel", "cancel"),
+                        ],
+                        default="off",
+                        max_length=20,
+                    ),
+                ),
+                (
+                    "grace_s",
+                    models.PositiveIntegerField(
+                        default=0,
+                        help_text="How long a preempted job has between SIGTERM and SIGKILL, to save its work.",
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(86400),
+                        ],
+                        verbose_name="grace time (s)",
                     ),
                 ),
                 (
@@ -166,6 +213,10 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "reason",
+                    models.CharField(blank=True, help_text="Why it is not up.", max_length=300),
+                ),
+                (
                     "cpus",
                     models.PositiveIntegerField(
                         validators=[
@@ -260,6 +311,39 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="MaintenanceWindow",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("reason", models.CharField(max_length=300)),
+                ("starts_at", models.DateTimeField()),
+                ("ends_at", models.DateTimeField()),
+                (
+                    "nodes",
+                    models.ManyToManyField(
+                        blank=True,
+                        help_text="Choose none to close them all.",
+                        related_name="+",
+                        to="cluster.node",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["starts_at"],
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(("ends_at__gt", models.F("starts_at"))),
+                        name="maintenance_ends_after_it_starts",
+                        violation_error_message="It must end after it starts.",
+                    )
+                ],
             },
         ),
         migrations.CreateModel(

@@ -18,20 +18,21 @@ class NodeSerializer(serializers.ModelSerializer):
     class Meta:
         model = Node
         fields = [
-            *("id", "name", "engine", "state", "cpus", "memory_mib", "gpus"),
+            *("id", "name", "engine", "state", "reason", "cpus", "memory_mib", "gpus"),
             *("rack", "domain", "labels", "partitions"),
         ]
 
 
 class PartitionSerializer(serializers.ModelSerializer):
     node_count = serializers.IntegerField()
-    oversubscribe = serializers.CharField(default="NO", help_text="Jobs never share cores.")
+    allowed_accounts = serializers.ListField(child=serializers.CharField())
 
     class Meta:
         model = Partition
         fields = [
             *("id", "name", "engine", "is_default", "node_count", "oversubscribe"),
-            *("max_time_s", "priority_tier"),
+            *("max_time_s", "default_time_s", "priority_tier", "allowed_accounts"),
+            *("preempt_mode", "grace_s"),
         ]
 
 

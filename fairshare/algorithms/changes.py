@@ -4,10 +4,12 @@ Drafts, imports, history and reverts are all lists of these. An entry that is no
 has a negative key.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 from cluster.algorithms.names import name_fault
+from fairshare.algorithms.limits import limits_in
 from fairshare.algorithms.tree import MAX_ENTRIES, Entry, Tree, TreeError, label
 
 MAX_TEXT: Final = 1000
@@ -76,7 +78,7 @@ def applied(tree: Tree, changes: Sequence[Change]) -> Tree:
     if len(entries) > MAX_ENTRIES:
         raise TreeError(tree.root, f"the tree would pass the limit of {MAX_ENTRIES} entries")
 
-    present = [change.key for change in changes if change.after and change.key != tree.root]
+    present = [change.key for change in changes if change.after]
     for key in present:
         _check_entry(key, entries)
     for change in changes:
@@ -88,7 +90,9 @@ def applied(tree: Tree, changes: Sequence[Change]) -> Tree:
     return Tree(entries)
 
 
-def reverted(tree: Tree, changes: Iterable[Change]) -> tuple[list[Change], list[Change]]:
+def reverted(
+    tree: Tree, changes: Iterable[Change], usage_of: Callable[[int], float]
+) -> tuple[list[Change], list[Change]]:
     """Changes that undo these, and the later edits that they would overwrite."""
     undoing, overwritten = [], []
     for change in changes:
@@ -104,9 +108,38 @@ def reverted(tree: Tree, changes: Iterable[Change]) -> tuple[list[Change], list[
             wanted = change.before
             if now != change.after:
                 overwritten.append(Change(change.key, change.after, now))
-        usage = (change.usage[1], change.usage[0]) if change.usage and wanted else None
+        usage, used = None, usage_of(change.key)
+        if change.usage and wanted and not _is_about(used, change.usage[0]):
+            usage = (used, change.usage[0])
+            if now and not _is_about(used, change.usage[1]):
+                overwritten.append(Change(change.key, now, now, (change.usage[1], used)))
         undoing.append(Change(change.key, now, wanted, usage))
     return combined([], undoing), overwritten
+
+
+def _is_about(usage: float, figure: float) -> bool:
+    """Usage decays all the time, which is nobody's change."""
+    return math.isclose(usage, figure, rel_tol=1e-3)
+
+
+def without(changes: Sequence[Change], key: int) -> list[Change]:
+    """Less the change to one entry, and those that stand or fall with it."""
+    removed = {c.key: c.before.parent for c in changes if c.before and not c.after}
+    added = {change.key for change in changes if not change.before}
+    dropped = {key}
+    while (
+        more := {
+            c.key
+            for c in changes
+            if (c.key in removed and removed[c.key] in dropped and removed[c.key] in removed)
+            or (c.after and c.after.parent in dropped and c.after.parent in added)
+        }
+        - dropped
+    ):
+        dropped |= more
+    while (key := removed.get(key) or 0) in removed:
+        dropped.add(key)
+    return [change for change in changes if change.key not in dropped]
 
 
 def describe(change: Change, entries: Mapping[int, Entry]) -> str:
@@ -160,9 +193,9 @@ def _check_entry(key: int, entries: Mapping[int, Entry]) -> None:
     texts = [entry.description, entry.organization, *entry.options.values()]
     if fault := next(filter(None, map(name_fault, names)), None):
         raise TreeError(key, f"a name in {label(entry, entries)[:200]!r} {fault}")
-    if parent is None:
+    if parent is None and key != next(iter(entries)):
         fault = "has no parent account"
-    elif parent.is_user:
+    elif parent and parent.is_user:
         fault = f"cannot go under user {parent.name}"
     elif entry.partition and not entry.is_user:
         fault = "cannot have a partition; only users can"
@@ -172,6 +205,10 @@ def _check_entry(key: int, entries: Mapping[int, Entry]) -> None:
         fault = f"has a description or option longer than {MAX_TEXT} characters"
     if fault:
         raise TreeError(key, f"{label(entry, entries)} {fault}")
+    try:
+        limits_in(entry.options)
+    except ValueError as error:
+        raise TreeError(key, f"{label(entry, entries)} has a bad limit. {error}") from None
 
 
 def _check_no_cycles(keys: Iterable[int], entries: Mapping[int, Entry], root: int) -> None:

@@ -10,20 +10,24 @@ from fairshare.algorithms.tree import Entry, Tree, TreeError
 def add(tree: Tree, key: int, fields: Mapping[str, Any]) -> list[Change]:
     """The fields name a `user`, or else an `account`."""
     blank = Entry(tree.root, "", is_user=bool(fields.get("user")))
-    return [Change(key, None, _edited(tree, key, blank, fields))]
+    return _with_one_default(tree, Change(key, None, _edited(tree, key, blank, fields)))
 
 
 def update(tree: Tree, key: int, fields: Mapping[str, Any]) -> list[Change]:
     before = _existing(tree, key)
-    changes = [Change(key, before, _edited(tree, key, before, fields))]
-    if fields.get("is_default"):
-        others = ((other, tree.entries[other]) for other in tree.users.get(before.name, ()))
-        changes += [
-            Change(other, entry, entry._replace(is_default=False))
-            for other, entry in others
-            if entry.is_default and entry.parent != before.parent
-        ]
-    return changes
+    return _with_one_default(tree, Change(key, before, _edited(tree, key, before, fields)))
+
+
+def _with_one_default(tree: Tree, change: Change) -> list[Change]:
+    own = change.entry
+    others = tree.users.get(own.name, ()) if own.is_user and own.is_default else ()
+    return [
+        Change(key, entry, entry._replace(is_default=False))
+        for key in others
+        if key != change.key
+        and (entry := tree.entries[key]).is_default
+        and entry.parent != own.parent
+    ] + [change]
 
 
 def remove(tree: Tree, key: int) -> list[Change]:

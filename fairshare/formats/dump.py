@@ -14,7 +14,7 @@ OPTIONS: Final = (
     *("GrpJobs", "GrpJobsAccrue", "GrpSubmitJobs", "GrpWall"),
     *("GrpTRES", "GrpTRESMins", "GrpTRESRunMins"),
     *("MaxJobs", "MaxJobsAccrue", "MaxSubmitJobs", "MaxWallDurationPerJob", "MinPrioThreshold"),
-    *("MaxTRESMinsPerJob", "MaxTRESPerJob", "MaxTRESPerNode", "MaxTRESRunMins"),
+    *("MaxTRESMinsPerJob", "MaxTRESPerJob", "MaxTRESPerNode", "MaxTRESPerUser", "MaxTRESRunMins"),
 )
 _SPELLING: Final = {name.lower(): name for name in OPTIONS} | {
     "share": "fairshare",
@@ -78,7 +78,11 @@ def read_dump(source: Source) -> list[Listed]:
 
 def write_dump(tree: Tree, cluster: str) -> tuple[str, list[str]]:
     """The text, and a warning for each value that had to be altered for Slurm to load it."""
-    warnings = []
+    warnings = [
+        f"Coordinator {name} is left out, because Slurm needs them to be in some account."
+        for name in tree.coordinated
+        if name not in tree.users
+    ]
 
     def statement(kind: str, key: int, name: str, options: dict[str, str]) -> str:
         def quoted(field: str, value: str) -> str:

@@ -54,6 +54,36 @@ class Migration(migrations.Migration):
                         help_text="As a fraction of the largest, this is the priority's QOS factor.",
                     ),
                 ),
+                ("options", models.JSONField(blank=True, default=dict, verbose_name="limits")),
+                (
+                    "preempt_mode",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("off", "off: its jobs are never preempted"),
+                            (
+                                "suspend",
+                                "suspend: they lend their cores, and keep their memory and GPUs",
+                            ),
+                            ("requeue", "requeue: they stop, and start again later"),
+                            ("cancel", "cancel"),
+                        ],
+                        help_text="Under preemption by QOS. Empty means the mode and grace time of the partition.",
+                        max_length=20,
+                    ),
+                ),
+                (
+                    "grace_s",
+                    models.PositiveIntegerField(
+                        default=0,
+                        help_text="How long a preempted job has between SIGTERM and SIGKILL, to save its work.",
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(86400),
+                        ],
+                        verbose_name="grace time (s)",
+                    ),
+                ),
             ],
             options={
                 "verbose_name": "QOS",
@@ -122,60 +152,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Draft",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("stored_changes", models.JSONField(default=list)),
-                (
-                    "owner",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="drafts",
-                        to=settings.AUTH_USER_MODEL,
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["id"],
-            },
-        ),
-        migrations.CreateModel(
-            name="Edit",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("stored_changes", models.JSONField(default=list)),
-                ("at", models.DateTimeField(default=django.utils.timezone.now)),
-                ("note", models.TextField(blank=True)),
-                ("size", models.PositiveIntegerField()),
-                (
-                    "lines",
-                    models.JSONField(help_text="The first changes, in the words of their time."),
-                ),
-                (
-                    "actor",
-                    models.ForeignKey(
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="+",
-                        to=settings.AUTH_USER_MODEL,
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["id"],
-            },
-        ),
-        migrations.CreateModel(
             name="Association",
             fields=[
                 (
@@ -241,18 +217,105 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["id"],
-                "constraints": [
-                    models.UniqueConstraint(
-                        django.db.models.functions.text.Lower("name"),
-                        condition=models.Q(("is_removed", False), ("user", None)),
-                        name="one_account_per_name",
-                    ),
-                    models.UniqueConstraint(
-                        condition=models.Q(("is_removed", False)),
-                        fields=("parent", "user", "partition"),
-                        name="one_association_per_user_account_and_partition",
-                    ),
-                ],
             },
+        ),
+        migrations.CreateModel(
+            name="Draft",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("stored_changes", models.JSONField(default=list)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="drafts",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Edit",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("stored_changes", models.JSONField(default=list)),
+                ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("note", models.TextField(blank=True)),
+                ("size", models.PositiveIntegerField()),
+                (
+                    "lines",
+                    models.JSONField(help_text="The first changes, in the words of their time."),
+                ),
+                (
+                    "actor",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="GpuTime",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("gpu_milli_s", models.FloatField()),
+                (
+                    "association",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="fairshare.association",
+                    ),
+                ),
+                (
+                    "qos",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="fairshare.qos",
+                    ),
+                ),
+            ],
+        ),
+        migrations.AddConstraint(
+            model_name="association",
+            constraint=models.UniqueConstraint(
+                django.db.models.functions.text.Lower("name"),
+                condition=models.Q(("is_removed", False), ("user", None)),
+                name="one_account_per_name",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="association",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("is_removed", False)),
+                fields=("parent", "user", "partition"),
+                name="one_association_per_user_account_and_partition",
+            ),
         ),
     ]

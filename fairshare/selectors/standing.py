@@ -8,7 +8,7 @@ from django.db.models.functions import Cast
 from fairshare.algorithms.fair_tree import Ties
 from fairshare.algorithms.standing import Standing, heir
 from fairshare.algorithms.tree import Entry, Tree
-from fairshare.models import TREE, USAGE, Association, SharePolicy
+from fairshare.models import TREE, USAGE, Association, GpuTime, SharePolicy
 from live.revisions import per_revision
 from people.models import User
 
@@ -53,3 +53,13 @@ def coordinates(user: User, association_id: int) -> bool:
     tree = current_tree()
     own = tree.coordinated.get(user.username, set())
     return association_id in tree.entries and not own.isdisjoint(tree.ancestors(association_id))
+
+
+def spent_gpu_time() -> dict[tuple[int, int | None], float]:
+    """By association and QOS. A removed association's still counts for its account."""
+    standing = current_standing()
+    parents = {key: parent for key, parent, _ in standing.usage_of_removed}
+    spent: dict[tuple[int, int | None], float] = defaultdict(float)
+    for key, qos, amount in GpuTime.objects.values_list("association_id", "qos_id", "gpu_milli_s"):
+        spent[heir(key, parents, standing.tree), qos] += amount
+    return spent

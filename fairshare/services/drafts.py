@@ -7,7 +7,7 @@ from django.db import transaction
 
 from cluster.formats.text import Source
 from fairshare.algorithms import edits
-from fairshare.algorithms.changes import Change, applied, combined
+from fairshare.algorithms.changes import Change, applied, combined, without
 from fairshare.algorithms.tree import Tree
 from fairshare.models import Draft
 from fairshare.selectors.standing import current_standing, current_tree
@@ -40,7 +40,7 @@ def add_file(draft: Draft, source: Source) -> None:
 def undo_entry(draft: Draft, key: int) -> None:
     """Drop the draft's change to one entry. It is not checked, so it can mend a broken draft."""
     draft.refresh_from_db()
-    draft.changes = [change for change in draft.changes if change.key != key]
+    draft.changes = without(draft.changes, key)
     draft.save()
 
 

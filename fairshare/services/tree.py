@@ -15,6 +15,7 @@ from cluster.formats.text import Source
 from cluster.models import Partition
 from fairshare.algorithms.authority import overreach
 from fairshare.algorithms.changes import Change, applied, describe, overtaken
+from fairshare.algorithms.limits import not_enforced
 from fairshare.algorithms.listing import ListingError, merged
 from fairshare.algorithms.qos import NORMAL, qos_named
 from fairshare.algorithms.standing import Standing, heir
@@ -121,7 +122,8 @@ def warnings_for(changes: Iterable[Change]) -> list[str]:
     partitions -= set(Partition.objects.values_list("name", flat=True))
     qos = set().union(*map(qos_named, entries)) - {NORMAL}
     qos -= set(Qos.objects.values_list("name", flat=True))
-    return [
+    unused = sorted(set().union(*(not_enforced(entry.options) for entry in entries)))
+    return [f"The limit {name} is kept, but not enforced." for name in unused] + [
         f"This site has no {kind} {name}. The name is kept, and takes effect once it does."
         for kind, names in (("partition", partitions), ("QOS", qos))
         for name in sorted(names)

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
 
@@ -7,7 +8,7 @@ from django.db.models import F, QuerySet
 
 from fairshare.algorithms.thinning import surplus
 from fairshare.algorithms.usage import decay
-from fairshare.models import USAGE, Association, Ledger, SharePolicy, ShareSample
+from fairshare.models import USAGE, Association, GpuTime, Ledger, SharePolicy, ShareSample
 from fairshare.selectors.standing import current_standing
 from live.arrays import to_blob
 from live.revisions import bump
@@ -36,10 +37,24 @@ def set_usage(amounts: Mapping[int, float]) -> None:
     _update_each("usage = %s", amounts)
 
 
+def add_gpu_time(amounts: Mapping[tuple[int, int | None], float]) -> None:
+    """By association and QOS."""
+    stored = GpuTime.objects.filter(association__in={key for key, _ in amounts})
+    totals = defaultdict(float, amounts)
+    for key, qos, amount in stored.values_list("association_id", "qos_id", "gpu_milli_s"):
+        totals[key, qos] += amount
+    stored.delete()
+    GpuTime.objects.bulk_create(
+        GpuTime(association_id=key, qos_id=qos, gpu_milli_s=amount)
+        for (key, qos), amount in totals.items()
+    )
+
+
 @transaction.atomic
 def reset_usage(*, actor: User, now: datetime) -> None:
     decay_until(now)
     Association.objects.update(usage=0)
+    GpuTime.objects.all().delete()
     Ledger.objects.update(reset_at=now)
     audit(actor=actor, subject="shares", summary="Reset all usage to zero.")
 

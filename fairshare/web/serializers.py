@@ -4,8 +4,8 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from cluster.algorithms.names import MAX_NAME
-from fairshare.algorithms.changes import MAX_TEXT, overtaken
-from fairshare.algorithms.tree import MAX_SHARES, PARENT_SHARES, parse_shares
+from fairshare.algorithms.changes import MAX_TEXT, applied, overtaken
+from fairshare.algorithms.tree import MAX_SHARES, PARENT_SHARES, TreeError, parse_shares
 from fairshare.formats.dump import OPTIONS, option_name
 from fairshare.models import Draft, Edit
 from fairshare.selectors.standing import current_tree
@@ -98,6 +98,13 @@ class DraftSerializer(serializers.Serializer):
         tree, changes = current_tree(), draft.changes
         others = overtaken(tree, changes)
         conflicts = dict(zip((c.key for c in others), lines_for(others, tree, None), strict=True))
+        try:
+            applied(tree, [] if others else changes)
+        except TreeError as error:
+            moves = [c.key for c in changes if c.key == error.key or "parent" in c.fields]
+            conflicts = dict.fromkeys(
+                moves or [c.key for c in changes], f"An edit after which {error}"
+            )
         return {
             "id": draft.pk,
             "changes": [

@@ -2,7 +2,9 @@ from django.contrib import admin
 from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.urls import reverse
 from django.utils import timezone
+from django.utils.html import format_html
 
 from people.admin import ReadOnly
 from people.web.access import user_of
@@ -21,11 +23,6 @@ class RunInline(ReadOnly, admin.TabularInline):
 class HistoryInline(ReadOnly, admin.TabularInline):
     model = JobEvent
     verbose_name_plural = "history"
-
-
-class AllocationInline(ReadOnly, admin.TabularInline):
-    model = Allocation
-    exclude = ["node"]
 
 
 @admin.register(Job)
@@ -63,7 +60,11 @@ class RunAdmin(ReadOnly, admin.ModelAdmin):
     list_select_related = ["job"]
     search_fields = ["job__name", "account"]
     ordering = ["-id"]
-    inlines = [AllocationInline]
+    readonly_fields = ["tasks"]
+
+    def tasks(self, run: Run) -> str:
+        listing = reverse("admin:scheduling_allocation_changelist", query={"run": run.pk})
+        return format_html('<a href="{}">What each task was given</a>', listing)
 
 
 @admin.register(Allocation)

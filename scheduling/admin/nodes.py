@@ -2,20 +2,25 @@ from collections import Counter
 from typing import Any
 
 from django import forms
-from django.contrib import admin
+from django.contrib import admin, messages
+from django.contrib.admin.helpers import ActionForm
+from django.contrib.admin.widgets import FilteredSelectMultiple
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import URLPattern, path
+from django.utils import timezone
 
 from cluster.algorithms.inventory import MAX_CPUS, MAX_GPUS, MAX_MEMORY_MIB
 from cluster.algorithms.names import MAX_NAME
-from cluster.models import NODES, Gpu, Node, Partition, validate_name
+from cluster.models import NODES, Gpu, MaintenanceWindow, Node, Partition, validate_name
 from cluster.services import nodes_changed
+from fairshare.selectors.standing import current_tree
 from live.admin import Announcing
 from people.web.access import user_of
+from scheduling.selectors.stranded import running_into_maintenance, stranded_jobs
 from scheduling.services.nodes import check_running_jobs_fit, divide_this_machine
 
 
@@ -35,6 +40,34 @@ class LabelsField(forms.CharField):
 
 class NodeForm(forms.ModelForm):
     labels = LabelsField(required=False, help_text="Separated by commas: nvlink, name=special")
+
+
+class PartitionForm(forms.ModelForm):
+    members = forms.ModelMultipleChoiceField(
+        Node.objects.all(),
+        label="Nodes",
+        required=False,
+        widget=FilteredSelectMultiple("nodes", False),
+    )
+    allowed_accounts = LabelsField(
+        required=False,
+        help_text="Separated by commas. Each opens it to all below. Empty means any.",
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["members"] = self.instance.nodes.all() if self.instance.pk else []
+
+    def clean_allowed_accounts(self) -> list[str]:
+        names = self.cleaned_data["allowed_accounts"]
+        for name in set(names) - set(self.instance.allowed_accounts):
+            if name.lower() not in current_tree().accounts:
+                raise ValidationError(f"There is no account {name}.")
+        return names
+
+
+class NodeActionForm(ActionForm):
+    reason = forms.CharField(label="Reason:", required=False, max_length=300)
 
 
 class DivideForm(forms.Form):
@@ -66,6 +99,8 @@ class ClusterAdmin(Announcing):
         super().changed(request, summary)
         nodes_changed()
         check_running_jobs_fit()
+        for sentence in stranded_jobs():
+            messages.warning(request, sentence)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return ["engine"] if obj else []
@@ -78,6 +113,7 @@ class NodeAdmin(ClusterAdmin):
         "name",
         "engine",
         "state",
+        "reason",
         "domain",
         "rack",
         "cpus",
@@ -87,9 +123,13 @@ class NodeAdmin(ClusterAdmin):
     list_filter = ["state", "engine", "partitions", "domain"]
     search_fields = ["name", "rack", "labels"]
     inlines = [GpuInline]
+    action_form = NodeActionForm
     actions = ["drain", "resume"]
     fieldsets = [
-        (None, {"fields": ["name", "engine", "state", "cpus", "memory_mib", "partitions"]}),
+        (
+            None,
+            {"fields": ["name", "engine", "state", "reason", "cpus", "memory_mib", "partitions"]},
+        ),
         ("Place", {"fields": ["domain", "rack", "labels"]}),
         (
             "Host class",
@@ -122,7 +162,8 @@ class NodeAdmin(ClusterAdmin):
 
     @admin.action(description="Drain the selected nodes", permissions=["change"])
     def drain(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
-        self._set_state(request, nodes, Node.State.DRAINED)
+        reason = request.POST.get("reason", "").strip() or f"By {request.user}."
+        self._set_state(request, nodes, Node.State.DRAINED, reason)
 
     @admin.action(description="Resume the selected nodes", permissions=["change"])
     def resume(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
@@ -144,18 +185,25 @@ class NodeAdmin(ClusterAdmin):
         return render(request, "admin/cluster/node/divide.html", {**context, "form": form})
 
     @transaction.atomic
-    def _set_state(self, request: HttpRequest, nodes: QuerySet[Node], state: str) -> None:
+    def _set_state(
+        self, request: HttpRequest, nodes: QuerySet[Node], state: str, reason: str = ""
+    ) -> None:
         names = ", ".join(nodes.values_list("name", flat=True))
-        nodes.update(state=state)
-        self.changed(request, f"Set to {state}: {names}.")
+        nodes.update(state=state, reason=reason)
+        self.changed(request, f"Set to {state}: {names}. {reason}".strip())
 
 
 @admin.register(Partition)
 class PartitionAdmin(ClusterAdmin):
-    list_display = ["name", "engine", "node_count", "is_default", "priority_tier", "max_time_s"]
+    form = PartitionForm
+    list_display = [
+        *("name", "engine", "node_count", "is_default"),
+        *("priority_tier", "oversubscribe", "max_time_s"),
+    ]
     fieldsets = [
-        (None, {"fields": ["name", "engine", "is_default", "max_time_s"]}),
-        ("Priority", {"fields": ["priority_tier", "priority_factor"]}),
+        (None, {"fields": ["name", "engine", "is_default", "members", "oversubscribe"]}),
+        ("Admission", {"fields": ["allowed_accounts", "max_time_s", "default_time_s"]}),
+        ("Priority", {"fields": ["priority_tier", "priority_factor", "preempt_mode", "grace_s"]}),
         (
             "Billing",
             {
@@ -166,9 +214,25 @@ class PartitionAdmin(ClusterAdmin):
         ),
     ]
 
+    def save_related(self, request: HttpRequest, form: Any, *args: Any, **kwargs: Any) -> None:
+        super().save_related(request, form, *args, **kwargs)
+        form.instance.nodes.set(form.cleaned_data["members"])
+
     def get_queryset(self, request: HttpRequest) -> QuerySet[Partition]:
         return super().get_queryset(request).annotate(node_count=Count("nodes"))
 
     @admin.display(description="nodes", ordering="node_count")
     def node_count(self, partition: Partition) -> int:
         return vars(partition)["node_count"]
+
+
+@admin.register(MaintenanceWindow)
+class MaintenanceWindowAdmin(Announcing):
+    announces = NODES
+    list_display = ["reason", "starts_at", "ends_at"]
+    filter_horizontal = ["nodes"]
+
+    def changed(self, request: HttpRequest, summary: str) -> None:
+        super().changed(request, summary)
+        for sentence in running_into_maintenance(timezone.now()):
+            messages.warning(request, sentence)

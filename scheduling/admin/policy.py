@@ -13,7 +13,14 @@ from fairshare.selectors.standing import current_standing
 from live.admin import Announcing, SettingsAdmin
 from people.web.access import user_of
 from scheduling.algorithms.strategies import STRATEGIES
-from scheduling.models import POLICY, PartitionStrategy, PinRule, Policy, PriorityPolicy
+from scheduling.models import (
+    POLICY,
+    PartitionStrategy,
+    PinRule,
+    Policy,
+    PriorityPolicy,
+    QueuePolicy,
+)
 from scheduling.selectors.comparison import compare_strategies
 from scheduling.services.control import switch_strategy
 
@@ -104,6 +111,11 @@ class PriorityPolicyAdmin(SettingsAdmin):
         return super().render_change_form(request, context, *args, **kwargs)
 
 
+@admin.register(QueuePolicy)
+class QueuePolicyAdmin(SettingsAdmin):
+    announces = POLICY
+
+
 @admin.register(PinRule)
 class PinRuleAdmin(Announcing):
     announces = POLICY
@@ -112,6 +124,8 @@ class PinRuleAdmin(Announcing):
     readonly_fields = ["status"]
 
     def status(self, rule: PinRule) -> str:
+        if rule.account and rule.account.is_removed:
+            return f"Warning: account {rule.account} has been removed, so no job matches."
         inventory = current_cluster().inventory
         labelled = (inventory.with_label(rule.label) & inventory.is_up).nonzero()[0]
         if len(labelled):

@@ -3,19 +3,28 @@
 from cluster.algorithms.inventory import Inventory, Mask
 from scheduling.algorithms import wording
 from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.strategies.base import Ask, Tuning
+from scheduling.algorithms.caps import Caps
+from scheduling.algorithms.snapshot import PartitionRules, WaitingJob
+from scheduling.algorithms.strategies.base import Tuning, ask_for
 from scheduling.algorithms.strategies.bestfit import BestFit
-from scheduling.algorithms.tasks import Shape, TaskGroup
+from scheduling.algorithms.tasks import Shape, TaskGroup, Totals
 
 
-def ask_for(inventory: Inventory, shape: Shape, among: Mask) -> Ask:
-    def allowed(group: TaskGroup) -> Mask:
-        mask = among & inventory.named(group.nodes) if group.nodes else among
-        for label in group.labels:
-            mask = mask & inventory.with_label(label)
-        return mask
-
-    return Ask(shape, tuple(map(allowed, shape)))
+def why_barred(caps: Caps, partition: PartitionRules, job: WaitingJob, total: Totals) -> str | None:
+    """Why the partition's rules or a limit would never let the job run."""
+    longest_s = partition.max_time_s
+    if longest_s and (job.limit_s or longest_s + 1) > longest_s:
+        longest = wording.exact_duration(longest_s)
+        return f"may run longer than the {longest} that partition {partition.name} allows"
+    if partition.allowed_accounts and partition.allowed_accounts.isdisjoint(
+        caps.accounts_above(job.association)
+    ):
+        accounts = wording.listed(sorted(partition.allowed_accounts))
+        return f"is for partition {partition.name}, which is only open to {accounts} and below"
+    for cap in caps.of(job.association, job.qos):
+        if cause := cap.why_never(total, job.limit_s):
+            return cause
+    return None
 
 
 def why_never(idle: Capacity, shape: Shape, partition: str) -> str | None:

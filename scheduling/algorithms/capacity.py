@@ -35,6 +35,23 @@ class Capacity:
                 setattr(clone, name, value.copy())
         return clone
 
+    def with_cpu(self, cpu_milli: Ints) -> "Capacity":
+        changed = self.copy()
+        changed.cpu_milli, changed.slack = cpu_milli, self.slack + cpu_milli - self.cpu_milli
+        return changed
+
+    def overwrite(
+        self, nodes: Ints, cpu_milli: Ints, memory_mib: Ints, gpu_milli: Ints, gpu_memory_mib: Ints
+    ) -> None:
+        """Set these nodes' figures. GPU memory may have no columns, and then stays."""
+        self.cpu_milli[nodes], self.memory_mib[nodes] = cpu_milli, memory_mib
+        self.gpu_milli[nodes] = gpu_milli
+        if gpu_memory_mib.size:
+            self.gpu_memory_mib[nodes] = gpu_memory_mib
+        self.idle_gpus[nodes] = (gpu_milli == WHOLE_GPU).sum(axis=1)
+        self.largest_share[nodes] = gpu_milli.max(axis=1)
+        self.slack[nodes] = cpu_milli + CORES_PER_GPU * gpu_milli.sum(axis=1)
+
     def only(self, node: int) -> "Capacity":
         """A cluster of that one node, as it is now."""
         alone = Capacity(Inventory([self.inventory.nodes[node]]))
@@ -98,12 +115,12 @@ class Capacity:
         for task, slot in zip(tasks, slots, strict=True):
             self._add(task, slot, +1)
 
-    def is_overbooked(self) -> Mask:
+    def is_overbooked(self, nodes: Ints | slice = EVERY_NODE) -> Mask:
         return (
-            (self.cpu_milli < 0)
-            | (self.memory_mib < 0)
-            | (self.gpu_milli < 0).any(axis=1)
-            | (self.gpu_memory_mib < 0).any(axis=1)
+            (self.cpu_milli[nodes] < 0)
+            | (self.memory_mib[nodes] < 0)
+            | (self.gpu_milli[nodes] < 0).any(axis=1)
+            | (self.gpu_memory_mib[nodes] < 0).any(axis=1)
         )
 
     def _add(self, task: TaskGroup, slot: Slot, sign: int) -> None:

@@ -7,7 +7,7 @@ from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.tasks import TaskGroup
 
 # Shares of GPUs are a bin-packing problem; past this many retries the node counts as full.
-MAX_BACKTRACKS: Final = 200
+MAX_BACKTRACKS: Final = 2000
 
 
 def bays_for(capacity: Capacity, node: int, task: TaskGroup) -> tuple[int, ...]:
@@ -68,12 +68,14 @@ class _Bays:
         chosen: list[int] = []
         untried: list[list[int]] = []
         backtracks = 0
+        dead_ends: set[tuple[object, ...]] = set()
         while len(chosen) < len(claims):
             claim = claims[len(chosen)]
             if len(untried) == len(chosen):
                 # Bays in the same state are interchangeable, so one of each is enough.
                 distinct = {self._state(bay): bay for bay in reversed(self.suiting(claim))}
-                untried.append(list(distinct.values()))
+                is_dead_end = dead_ends and self._all_states() in dead_ends
+                untried.append([] if is_dead_end else list(distinct.values()))
             if untried[-1]:
                 chosen.append(untried[-1].pop())
                 self._add(chosen[-1], claim, -1)
@@ -81,10 +83,15 @@ class _Bays:
             backtracks += 1
             if not chosen or backtracks > MAX_BACKTRACKS:
                 return None
+            dead_ends.add(self._all_states())
             untried.pop()
             bay = chosen.pop()
             self._add(bay, claims[len(chosen)], +1)
         return chosen
+
+    def _all_states(self) -> tuple[object, ...]:
+        """The order in which claims were granted makes no difference to what is left."""
+        return tuple(sorted(map(self._state, range(len(self.models)))))
 
     def _state(self, bay: int) -> tuple[int, int, str]:
         return self.milli[bay], self.memory_mib[bay], self.models[bay]

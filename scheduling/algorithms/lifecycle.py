@@ -23,6 +23,8 @@ class Event(StrEnum):
     START = "started"
     CANCEL = "cancelled"
     EVICT = "evicted"
+    SUSPEND = "suspended"
+    RESUME = "resumed"
 
 
 STOPPING: Final = (State.CANCELLING, State.REQUEUING)
@@ -30,17 +32,27 @@ PLACED: Final = (State.RUNNING, State.SUSPENDED, *STOPPING)
 LIVE: Final = (State.PENDING, *PLACED)
 ENDED: Final = tuple(state for state in State if state not in LIVE)
 
+_ENDING_A_RUN: Final[dict[Event | Outcome, State]] = {
+    Outcome.SUCCEEDED: State.COMPLETED,
+    Outcome.FAILED: State.FAILED,
+    Outcome.TIMED_OUT: State.TIMEOUT,
+    # Nobody here asked for the stop, so it came from outside.
+    Outcome.STOPPED: State.FAILED,
+    # A job holds its GPUs until the engine confirms that its processes are gone.
+    Event.CANCEL: State.CANCELLING,
+    Event.EVICT: State.REQUEUING,
+}
+
 TRANSITIONS: Final[dict[tuple[State, Event | Outcome], State]] = {
     (State.PENDING, Event.START): State.RUNNING,
     (State.PENDING, Event.CANCEL): State.CANCELLED,
-    (State.RUNNING, Outcome.SUCCEEDED): State.COMPLETED,
-    (State.RUNNING, Outcome.FAILED): State.FAILED,
-    (State.RUNNING, Outcome.TIMED_OUT): State.TIMEOUT,
-    # Nobody here asked for the stop, so it came from outside.
-    (State.RUNNING, Outcome.STOPPED): State.FAILED,
-    # A job holds its GPUs until the engine confirms that its processes are gone.
-    (State.RUNNING, Event.CANCEL): State.CANCELLING,
-    (State.RUNNING, Event.EVICT): State.REQUEUING,
+    (State.RUNNING, Event.SUSPEND): State.SUSPENDED,
+    (State.SUSPENDED, Event.RESUME): State.RUNNING,
+    **{
+        (state, event): after
+        for state in (State.RUNNING, State.SUSPENDED)
+        for event, after in _ENDING_A_RUN.items()
+    },
     **{(State.CANCELLING, outcome): State.CANCELLED for outcome in Outcome},
     (State.REQUEUING, Event.CANCEL): State.CANCELLING,
     (State.REQUEUING, Outcome.STOPPED): State.PENDING,

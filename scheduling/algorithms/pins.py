@@ -1,20 +1,20 @@
 """Pinned jobs: which nodes their groups may use, and whom to evict for them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import chain, combinations, islice
 from typing import Final, NamedTuple
 
 from cluster.algorithms.inventory import Inventory, Mask
 from scheduling.algorithms import storm
-from scheduling.algorithms.admission import ask_for
 from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.gpu_packing import bays_for
-from scheduling.algorithms.strategies.base import Ask, Tuning
+from scheduling.algorithms.strategies.base import Ask, Tuning, ask_for
 from scheduling.algorithms.strategies.bestfit import BestFit
-from scheduling.algorithms.tasks import RunningJob, Shape, Slot, TaskGroup, tasks_of
+from scheduling.algorithms.tasks import RunningJob, Shape, Slot, TaskGroup, totals
 
 # Past this many sets of victims, a set from which none can be spared has to do.
-MAX_SETS_TRIED: Final = 3000
+MAX_SETS_TRIED: Final = 1000
 
 
 class Pin(NamedTuple):
@@ -25,6 +25,8 @@ class Pin(NamedTuple):
     is_required: bool
     node: int | None
     """The special node, if there is one."""
+    misfit: str | None = None
+    """Why the job could never start on it. No node is then withheld."""
 
     @property
     def lacks_node(self) -> str:
@@ -53,54 +55,43 @@ def pinned_ask(inventory: Inventory, shape: Shape, pin: Pin, ordinary: Mask) -> 
     return Ask(shape, tuple(on if pin.covers(group) else off for group, on, off in masks))
 
 
-def why_never_pinned(idle: Capacity, shape: Shape, pin: Pin, partition: str) -> str | None:
+@lru_cache(maxsize=1024)
+def fitted(idle: Capacity, shape: Shape, pin: Pin, partition: str) -> Pin:
     if pin.node is None:
-        return None
+        return pin
     inventory = idle.inventory
     ask = pinned_ask(inventory, shape, pin, inventory.in_partition(partition))
     if BestFit(Tuning()).place(idle, [ask]):
-        return None
-    return (
+        return pin
+    misfit = (
         f"falls under pin rule “{pin.rule}”, and does not fit with its pinned tasks on "
         f"{inventory.names[pin.node]} and its others elsewhere"
     )
+    return pin._replace(node=None, misfit=misfit)
 
 
 def fewest_victims(
-    capacity: Capacity, groups: Shape, node: int, evictable: Sequence[RunningJob]
-) -> Sequence[RunningJob] | None:
-    """Of equally few, those with the fewest tasks, and then those that have run the least."""
-    alone = capacity.only(node)
-    held = {
-        run.id: [
-            (task, Slot(0, slot.bays))
-            for task, slot in zip(tasks_of(run.shape), run.slots, strict=True)
-            if slot.node == node
-        ]
-        for run in evictable
-    }
-    present = sorted(
-        (run for run in evictable if held[run.id]), key=lambda r: (len(r.slots), -r.id)
-    )
+    room_without: Callable[[Sequence[int]], Capacity],
+    groups: Shape,
+    node: int,
+    evictable: Sequence[RunningJob],
+) -> Sequence[int] | None:
+    """Of equally few jobs, those with the fewest tasks, and then those that started last."""
+    there = [run for run in evictable if any(slot.node == node for slot in run.slots)]
+    present = [run.job for run in sorted(there, key=lambda run: (len(run.slots), -run.id))]
 
-    def makes_room(victims: Sequence[RunningJob]) -> bool:
-        emptied = alone.copy()
-        for task, slot in chain.from_iterable(held[run.id] for run in victims):
-            emptied.release(task, slot)
-        return _take_slots(emptied, groups)
+    def makes_room(jobs: Sequence[int]) -> bool:
+        return _take_slots(room_without(jobs).only(node), groups)
 
     if not makes_room(present):
         return None
     sets = chain.from_iterable(combinations(present, size) for size in range(len(present) + 1))
     if (fewest := next(filter(makes_room, islice(sets, MAX_SETS_TRIED)), None)) is not None:
         return fewest
-    victims = present
-    for spared in sorted(
-        present, key=lambda run: sum(t.gpus * t.gpu_milli for t, _ in held[run.id])
-    ):
-        if makes_room(rest := [run for run in victims if run is not spared]):
-            victims = rest
-    return victims
+    for spared in sorted(there, key=lambda run: totals(run.shape).gpu_milli):
+        if makes_room(rest := [job for job in present if job != spared.job]):
+            present = rest
+    return present
 
 
 def _take_slots(alone: Capacity, groups: Shape) -> bool:

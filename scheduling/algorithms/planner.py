@@ -1,126 +1,273 @@
-"""Snapshot in, plan out. The live loop, dry runs and previews all call this."""
+"""Snapshot in, plan out. The live loop, dry runs, previews and advice all call this."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Final, NamedTuple
 
 from cluster.algorithms.inventory import Mask
+from cluster.algorithms.oversubscribe import CoreUse
+from fairshare.algorithms.limits import Measure
 from scheduling.algorithms import reasons
-from scheduling.algorithms.admission import ask_for
-from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.pins import Pin, fewest_victims, pinned_ask
+from scheduling.algorithms.admission import why_barred
+from scheduling.algorithms.caps import Cap, Ledger, claims_on
+from scheduling.algorithms.floor import Floor
+from scheduling.algorithms.making_room import RoomMaker
+from scheduling.algorithms.pins import pinned_ask
 from scheduling.algorithms.priority import queue_order
-from scheduling.algorithms.snapshot import Eviction, Plan, Reason, Snapshot, Start, WaitingJob
+from scheduling.algorithms.search import is_searched
+from scheduling.algorithms.snapshot import (
+    UNLIMITED_MS,
+    Need,
+    Plan,
+    Queue,
+    Reason,
+    Reservation,
+    Snapshot,
+    Spot,
+    Start,
+    WaitingJob,
+)
 from scheduling.algorithms.strategies import STRATEGIES
-from scheduling.algorithms.strategies.base import Ask
+from scheduling.algorithms.strategies.base import Ask, ask_for
 from scheduling.algorithms.strategies.bestfit import BestFit
-from scheduling.algorithms.tasks import tasks_of
+from scheduling.algorithms.tasks import Shape, Totals, totals
+from scheduling.algorithms.timeline import NEVER
 
-Demand = tuple[int, int]
-"""A shape in a partition. Jobs with the same one share a fit test and a reason."""
+# So that one user's long line behind a limit does not use up everyone's estimates.
+RESERVATIONS_PER_LIMIT: Final = 20
+# Placements tried for each reservation allowed, over the whole cycle.
+ATTEMPTS_PER_RESERVATION: Final = 8
+
+Claims = Sequence[tuple[Cap, int]]
+
+
+class Demand(NamedTuple):
+    """Jobs with the same one share their fit tests and their reason."""
+
+    shape: int
+    partition: int
+    use: CoreUse
 
 
 def plan_cycle(snapshot: Snapshot) -> Plan:
-    """Which jobs start and where, which are evicted, and why each of the others waits."""
+    """Which jobs start and where, which make way, and why and until when the others wait."""
     order, queue = queue_order(snapshot)
-    cycle = _Cycle(snapshot)
+    cycle = Cycle(snapshot)
     for position in order.tolist():
         cycle.consider(snapshot.waiting[position])
-    return Plan(queue, cycle.starts, cycle.evictions, cycle.waits(), cycle.capacity)
+    return cycle.finish(queue)
 
 
-class _Cycle:
+class Cycle:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.inventory = snapshot.capacity.inventory
-        self.capacity = snapshot.capacity.copy()
+        self.floor = Floor(snapshot)
+        self.ledger = Ledger()
         self.starts: list[Start] = []
-        self.evictions: list[Eviction] = []
-        self._waiting: dict[int, Reason | Demand] = {}
-        self._blocked: set[Demand] = set()
-        self._asks: dict[Demand, Ask] = {}
-        self._leaving = set(snapshot.stopping)
-        self._searching = {start.job.id for start in snapshot.searching}
-        for start in snapshot.searching:
-            self.capacity.take_all(tasks_of(start.ask.shape), start.slots)
-        special = {pin.node for pin in snapshot.pins.values() if pin.node is not None}
-        self._withheld = self.inventory.named(self.inventory.names[node] for node in special)
+        self.reservations: dict[int, Reservation] = {}
+        self.waiting: dict[int, Reason | Demand] = {}
         self._best_fit = BestFit(snapshot.tuning)
+        self._room_maker = RoomMaker(self.floor, self._best_fit)
         self._placers = {
             name: self._best_fit if strategy.searches else strategy(snapshot.tuning)
             for name, strategy in STRATEGIES.items()
         }
+        special = {pin.node for pin in snapshot.pins.values() if pin.node is not None}
+        self._withheld = self.inventory.named(self.inventory.names[node] for node in special)
+        self._totals = {key: totals(shape) for key, shape in snapshot.shapes.items()}
+        self._asks: dict[Demand, Ask] = {}
+        # Room only shrinks during a cycle, so a failure holds for the jobs that follow.
+        self._fails_from: dict[Demand, int] = {}
+        self._never_fits: set[Demand] = set()
+        self._reserved_behind: Counter[Hashable] = Counter()
+        self._attempts_left = snapshot.max_reservations * ATTEMPTS_PER_RESERVATION
+        self._count_what_runs()
 
     def consider(self, job: WaitingJob) -> None:
-        demand, pin = (job.shape, job.partition), self.snapshot.pins.get(job.id)
-        if job.id in self._searching:
-            self._waiting[job.id] = reasons.SEARCHING
-        elif len(self.starts) == self.snapshot.max_starts:
-            self._waiting[job.id] = demand if demand in self._blocked else reasons.NEXT_CYCLE
-        elif pin and pin.node is not None:
-            if reason := self._start_pinned(job, pin, pin.node):
-                self._waiting[job.id] = reason
-        elif pin and pin.is_required:
-            self._waiting[job.id] = reasons.no_special_node(pin)
-        # Capacity only shrinks during a cycle, so what did not fit earlier still does not.
-        elif demand in self._blocked or not self._start(job, self._ask(demand)):
-            self._blocked.add(demand)
-            self._waiting[job.id] = demand
+        if job.id in self.floor.holders:
+            self.waiting[job.id] = reasons.SEARCHING
+        elif cause := self.why_barred(job, self._totals[job.shape]):
+            self.waiting[job.id] = cause
+        elif cause_or_demand := self._start_or_reserve(job):
+            self.waiting[job.id] = cause_or_demand
 
-    def waits(self) -> dict[int, Reason]:
-        """Reasons describe what is left after all the starts, as the pages will show it."""
-        idle = Capacity(self.inventory)
-        shapes, partitions = self.snapshot.shapes, self.snapshot.partitions
+    def finish(self, queue: Queue) -> Plan:
+        # Reasons describe what is left after all the starts, as the pages will show it.
+        explainer = reasons.Explainer(self.floor, self._best_fit, self._withheld)
         why = {
-            (shape, partition): reasons.why_waiting(
-                self.capacity, idle, shapes[shape], partitions[partition].name, self._withheld
+            demand: explainer.why_waiting(
+                Need(0, demand.partition, self._ask(demand), 0, demand.use)
             )
-            for shape, partition in self._blocked
+            for demand in {cause for cause in self.waiting.values() if isinstance(cause, Demand)}
         }
-        return {
-            key: cause if isinstance(cause, Reason) else why[cause]
-            for key, cause in self._waiting.items()
-        }
+        waits = {key: why[c] if isinstance(c, Demand) else c for key, c in self.waiting.items()}
+        left = self.floor.capacity.copy()
+        searched = [start.job.id for start in self.starts if is_searched(start)]
+        return Plan(
+            queue=queue,
+            starts=self.starts,
+            evictions=self._room_maker.evictions,
+            waits=waits,
+            reservations=self.reservations,
+            rows=self.floor.shared.rows,
+            capacity=left,
+            search_room=self.floor.room_for_search(searched) if searched else None,
+        )
 
-    def _start(self, job: WaitingJob, ask: Ask) -> bool:
-        strategy = self.snapshot.partitions[job.partition].strategy
-        placer = self._placers[strategy]
-        placement = placer.place(self.capacity, [ask])
+    def why_barred(self, job: WaitingJob, total: Totals) -> Reason | None:
+        """The rules have changed since it was submitted, or it is only being tried out."""
+        snapshot, pin = self.snapshot, self.snapshot.pins.get(job.id)
+        if pin and pin.node is None and pin.is_required and not pin.misfit:
+            return reasons.no_special_node(pin)
+        cause = (pin and pin.misfit) or why_barred(
+            snapshot.caps, snapshot.partitions[job.partition], job, total
+        )
+        return Reason("cannot_run", f"Cannot run now: it {cause}.") if cause else None
+
+    def need_of(self, job: WaitingJob, shape: Shape | None = None) -> Need:
+        """With another shape in place of the job's own, if one is given."""
+        demand, pin = self._demand(job), self.snapshot.pins.get(job.id)
+        if pin and pin.node is not None:
+            own = shape or self.snapshot.shapes[job.shape]
+            ask = pinned_ask(self.inventory, own, pin, self._ordinary(job.partition))
+        elif shape:
+            ask = ask_for(self.inventory, shape, self._ordinary(job.partition))
+        else:
+            ask = self._ask(demand)
+        duration = self.snapshot.duration(job.limit_s, job.partition, demand.use)
+        return Need(job.id, job.partition, ask, duration, demand.use)
+
+    def claims_of(self, job: WaitingJob, total: Totals) -> Claims:
+        caps = self.snapshot.caps.of(job.association, job.qos)
+        return claims_on(caps, total, job.limit_s) if caps else ()
+
+    def earliest(self, need: Need, claims: Claims, earlier: Spot | None = None) -> Spot | None:
+        """The first moment at which both the nodes and the limits have room."""
+        after, _ = self.ledger.first_room(claims, need.duration, 0)
+        while after < NEVER and (spot := self.floor.earliest(need, self._best_fit, after, earlier)):
+            after, _ = self.ledger.first_room(claims, need.duration, spot.at)
+            if after == spot.at:
+                return spot
+        return None
+
+    def _start_or_reserve(self, job: WaitingJob) -> Reason | Demand | None:
+        demand, claims = self._demand(job), self.claims_of(job, self._totals[job.shape])
+        if len(self.starts) == self.snapshot.max_starts:
+            return demand if demand in self._fails_from else reasons.NEXT_CYCLE
+        if claims and (cap := self.blocking_cap(job, claims)):
+            reason = reasons.at_limit(cap, self.ledger.tally(cap).now)
+            if self._reserved_behind[cap.pool] < RESERVATIONS_PER_LIMIT:
+                self._reserved_behind[cap.pool] += 1
+                self._reserve(job, claims)
+            return reason
+
+        pin = self.snapshot.pins.get(job.id)
+        is_pinned = pin is not None and pin.node is not None
+        duration = self.snapshot.duration(job.limit_s, job.partition, demand.use)
+        if is_pinned or duration < self._fails_from.get(demand, NEVER):
+            if self._start(job, claims):
+                return None
+            if not is_pinned:
+                self._fails_from[demand] = duration
+        if is_pinned or self._room_maker.may_preempt(job, demand):
+            return self._make_room(job, demand, claims)
+        if demand not in self._never_fits:
+            self._reserve(job, claims)
+        return demand
+
+    def blocking_cap(self, job: WaitingJob, claims: Claims) -> Cap | None:
+        duration = self.snapshot.duration(job.limit_s, job.partition, self._demand(job).use)
+        return self.ledger.full_now(claims) or self.ledger.first_room(claims, duration, 0)[1]
+
+    def _start(self, job: WaitingJob, claims: Claims) -> bool:
+        need, strategy = self.need_of(job), self.snapshot.partitions[job.partition].strategy
+        placer, earlier = self._placers[strategy], self._earlier(job)
+        spot = None
+        if earlier and earlier.at == 0 and isinstance(placer, BestFit):
+            spot = self.floor.keep(need, 0, earlier.slots)
+        spot = spot or self.floor.attempt(need, placer)
         # Group by group, a strategy may miss the only arrangement that fits.
-        if not placement and len(ask.shape) > 1 and not isinstance(placer, BestFit):
-            strategy, placement = "bestfit", self._best_fit.place(self.capacity, [ask])
-        if placement:
-            self.capacity.take_all(tasks_of(ask.shape), placement.slots[0])
-            self.starts.append(Start(job, ask, placement.slots[0], strategy))
-        return placement is not None
+        if not spot and len(need.ask.shape) > 1 and not isinstance(placer, BestFit):
+            strategy, spot = "bestfit", self.floor.attempt(need, self._best_fit)
+        if spot:
+            self._occupy(job, need, claims, spot, strategy)
+        return spot is not None
 
-    def _start_pinned(self, job: WaitingJob, pin: Pin, node: int) -> Reason | None:
-        shape, name = self.snapshot.shapes[job.shape], self.inventory.names[node]
-        ask = pinned_ask(self.inventory, shape, pin, self._ordinary(job.partition))
-        if self._start(job, ask):
+    def _occupy(
+        self,
+        job: WaitingJob,
+        need: Need,
+        claims: Claims,
+        spot: Spot,
+        strategy: str,
+        suspends: tuple[int, ...] = (),
+    ) -> None:
+        self.floor.occupy(need, spot)
+        self.ledger.add(job.id, claims, 0, need.duration)
+        self.starts.append(
+            Start(job, need.ask, spot.slots, spot.cores, need.use, strategy, suspends)
+        )
+
+    def _make_room(self, job: WaitingJob, demand: Demand, claims: Claims) -> Reason | Demand | None:
+        need = self.need_of(job)
+        room = self._room_maker.for_job(job, need, demand)
+        if room.spot and room.spot.at == 0:
+            self._occupy(job, need, claims, room.spot, "bestfit", room.suspends)
             return None
+        if room.spot:
+            self._promise(need, claims, room.spot)
+        else:
+            self._reserve(job, claims)
+        return room.reason or demand
 
-        later, evictable = self.capacity.copy(), []
-        for run in self.snapshot.running:
-            if run.job in self._leaving:
-                later.release_all(tasks_of(run.shape), run.slots)
-            elif run.job not in self.snapshot.pins:
-                evictable.append(run)
-        victims = fewest_victims(later, tuple(filter(pin.covers, shape)), node, evictable)
-        if victims is None:
-            return reasons.special_node_full(name)
-        for run in victims:
-            later.release_all(tasks_of(run.shape), run.slots)
-        # Nobody is evicted for a job that could not then start.
-        if not (placement := self._best_fit.place(later, [ask])):
-            return reasons.rest_has_no_room(name)
-        self.evictions += [Eviction(run.job, job.id, name) for run in victims]
-        self._leaving.update(run.job for run in victims)
-        # Its room elsewhere is kept from later jobs while the victims stop.
-        self.capacity.take_all(tasks_of(shape), placement.slots[0])
-        return reasons.making_room(name)
+    def _reserve(self, job: WaitingJob, claims: Claims) -> None:
+        if len(self.reservations) >= self.snapshot.max_reservations or self._attempts_left <= 0:
+            return
+        need, attempts = self.need_of(job), self.floor.attempts
+        if spot := self.earliest(need, claims, self._earlier(job)):
+            self._promise(need, claims, spot)
+        elif not claims and job.id not in self.snapshot.pins:
+            self._never_fits.add(self._demand(job))
+        self._attempts_left -= self.floor.attempts - attempts
+
+    def _promise(self, need: Need, claims: Claims, spot: Spot) -> None:
+        self.floor.reserve(need, spot)
+        self.ledger.add(need.job, claims, spot.at, spot.at + need.duration)
+        at = self.snapshot.now + spot.at / 1000
+        self.reservations[need.job] = Reservation(at, spot.slots, spot.at < UNLIMITED_MS // 2)
+
+    def _earlier(self, job: WaitingJob) -> Spot | None:
+        before = self.snapshot.reservations.get(job.id)
+        if not before or not before.is_estimate:
+            return None
+        return Spot(max(0, self.snapshot.ms(before.at)), before.slots)
+
+    def _count_what_runs(self) -> None:
+        snapshot = self.snapshot
+        for (association, qos), spent in snapshot.spent_gpu_milli_s.items():
+            caps = snapshot.caps.of(association, qos)
+            budgets = [cap for cap in caps if cap.limit.measure is Measure.GPU_MILLI_S]
+            self.ledger.add(0, [(cap, round(spent)) for cap in budgets], 0, NEVER)
+        for run in snapshot.running:
+            if caps := snapshot.caps.of(run.association, run.qos):
+                claims = claims_on(
+                    caps, totals(run.shape), run.limit_s or run.active_s(snapshot.now)
+                )
+                self.ledger.add(run.job, claims, 0, snapshot.end_of(run))
+        for start in snapshot.searching:
+            if self.floor.retake(start):
+                held = self.claims_of(start.job, totals(start.ask.shape))
+                self.ledger.add(start.job.id, held, 0, self.floor.holders[start.job.id].end)
+
+    def _demand(self, job: WaitingJob) -> Demand:
+        sharing = self.snapshot.partitions[job.partition].oversubscribe
+        return Demand(job.shape, job.partition, sharing.use_for(job.asked_use))
 
     def _ask(self, demand: Demand) -> Ask:
         if demand not in self._asks:
-            shape, partition = demand
-            nodes = self._ordinary(partition)
-            self._asks[demand] = ask_for(self.inventory, self.snapshot.shapes[shape], nodes)
+            shape, nodes = self.snapshot.shapes[demand.shape], self._ordinary(demand.partition)
+            self._asks[demand] = ask_for(self.inventory, shape, nodes)
         return self._asks[demand]
 
     def _ordinary(self, partition: int) -> Mask:

@@ -17,13 +17,15 @@ def queue_order(snapshot: Snapshot) -> tuple[Ints, Queue]:
     ids, submitted_at = np.array(jobs["id"], dtype=np.int64), np.array(jobs["submitted_at"])
     partitions = [snapshot.partitions[partition] for partition in jobs["partition"]]
     sizes = _sizes(snapshot)
+    highest = max((qos.priority for qos in snapshot.caps.qos.values()), default=0) or 1
+    qos_factors = {key: qos.priority / highest for key, qos in snapshot.caps.qos.items()}
     factors = np.array(snapshot.weights) * np.column_stack(
         [
             snapshot.fairshare,
             np.clip((snapshot.now - submitted_at) / snapshot.max_age_s, 0, 1),
             [sizes[shape] for shape in jobs["shape"]],
             [partition.factor for partition in partitions],
-            jobs["qos_factor"],
+            [qos_factors.get(qos, 0) for qos in jobs["qos"]],
         ]
     )
     priority = factors.sum(axis=1) - np.array(jobs["nice"])

@@ -2,16 +2,24 @@
 
 from typing import Final
 
+import numpy as np
+
 from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU, Mask
+from cluster.algorithms.oversubscribe import CoreUse
 from scheduling.algorithms import wording
-from scheduling.algorithms.admission import ask_for, why_never
+from scheduling.algorithms.admission import why_never
 from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.caps import Cap, in_words
+from scheduling.algorithms.cores import count_by_node
+from scheduling.algorithms.floor import Floor
 from scheduling.algorithms.pins import Pin
-from scheduling.algorithms.snapshot import Reason
+from scheduling.algorithms.snapshot import Need, Reason
+from scheduling.algorithms.strategies.base import Strategy, ask_for
 from scheduling.algorithms.tasks import Shape, TaskGroup
 
 NEXT_CYCLE: Final = Reason("next_cycle", "Waiting for the scheduler's next cycle.")
 SEARCHING: Final = Reason("searching", "It has room, and a search is choosing its best nodes.")
+PREEMPTING: Final = Reason("preempting", "It starts once the jobs that it preempts have stopped.")
 
 
 def no_special_node(pin: Pin) -> Reason:
@@ -30,7 +38,62 @@ def making_room(node: str) -> Reason:
     return Reason("evicting", f"It is pinned to {node}, and starts once other jobs have stopped.")
 
 
-def why_waiting(
+def at_limit(cap: Cap, used: int) -> Reason:
+    return Reason("limit", f"{cap}; {in_words(cap.limit.measure, used)} count towards that now.")
+
+
+class Explainer:
+    def __init__(self, floor: Floor, placer: Strategy, withheld: Mask) -> None:
+        self.floor, self.placer, self.withheld = floor, placer, withheld
+        self.idle = Capacity(floor.inventory)
+
+    def why_waiting(self, need: Need) -> Reason:
+        """`need` has no duration, so that it asks only about this moment."""
+        floor, room = self.floor, self.floor.room(need)
+        if spot := floor.place(need, self.placer, room, 0):
+            return self._why_held_back([slot.node for slot in spot.slots])
+        if need.use is CoreUse.SHARING and np.any(need.ask.allowed):
+            taken = [
+                count_by_node(floor.inventory, cores)
+                for cores, _ in floor.shared.choices(need, 0, ())
+            ]
+            in_best_row = floor.all_cpu_milli - np.min(taken, axis=0) * MILLI_PER_CORE
+            room = room.with_cpu(np.minimum(room.cpu_milli, in_best_row))
+        partition = floor.snapshot.partitions[need.partition].name
+        reason = _why_no_room(room, self.idle, need.ask.shape, partition, self.withheld)
+        if reason.code not in ("cores_busy", "no_room"):
+            return reason
+        return reason._replace(text=reason.text + self._about_sharing(need))
+
+    def _why_held_back(self, nodes: list[int]) -> Reason:
+        snapshot = self.floor.snapshot
+        for window in snapshot.maintenance:
+            if (
+                window.nodes[nodes].any()
+                and snapshot.ms(window.starts_at) <= self.floor.timeline.first_booking[nodes].min()
+            ):
+                when = (
+                    "are closed"
+                    if window.starts_at <= snapshot.now
+                    else "would close before its limit"
+                )
+                return Reason(
+                    "maintenance", f"Nodes that have room {when} for maintenance: {window.reason}."
+                )
+        return Reason("reserved", "There is room now, but it would delay a job that is ahead.")
+
+    def _about_sharing(self, need: Need) -> str:
+        nodes = np.logical_or.reduce(need.ask.allowed)
+        if need.use is CoreUse.WHOLE_NODES:
+            return " It takes whole nodes, so only idle ones count."
+        if need.use is CoreUse.SHARING:
+            return " Its cores must all come from one row, on nodes where every job shares."
+        if self.floor.sharers[nodes].any():
+            return " Nodes on which jobs share cores do not count, as it does not."
+        return ""
+
+
+def _why_no_room(
     free: Capacity, idle: Capacity, shape: Shape, partition: str, withheld: Mask
 ) -> Reason:
     inventory = free.inventory

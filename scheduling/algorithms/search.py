@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
+from cluster.algorithms.oversubscribe import CoreUse
 from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.network import placement_cost
 from scheduling.algorithms.snapshot import Plan, Snapshot, Start
@@ -17,25 +18,33 @@ MAX_GROUPS_SEARCHED: Final = 128
 
 
 def is_searched(start: Start) -> bool:
-    """A lone task has no network cost, so no search could improve on its node."""
-    return len(start.slots) > 1 and STRATEGIES[start.strategy].searches
+    """A lone task has no network cost, and a job whose very cores matter is not moved."""
+    is_movable = len(start.slots) > 1 and start.use is CoreUse.SOLE and not start.suspends
+    return is_movable and STRATEGIES[start.strategy].searches
 
 
 def with_search(snapshot: Snapshot, plan: Plan) -> Plan:
     """The plan, with each searching strategy's starts where its search puts them."""
+    if plan.search_room is None:
+        return plan
     joint, groups = defaultdict(list), 0
+    room, left = plan.search_room.copy(), plan.capacity.copy()
     for start in filter(is_searched, plan.starts):
+        room.take_all(tasks_of(start.ask.shape), start.slots)
         if (groups := groups + len(start.ask.shape)) <= MAX_GROUPS_SEARCHED:
             joint[start.strategy].append(start)
-    capacity = plan.capacity.copy()
     moved = {
         start.job.id: start
         for name, starts in joint.items()
         if not snapshot.tuning.out_of_time()
-        for start in _replaced(capacity, name, starts, snapshot.tuning)
+        for start in _replaced(room, name, starts, snapshot.tuning)
     }
     starts = [moved.get(start.job.id, start) for start in plan.starts]
-    return replace(plan, starts=starts, capacity=capacity)
+    for before, after in zip(plan.starts, starts, strict=True):
+        if after is not before:
+            left.release_all(tasks_of(before.ask.shape), before.slots)
+            left.take_all(tasks_of(after.ask.shape), after.slots)
+    return replace(plan, starts=starts, capacity=left)
 
 
 def _replaced(capacity: Capacity, name: str, starts: list[Start], tuning: Tuning) -> list[Start]:

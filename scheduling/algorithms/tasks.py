@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Final, NamedTuple
 
 from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU
+from cluster.algorithms.oversubscribe import CoreUse
 
 PARAMETER_SERVER: Final = "ps"
 MAX_TASKS: Final = 4096
@@ -71,8 +72,26 @@ class RunningJob(NamedTuple):
     user: str
     association: int
     account: str
+    partition: int
+    qos: int | None
+    limit_s: int | None
     shape: Shape
     slots: list[Slot]
+    cores: list[int]
+    """A bit mask for each task."""
+    use: CoreUse
+    started_at: float
+    suspended_s: float = 0
+    """In suspensions that have ended."""
+    suspended_at: float | None = None
+    displaced_by: tuple[int, ...] = ()
+    """Jobs that preempted it by suspending it."""
+    stop_by: float | None = None
+    """Set once it has been told to end."""
+
+    def active_s(self, now: float) -> float:
+        until = now if self.suspended_at is None else self.suspended_at
+        return until - self.started_at - self.suspended_s
 
 
 def tasks_of(shape: Shape) -> list[TaskGroup]:

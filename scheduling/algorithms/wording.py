@@ -20,6 +20,12 @@ def duration(seconds: float) -> str:
     return counted(round(seconds), "second")
 
 
+def exact_duration(seconds: int) -> str:
+    minutes, rest = divmod(seconds, 60)
+    parts = [(minutes // 1440, "day"), (minutes // 60 % 24, "hour"), (minutes % 60, "minute")]
+    return listed([counted(count, unit) for count, unit in [*parts, (rest, "second")] if count])
+
+
 def gpus(task: TaskGroup) -> str:
     model = " or ".join(task.gpu_models) + " " if task.gpu_models else ""
     with_memory = f" with {memory(task.gpu_memory_mib)}" if task.gpu_memory_mib else ""

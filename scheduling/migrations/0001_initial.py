@@ -42,6 +42,11 @@ class Migration(migrations.Migration):
                 ("at", models.DateTimeField(null=True)),
                 ("arrays", models.BinaryField(default=b"")),
                 ("reasons", models.JSONField(default=list)),
+                ("reservations", models.JSONField(default=list)),
+                (
+                    "nodes_revision",
+                    models.BigIntegerField(default=0, help_text="Reservations number its nodes."),
+                ),
             ],
             options={
                 "abstract": False,
@@ -65,6 +70,24 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["at"],
             },
+        ),
+        migrations.CreateModel(
+            name="PartitionRows",
+            fields=[
+                (
+                    "partition",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
+                        to="cluster.partition",
+                    ),
+                ),
+                ("layout", models.JSONField(default=list, help_text="The job ids in each row.")),
+                ("is_dirty", models.BooleanField(default=False)),
+                ("turns", models.JSONField(default=list)),
+            ],
         ),
         migrations.CreateModel(
             name="Policy",
@@ -180,6 +203,74 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="QueuePolicy",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "max_reservations",
+                    models.PositiveIntegerField(
+                        default=1000,
+                        help_text="This many waiting jobs get a reservation, and so an estimate. With 0, small jobs can keep a large one waiting for ever.",
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(10000),
+                        ],
+                        verbose_name="backfill depth",
+                    ),
+                ),
+                (
+                    "preempt_by",
+                    models.CharField(
+                        choices=[
+                            ("off", "off"),
+                            ("tier", "tier: a job may preempt those in partitions of a lower tier"),
+                            ("qos", "QOS: a job may preempt those whose QOS has a lower priority"),
+                        ],
+                        default="tier",
+                        help_text="Only jobs whose partition or QOS has a preempt mode are ever preempted.",
+                        max_length=20,
+                    ),
+                ),
+                (
+                    "slices_time",
+                    models.BooleanField(
+                        default=True,
+                        help_text="Otherwise jobs that share cores run together.",
+                        verbose_name="take turns",
+                    ),
+                ),
+                (
+                    "slice_s",
+                    models.PositiveIntegerField(
+                        default=30,
+                        validators=[
+                            django.core.validators.MinValueValidator(5),
+                            django.core.validators.MaxValueValidator(65533),
+                        ],
+                        verbose_name="time slice (s)",
+                    ),
+                ),
+                (
+                    "repack",
+                    models.CharField(
+                        choices=[("fewest", "fewest rows"), ("slurm", "Slurm's first fit")],
+                        default="fewest",
+                        help_text="How jobs are moved between rows after one has ended.",
+                        max_length=20,
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "backfill, preemption and time slices",
+                "verbose_name_plural": "backfill, preemption and time slices",
+            },
+        ),
+        migrations.CreateModel(
             name="Job",
             fields=[
                 (
@@ -198,6 +289,14 @@ class Migration(migrations.Migration):
                 ),
                 ("time_limit_s", models.PositiveIntegerField(null=True)),
                 ("nice", models.IntegerField(default=0)),
+                (
+                    "asked_use",
+                    models.PositiveSmallIntegerField(
+                        choices=[(0, "sole"), (1, "sharing"), (2, "whole nodes")],
+                        default=0,
+                        verbose_name="cores",
+                    ),
+                ),
                 ("submitted_at", models.DateTimeField()),
                 (
                     "state",
@@ -369,7 +468,29 @@ class Migration(migrations.Migration):
                 ("ended_at", models.DateTimeField(null=True)),
                 ("outcome", models.CharField(blank=True, max_length=20)),
                 ("exit_code", models.IntegerField(null=True)),
+                (
+                    "use",
+                    models.PositiveSmallIntegerField(
+                        choices=[(0, "sole"), (1, "sharing"), (2, "whole nodes")],
+                        verbose_name="cores",
+                    ),
+                ),
+                ("suspended_at", models.DateTimeField(null=True)),
+                (
+                    "suspended_s",
+                    models.FloatField(default=0, verbose_name="suspended before that (s)"),
+                ),
+                (
+                    "displaced_by",
+                    models.JSONField(default=list, help_text="The jobs that it is suspended for."),
+                ),
+                (
+                    "stop_by",
+                    models.DateTimeField(help_text="Set once it has been told to end.", null=True),
+                ),
+                ("gpu_milli", models.PositiveIntegerField(verbose_name="thousandths of GPUs")),
                 ("billing_rate", models.FloatField(help_text="Usage per second.")),
+                ("suspended_rate", models.FloatField(help_text="The same without its cores.")),
                 (
                     "charged_until",
                     models.DateTimeField(help_text="Empty once it is charged in full.", null=True),

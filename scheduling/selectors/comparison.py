@@ -11,6 +11,7 @@ from scheduling.algorithms.fragmentation import stranded_milli
 from scheduling.algorithms.lifecycle import LIVE
 from scheduling.algorithms.network import network_cost
 from scheduling.algorithms.planner import plan_cycle
+from scheduling.algorithms.rows import Rows
 from scheduling.algorithms.search import with_search
 from scheduling.algorithms.snapshot import Snapshot
 from scheduling.algorithms.strategies import STRATEGIES
@@ -38,7 +39,16 @@ def compare_strategies(now: datetime) -> list[Trial]:
     """
     snapshot = take_snapshot(now, backlog=backlog_of(LIVE))
     idle = Capacity(snapshot.capacity.inventory)
-    emptied = replace(snapshot, capacity=idle, running=(), max_starts=MAX_JOBS_PLACED)
+    rows = {key: Rows(own.count) for key, own in snapshot.rows.items()}
+    emptied = replace(
+        snapshot,
+        capacity=idle,
+        running=(),
+        rows=rows,
+        reservations={},
+        max_reservations=0,
+        max_starts=MAX_JOBS_PLACED,
+    )
     return [_trial(emptied, strategy) for strategy in STRATEGIES]
 
 

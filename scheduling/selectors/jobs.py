@@ -1,6 +1,7 @@
 """Jobs as the pages and the API show them, and who may do what with them."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Final, NamedTuple
 
 from django.db.models import QuerySet
@@ -24,6 +25,7 @@ class Wait(NamedTuple):
     position: int | None = None
     priority: float | None = None
     factors: Weights | None = None
+    estimated_start: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class StoredQueue:
     """From 1, by job id."""
     queue: Queue | None
     reasons: list[Reason]
+    estimates: dict[int, float]
 
     def wait_of(self, job: Job) -> Wait | None:
         if job.state != State.PENDING:
@@ -40,19 +43,25 @@ class StoredQueue:
             return Wait(NEXT_CYCLE)
         at = self.position[job.pk] - 1
         factors = Weights(*self.queue.factors[at].tolist())
-        return Wait(self.reasons[at], at + 1, float(self.queue.priority[at]), factors)
+        estimate = as_time(self.estimates.get(job.pk))
+        return Wait(self.reasons[at], at + 1, float(self.queue.priority[at]), factors, estimate)
 
 
 @per_revision(QUEUE)
 def stored_queue() -> StoredQueue:
     cycle = LastCycle.current()
     if not cycle.arrays:
-        return StoredQueue({}, None, [])
+        return StoredQueue({}, None, [], {})
     arrays = from_blob(cycle.arrays)
     distinct = [Reason(*reason) for reason in cycle.reasons]
     reasons = [distinct[number] for number in arrays.pop("reason").tolist()]
     position = {key: at for at, key in enumerate(arrays["ids"].tolist(), start=1)}
-    return StoredQueue(position, Queue(**arrays), reasons)
+    estimates = {job: at for job, at, _, is_estimate in cycle.reservations if is_estimate}
+    return StoredQueue(position, Queue(**arrays), reasons, estimates)
+
+
+def as_time(timestamp: float | None) -> datetime | None:
+    return None if timestamp is None else datetime.fromtimestamp(timestamp, UTC)
 
 
 def jobs_in_full() -> QuerySet[Job]:

@@ -4,16 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 import orjson
 from django.db.models import TextField
 from django.db.models.functions import Cast
 
+from cluster.algorithms.inventory import MILLI_PER_CORE
+from cluster.algorithms.oversubscribe import CoreUse
 from cluster.models import NODES
 from cluster.selectors import Cluster, current_cluster
 from live.revisions import per_revision
 from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.cores import Cores
-from scheduling.algorithms.tasks import RunningJob, Shape, Slot, tasks_of
+from scheduling.algorithms.cores import mask_of
+from scheduling.algorithms.tasks import RunningJob, Shape, Slot, task_count, tasks_of
 from scheduling.models import RUNS, Allocation, JobShape, Run
 
 
@@ -21,7 +24,8 @@ from scheduling.models import RUNS, Allocation, JobShape, Run
 class Load:
     cluster: Cluster
     capacity: Capacity
-    cores: Cores
+    busy: list[int]
+    """The cores in use on each node, as a bit mask."""
     runs: list[RunningJob]
     too_small: set[str]
     """Nodes that lack something which a running task holds. A stored cluster has none."""
@@ -35,41 +39,52 @@ def shapes_by_id(ids: Iterable[int]) -> dict[int, Shape]:
 def current_load() -> Load:
     cluster = current_cluster()
     inventory = cluster.inventory
-    capacity, cores = Capacity(inventory), Cores([0] * len(inventory))
     position = {node.pk: position for position, node in enumerate(cluster.nodes)}
     bays = [{gpu.index: bay for bay, gpu in enumerate(node.gpus)} for node in inventory.nodes]
-    too_small = set()
+    busy, too_small = [0] * len(inventory), set()
 
-    slots = defaultdict(list)
+    slots, cores = defaultdict(list), defaultdict(list)
     held = Allocation.objects.filter(node__isnull=False).values_list(
         "run_id", "node_id", Cast("cores", TextField()), Cast("gpus", TextField())
     )
     for run_id, node_id, core_list, gpu_list in held:
         if (node := position.get(node_id)) is None:
             continue
-        indexes = orjson.loads(gpu_list)
+        indexes, mask = orjson.loads(gpu_list), mask_of(orjson.loads(core_list))
         own = tuple([bays[node][index] for index in indexes if index in bays[node]])
         slots[run_id].append(Slot(node, own))
-        cores.hold(node, orjson.loads(core_list))
-        if len(own) < len(indexes):
+        cores[run_id].append(mask)
+        busy[node] |= mask
+        if len(own) < len(indexes) or mask >> inventory.nodes[node].cpus:
             too_small.add(inventory.names[node])
 
-    rows = Run.objects.filter(ended_at=None).values_list(
-        *("id", "job_id", "job__name", "job__user__username", "job__association_id", "account"),
-        "job__shape_id",
-    )
-    shapes = shapes_by_id(row[-1] for row in rows)
-    runs = []
-    for row in rows:
-        tasks = tasks_of(shapes[row[-1]])
-        # A run that began or ended between the queries is left to the next revision.
-        if len(slots[row[0]]) == len(tasks):
-            runs.append(RunningJob._make((*row[:-1], shapes[row[-1]], slots[row[0]])))
-            capacity.take_all(tasks, slots[row[0]])
+    runs, capacity = _running_jobs(slots, cores), Capacity(inventory)
+    for run in runs:
+        capacity.take_all(tasks_of(run.shape), run.slots)
+    # Jobs may share cores, so those are counted rather than added up.
+    in_use = np.array([mask.bit_count() for mask in busy], dtype=np.int64)
+    capacity = capacity.with_cpu((inventory.cpus - in_use) * MILLI_PER_CORE)
+    too_small |= {inventory.names[node] for node in capacity.is_overbooked().nonzero()[0]}
+    return Load(cluster, capacity, busy, runs, too_small)
 
-    for spec, busy, is_over in zip(
-        inventory.nodes, cores.busy, capacity.is_overbooked(), strict=True
-    ):
-        if is_over or busy >> spec.cpus:
-            too_small.add(spec.name)
-    return Load(cluster, capacity, cores, runs, too_small)
+
+def _running_jobs(slots: dict[int, list[Slot]], cores: dict[int, list[int]]) -> list[RunningJob]:
+    rows = Run.objects.filter(ended_at=None).values_list(
+        *("id", "job__shape_id", "use", "started_at", "suspended_s", "suspended_at"),
+        *(Cast("displaced_by", TextField()), "stop_by"),
+        *("job_id", "job__name", "job__user__username", "job__association_id", "account"),
+        *("job__partition_id", "job__qos_id", "job__time_limit_s"),
+    )
+    shapes, uses = shapes_by_id(row[1] for row in rows), list(CoreUse)
+    return [
+        RunningJob._make(
+            (
+                *(key, *job, shapes[shape], slots[key], cores[key], uses[use]),
+                *(began.timestamp(), suspended_s, paused and paused.timestamp()),
+                *(tuple(orjson.loads(displaced_by)), stop_by and stop_by.timestamp()),
+            )
+        )
+        for key, shape, use, began, suspended_s, paused, displaced_by, stop_by, *job in rows
+        # A run that began or ended between the queries is left to the next revision.
+        if len(slots[key]) == task_count(shapes[shape])
+    ]

@@ -5,16 +5,18 @@ from fnmatch import fnmatchcase
 from cluster.selectors import current_cluster
 from fairshare.algorithms.tree import Tree
 from scheduling.algorithms.lifecycle import LIVE
-from scheduling.algorithms.pins import Pin, special_node
+from scheduling.algorithms.pins import Pin, fitted, special_node
 from scheduling.algorithms.tasks import Shape
 from scheduling.models import Job, PinRule
 from scheduling.selectors.load import shapes_by_id
+from scheduling.selectors.rules import idle_cluster
 
 
 class PinRules:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.cluster = current_cluster()
+        self.idle = idle_cluster()
         self.rules = list(PinRule.objects.all())
         self._pins: dict[tuple[int, int], Pin] = {}
 
@@ -45,7 +47,7 @@ class PinRules:
                 and (rule.account_id is None or self._is_below(association, rule.account_id))
                 and any(map((pin := self._pin(rule, partition)).covers, shape))
             ):
-                return pin
+                return fitted(self.idle, shape, pin, self.cluster.partitions[partition].name)
         return None
 
     def _is_below(self, association: int, account: int) -> bool:
@@ -62,7 +64,7 @@ class PinRules:
 
     def warnings_for(self, job: Job) -> list[str]:
         pin = self.of_job(job) if job.is_live else None
-        if not pin or pin.node is not None:
+        if not pin or pin.node is not None or pin.misfit:
             return []
         outcome = "it waits for one" if pin.is_required else "it is placed like any other job"
         return [f"{pin.lacks_node}, so {outcome}."]

@@ -1,24 +1,35 @@
 """The stored state, as the planner takes it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Final, NamedTuple
 
 import numpy as np
 
-from cluster.selectors import Cluster
+from cluster.models import NODES
 from fairshare.algorithms.standing import Standing
-from fairshare.models import USAGE, Qos
-from fairshare.selectors.standing import current_standing
-from live.revisions import per_revision
+from fairshare.models import TREE
+from fairshare.selectors.standing import current_standing, spent_gpu_time
+from live.revisions import per_revision, revision_of
+from scheduling.algorithms.caps import Caps
 from scheduling.algorithms.fragmentation import Mix, typical_tasks
-from scheduling.algorithms.lifecycle import STOPPING, State
-from scheduling.algorithms.snapshot import PartitionRules, Snapshot, WaitingJob
+from scheduling.algorithms.lifecycle import State
+from scheduling.algorithms.snapshot import Reservation, Snapshot, WaitingJob
 from scheduling.algorithms.strategies.base import Tuning
-from scheduling.algorithms.tasks import Shape
-from scheduling.models import JOBS, RUNS, Job, PartitionStrategy, Policy, PriorityPolicy
+from scheduling.algorithms.tasks import Shape, Slot
+from scheduling.models import (
+    JOBS,
+    RUNS,
+    Job,
+    LastCycle,
+    Policy,
+    PriorityPolicy,
+    QueuePolicy,
+)
 from scheduling.selectors.load import current_load, shapes_by_id
 from scheduling.selectors.pins import PinRules
+from scheduling.selectors.rows import sharing_rows
+from scheduling.selectors.rules import current_caps, maintenance_windows, partition_rules
 
 CANDIDATE: Final = 2**62
 """The id of a job, and of its shape, that is only being tried out."""
@@ -45,41 +56,53 @@ def take_snapshot(
     rules = PinRules(standing.tree)
     pins = rules.of_live_jobs()
     if candidate:
-        jobs = [*jobs, _as_waiting(candidate, now)]
+        jobs = [*jobs, as_waiting(candidate)]
         shapes = {**shapes, CANDIDATE: candidate.shape.groups}
         if pin := rules.of_job(candidate):
             pins[CANDIDATE] = pin
+    caps, queueing = current_caps(), QueuePolicy.current()
     return Snapshot(
         now=now.timestamp(),
         capacity=load.capacity,
         waiting=jobs,
         fairshare=standing.fairshare_of(np.array([job.association for job in jobs])),
         shapes=shapes,
-        partitions=_partition_rules(load.cluster, policy),
+        partitions=partition_rules(),
         weights=priority.weights,
         max_age_s=priority.max_age_s,
         tuning=Tuning(policy.distances, policy.search_evaluations, typical_tasks=recent_mix()),
+        max_reservations=queueing.max_reservations,
         running=load.runs,
-        stopping=frozenset(Job.objects.filter(state__in=STOPPING).values_list("id", flat=True)),
+        rows=sharing_rows(load, queueing),
+        slice_s=queueing.slice_s if queueing.slices_time else None,
+        preempt_by=queueing.preempt_by,
+        caps=caps if caps.tree is standing.tree else Caps(standing.tree, caps.qos),
+        spent_gpu_milli_s=spent_gpu_time(),
+        maintenance=[
+            window for window in maintenance_windows() if window.ends_at > now.timestamp()
+        ],
+        reservations=_last_reservations(),
         pins=pins,
     )
 
 
-@per_revision(JOBS, RUNS, USAGE)
+def as_waiting(job: Job) -> WaitingJob:
+    """Of a job that is not stored."""
+    own = (job.association_id, job.nice, job.qos_id, 0, job.time_limit_s, job.asked_use)
+    return WaitingJob(CANDIDATE, CANDIDATE, job.partition_id, job.submitted_at.timestamp(), *own)
+
+
+@per_revision(JOBS, RUNS, TREE)
 def current_backlog() -> Backlog:
     return backlog_of([State.PENDING])
 
 
 def backlog_of(states: Sequence[State]) -> Backlog:
-    factors = _qos_factors()
     rows = Job.objects.filter(state__in=states).values_list(
         *("id", "shape_id", "partition_id", "submitted_at", "association_id"),
-        *("nice", "qos_id", "attempts"),
+        *("nice", "qos_id", "attempts", "time_limit_s", "asked_use"),
     )
-    jobs = [
-        WaitingJob(key, shape, part, at.timestamp(), owner, nice, factors.get(qos, 0), attempts)
-        for key, shape, part, at, owner, nice, qos, attempts in rows
-    ]
+    jobs = [WaitingJob._make((*row[:3], row[3].timestamp(), *row[4:])) for row in rows]
     return Backlog(jobs, shapes_by_id(job.shape for job in jobs))
 
 
@@ -90,35 +113,10 @@ def recent_mix() -> Mix:
     return typical_tasks(group for key in recent for group in shapes[key])
 
 
-def _partition_rules(cluster: Cluster, policy: Policy) -> dict[int, PartitionRules]:
-    partitions = cluster.partitions.items()
-    factors = _fractions_of_largest((key, part.priority_factor) for key, part in partitions)
-    own = dict(PartitionStrategy.objects.values_list("partition_id", "strategy"))
+def _last_reservations() -> dict[int, Reservation]:
+    same_nodes = LastCycle.objects.filter(nodes_revision=revision_of(NODES)[0])
     return {
-        key: PartitionRules(
-            part.name, own.get(key, policy.strategy), part.priority_tier, factors[key]
-        )
-        for key, part in partitions
+        job: Reservation(at, [Slot(node, tuple(bays)) for node, bays in slots], is_estimate)
+        for job, at, slots, is_estimate in same_nodes.values_list("reservations", flat=True).first()
+        or ()
     }
-
-
-def _as_waiting(job: Job, now: datetime) -> WaitingJob:
-    return WaitingJob(
-        id=CANDIDATE,
-        shape=CANDIDATE,
-        partition=job.partition_id,
-        submitted_at=now.timestamp(),
-        association=job.association_id,
-        nice=job.nice,
-        qos_factor=_qos_factors().get(job.qos_id, 0),
-    )
-
-
-def _qos_factors() -> dict[int | None, float]:
-    return _fractions_of_largest(Qos.objects.values_list("id", "priority"))
-
-
-def _fractions_of_largest(values: Iterable[tuple[int, int]]) -> dict[int | None, float]:
-    by_id = dict(values)
-    largest = max(by_id.values(), default=0) or 1
-    return {key: value / largest for key, value in by_id.items()}

@@ -1,15 +1,18 @@
 """Questions that the real planner answers, with nothing stored."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
+from scheduling.algorithms.advice import Suggestion, advise
 from scheduling.algorithms.planner import plan_cycle
 from scheduling.algorithms.search import with_search
 from scheduling.algorithms.snapshot import Reason, Snapshot
 from scheduling.algorithms.tasks import task_names
 from scheduling.models import Job, Policy
+from scheduling.selectors.jobs import as_time
 from scheduling.selectors.snapshot import CANDIDATE, take_snapshot
 
 
@@ -21,9 +24,13 @@ class TaskPlace(NamedTuple):
 
 class Forecast(NamedTuple):
     partition: str
-    placements: list[TaskPlace]
-    reason: Reason | None
-    jobs_ahead: int
+    placements: Sequence[TaskPlace] = ()
+    reason: Reason | None = None
+    jobs_ahead: int = 0
+    estimated_start: datetime | None = None
+    running_in_the_way: Sequence[int] = ()
+    waiting_ahead: Sequence[int] = ()
+    suggestion: Suggestion | None = None
 
     @property
     def starts_now(self) -> bool:
@@ -37,19 +44,22 @@ def with_deadline(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, tuning=tuning)
 
 
-def forecast(job: Job, now: datetime) -> Forecast:
-    """What the next cycle would do with a job that is not submitted."""
-    snapshot = take_snapshot(now, candidate=job)
+def forecast(job: Job, now: datetime) -> Forecast | None:
+    """What the next cycle would do with a job, submitted or not. None if it no longer waits."""
+    snapshot = take_snapshot(now, candidate=None if job.pk else job)
+    key = job.pk or CANDIDATE
+    if not (waiting := next((own for own in snapshot.waiting if own.id == key), None)):
+        return None
     plan = plan_cycle(snapshot)
-    if CANDIDATE in plan.waits:
-        return Forecast(
-            job.partition.name, [], plan.waits[CANDIDATE], list(plan.waits).index(CANDIDATE)
-        )
+    if key in plan.waits:
+        ahead, estimate = list(plan.waits).index(key), as_time(plan.estimate(key))
+        advice = advise(snapshot, plan, waiting)
+        return Forecast(job.partition.name, (), plan.waits[key], ahead, estimate, *advice)
     starts = with_search(with_deadline(snapshot), plan).starts
-    start = next(start for start in starts if start.job.id == CANDIDATE)
+    start = next(start for start in starts if start.job.id == key)
     nodes = snapshot.capacity.inventory.nodes
     placements = [
         TaskPlace(task, nodes[node].name, [nodes[node].gpus[bay].index for bay in bays])
         for task, (node, bays) in zip(task_names(start.ask.shape), start.slots, strict=True)
     ]
-    return Forecast(job.partition.name, placements, None, 0)
+    return Forecast(job.partition.name, placements, estimated_start=now)

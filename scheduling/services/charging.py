@@ -1,15 +1,17 @@
 """Charging runs to their associations, and sampling the history that the charts show."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from datetime import datetime
 
 import numpy as np
 from django.db import transaction
+from django.db.models import Case, When
 
 from cluster.algorithms.inventory import WHOLE_GPU
 from fairshare.algorithms.usage import accrued
 from fairshare.models import Ledger, SharePolicy
-from fairshare.services.usage import add_usage, decay_until, sample_standing, thin_out
+from fairshare.services.usage import add_gpu_time, add_usage, decay_until, sample_standing, thin_out
 from scheduling.models import LoadSample, Run
 from scheduling.selectors.load import current_load
 from scheduling.selectors.snapshot import current_backlog
@@ -22,9 +24,8 @@ def charge_runs(now: datetime) -> None:
     # If the clock stepped back, usage is already decayed to a later moment.
     now = max(now, ledger.decayed_until or now)
     owing = Run.objects.filter(charged_until__isnull=False)
-    rows = list(
-        owing.values_list("job__association_id", "billing_rate", "charged_until", "ended_at")
-    )
+    rate = Case(When(suspended_at=None, then="billing_rate"), default="suspended_rate")
+    rows = list(owing.values_list("job__association_id", rate, "charged_until", "ended_at"))
     if not rows:
         return
     keys, rates, since, until = zip(*rows, strict=True)
@@ -42,6 +43,18 @@ def charge_runs(now: datetime) -> None:
     add_usage(totals)
     owing.filter(ended_at=None).update(charged_until=now)
     owing.filter(ended_at__isnull=False).update(charged_until=None)
+
+
+def spend_gpu_time(ended: Collection[int]) -> None:
+    reset_at = Ledger.current().reset_at
+    amounts: dict[tuple[int, int | None], float] = defaultdict(float)
+    for run in Run.objects.filter(id__in=ended, gpu_milli__gt=0).values_list(
+        "job__association_id", "job__qos_id", "gpu_milli", "started_at", "ended_at", named=True
+    ):
+        since = max(run.started_at, reset_at or run.started_at)
+        held_s = max(0, ((run.ended_at or since) - since).total_seconds())
+        amounts[run[:2]] += run.gpu_milli * held_s
+    add_gpu_time(amounts)
 
 
 def sample_history(now: datetime) -> None:

@@ -12,6 +12,7 @@ from scheduling.algorithms.lifecycle import Event, State, advance, allows
 from scheduling.algorithms.strategies import strategy_named
 from scheduling.models import JOBS, POLICY, Job, Policy
 from scheduling.selectors.jobs import may_control
+from scheduling.services.runs import tell_to_stop
 
 
 @transaction.atomic
@@ -25,6 +26,7 @@ def cancel_job(*, job_id: int, actor: User, now: datetime) -> None:
         raise ValidationError({"state": f"Job {job.pk} has already ended: {job.state}."})
     job.state = advance(job.state, Event.CANCEL)
     job.save(update_fields=["state"])
+    tell_to_stop(job.pk, by=now)
     job.history.create(at=now, event=Event.CANCEL, state=job.state, cause=f"Cancelled by {actor}.")
     bump(JOBS)
 

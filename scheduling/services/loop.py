@@ -1,9 +1,9 @@
 """The scheduling cycle: observe, charge, snapshot, plan, commit, act."""
 
 import logging
+import math
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
@@ -15,19 +15,21 @@ from django.db import connection, transaction
 from django.utils import timezone
 from filelock import FileLock, Timeout
 
-from cluster.engines.protocol import Engine, Launch, TaskLaunch
+from cluster.algorithms.oversubscribe import CoreUse
+from cluster.engines.protocol import Engine
 from cluster.models import NODES
 from cluster.selectors import new_engines
 from fairshare.models import TREE, USAGE, SharePolicy
 from live.revisions import revision_of
-from scheduling.algorithms.lifecycle import STOPPING
 from scheduling.algorithms.planner import plan_cycle
 from scheduling.algorithms.search import is_searched
-from scheduling.models import JOBS, POLICY, Allocation, Run
+from scheduling.models import JOBS, POLICY, Run
+from scheduling.selectors.launches import launches_after
 from scheduling.selectors.snapshot import take_snapshot
 from scheduling.services.charging import charge_runs, sample_history
 from scheduling.services.runs import commit_evictions, commit_starts, record_endings, store_queue
 from scheduling.services.searches import Searches
+from scheduling.services.turns import pass_turns
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,8 @@ class Scheduler:
         self._charged_at: datetime | None = None
         self._period = timedelta()
         self._last_launched = 0
+        self._suspended: dict[int, str] = {}
+        self._wake_at = math.inf
 
     def step(self) -> bool:
         """Run one cycle, unless nothing has changed since the last."""
@@ -59,6 +63,7 @@ class Scheduler:
         if self._planned_for is None:
             self._act(now)
         has_news = self._observe(now) | self.searches.commit_finished(now)
+        has_news |= now.timestamp() >= self._wake_at
         is_due = self._charged_at is None or abs(now - self._charged_at) >= self._period
         if is_due:
             charge_runs(now)
@@ -86,6 +91,8 @@ class Scheduler:
         return has_freed
 
     def _plan(self, now: datetime) -> None:
+        # A job whose turn an ending has brought comes before those that start now.
+        slice_ends = pass_turns(now)
         snapshot = take_snapshot(now)
         self.searches.drop_unless_on(snapshot.capacity.inventory)
         snapshot = replace(snapshot, max_starts=MAX_STARTS, searching=self.searches.held)
@@ -94,30 +101,29 @@ class Scheduler:
             commit_starts([start for start in plan.starts if not is_searched(start)], snapshot, now)
             commit_evictions(plan.evictions, now)
             store_queue(plan, now)
+            if any(start.suspends or start.use is CoreUse.SHARING for start in plan.starts):
+                slice_ends = pass_turns(now)
         self._act(now)
         self.searches.begin(snapshot, plan)
+        promised = [reservation.at for reservation in plan.reservations.values()]
+        self._wake_at = min(slice_ends + promised, default=math.inf)
         self.is_behind = len(plan.starts) == MAX_STARTS
 
     def _act(self, now: datetime) -> None:
-        """Launch what is committed and stop what is cancelled. At first, that is every run."""
-        new = Run.objects.filter(ended_at=None, id__gt=self._last_launched)
-        tasks = defaultdict(list)
-        allocations = Allocation.objects.filter(run__in=new)
-        for run_id, task, node, gpus in allocations.values_list(
-            "run_id", "task", "node_name", "gpus"
-        ):
-            tasks[run_id].append(TaskLaunch(task, node, gpus))
-        for run_id, engine, job_id, started_at, limit_s, command, duration_s in new.values_list(
-            *("id", "engine", "job_id", "started_at"),
-            *("job__time_limit_s", "job__command", "job__duration_s"),
-        ):
-            at = started_at.timestamp()
-            launch = Launch(run_id, job_id, at, limit_s, command, duration_s, tasks[run_id])
+        """Pass on to the engines what is committed. At first, that is every run."""
+        live = Run.objects.filter(ended_at=None)
+        suspended = dict(live.filter(suspended_at__isnull=False).values_list("id", "engine"))
+        for run_id in suspended.keys() - self._suspended.keys():
+            if run_id <= self._last_launched:
+                self.engines[suspended[run_id]].suspend(run_id, now.timestamp())
+        for run_id in self._suspended.keys() - suspended.keys():
+            self.engines[self._suspended[run_id]].resume(run_id, now.timestamp())
+        self._suspended = suspended
+        for engine, launch in launches_after(self._last_launched):
             self.engines[engine].launch(launch)
-            self._last_launched = run_id
-        stopping = Run.objects.filter(ended_at=None, job__state__in=STOPPING)
-        for run_id, engine in stopping.values_list("id", "engine"):
-            self.engines[engine].stop(run_id, now.timestamp())
+            self._last_launched = launch.run_id
+        for run_id, engine, by in live.values_list("id", "engine", "stop_by").exclude(stop_by=None):
+            self.engines[engine].stop(run_id, (by or now).timestamp())
 
 
 def run_scheduler(stopping: threading.Event) -> None:

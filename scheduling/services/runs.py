@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Final
 
 import numpy as np
@@ -11,21 +11,21 @@ from django.db.models import F
 
 from cluster.algorithms.inventory import Inventory
 from cluster.engines.protocol import Ending, Outcome
-from cluster.models import Partition
+from cluster.models import NODES, Partition
 from cluster.selectors import current_cluster
 from fairshare.algorithms.usage import Billing
 from live.arrays import to_blob
-from live.revisions import bump
+from live.revisions import bump, revision_of
 from scheduling.algorithms import wording
-from scheduling.algorithms.cores import Cores
-from scheduling.algorithms.lifecycle import Event, State, advance
+from scheduling.algorithms.cores import cores_in
+from scheduling.algorithms.lifecycle import Event, State, advance, allows
 from scheduling.algorithms.network import network_cost
 from scheduling.algorithms.reasons import SEARCHING
 from scheduling.algorithms.search import is_searched
 from scheduling.algorithms.snapshot import Eviction, Plan, Reason, Snapshot, Start
 from scheduling.algorithms.tasks import task_names, tasks_of, totals
-from scheduling.models import QUEUE, RUNS, Allocation, Job, JobEvent, LastCycle, Run
-from scheduling.selectors.load import current_load
+from scheduling.models import QUEUE, RUNS, Allocation, Job, JobEvent, LastCycle, PartitionRows, Run
+from scheduling.services.charging import spend_gpu_time
 
 USUAL_CAUSES: Final = {
     Outcome.SUCCEEDED: "Every task finished.",
@@ -48,21 +48,23 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
     )
     starts = [start for start in starts if start.job.id in accounts]
     billing = {key: _billing(part, inventory) for key, part in cluster.partitions.items()}
-    cores = Cores(current_load().cores.busy)
     runs = Run.objects.bulk_create(
         Run(
-            job_id=job.id,
-            attempt=job.attempts + 1,
-            engine=cluster.partitions[job.partition].engine,
-            account=accounts[job.id],
-            strategy=strategy,
-            network_cost=network_cost(inventory, snapshot.tuning.distances, ask.shape, slots),
-            best_by_generation=best_by_generation,
+            job_id=start.job.id,
+            attempt=start.job.attempts + 1,
+            engine=cluster.partitions[start.job.partition].engine,
+            account=accounts[start.job.id],
+            strategy=start.strategy,
+            network_cost=network_cost(
+                inventory, snapshot.tuning.distances, start.ask.shape, start.slots
+            ),
+            best_by_generation=start.best_by_generation,
             started_at=now,
-            billing_rate=billing[job.partition].rate(*totals(ask.shape)),
+            use=start.use,
             charged_until=now,
+            **_rates(start, billing[start.job.partition]),
         )
-        for job, ask, slots, strategy, best_by_generation in starts
+        for start in starts
     )
     Allocation.objects.bulk_create(
         Allocation(
@@ -70,16 +72,24 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
             task=name,
             node_id=cluster.nodes[node].pk,
             node_name=inventory.names[node],
-            cores=cores.take(node, task.cpus),
+            cores=cores_in(cores),
             memory_mib=task.memory_mib,
             gpus=[inventory.nodes[node].gpus[bay].index for bay in bays],
             gpu_milli=task.gpu_milli if bays else 0,
         )
         for run, start in zip(runs, starts, strict=True)
-        for name, task, (node, bays) in zip(
-            task_names(start.ask.shape), tasks_of(start.ask.shape), start.slots, strict=True
+        for name, task, (node, bays), cores in zip(
+            task_names(start.ask.shape),
+            tasks_of(start.ask.shape),
+            start.slots,
+            start.cores,
+            strict=True,
         )
     )
+    for start in starts:
+        for victim in Run.objects.filter(job__in=start.suspends, ended_at=None):
+            victim.displaced_by.append(start.job.id)
+            victim.save(update_fields=["displaced_by"])
     pending.update(attempts=F("attempts") + 1)
     record_transitions(
         (start.job.id, State.PENDING, Event.START, now, _placed(start, inventory))
@@ -90,12 +100,20 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
 @transaction.atomic
 def commit_evictions(evictions: Sequence[Eviction], now: datetime) -> None:
     victims = Job.objects.filter(id__in=[eviction.job for eviction in evictions])
-    if running := set(victims.filter(state=State.RUNNING).values_list("id", flat=True)):
-        record_transitions(
-            (job, State.RUNNING, Event.EVICT, now, f"Evicted from {node} for pinned job {for_job}.")
-            for job, for_job, node in evictions
-            if job in running
-        )
+    states, transitions = dict(victims.values_list("id", "state")), []
+    for job, cause, is_cancelled, grace_s in evictions:
+        if allows(states[job], Event.EVICT):
+            tell_to_stop(job, by=now + timedelta(seconds=grace_s))
+            event = Event.CANCEL if is_cancelled else Event.EVICT
+            transitions.append((job, states[job], event, now, cause))
+    if transitions:
+        record_transitions(transitions)
+
+
+def tell_to_stop(job_id: int, *, by: datetime) -> None:
+    """The next cycle passes it on to the engine."""
+    if Run.objects.filter(job=job_id, ended_at=None).update(stop_by=by):
+        bump(RUNS)
 
 
 @transaction.atomic
@@ -103,7 +121,8 @@ def record_endings(endings: Sequence[Ending]) -> None:
     by_run = {ending.run_id: ending for ending in endings}
     live = Run.objects.filter(id__in=by_run, ended_at=None)
     transitions = []
-    for run_id, job_id, state in live.select_for_update().values_list("id", "job_id", "job__state"):
+    rows = live.select_for_update().values_list("id", "job_id", "job__state")
+    for run_id, job_id, state in rows:
         ending = by_run[run_id]
         at = datetime.fromtimestamp(ending.at, UTC)
         Run.objects.filter(id=run_id).update(
@@ -111,6 +130,7 @@ def record_endings(endings: Sequence[Ending]) -> None:
         )
         cause = ending.cause or USUAL_CAUSES[ending.outcome]
         transitions.append((job_id, state, ending.outcome, at, cause))
+    spend_gpu_time([run_id for run_id, _, _ in rows])
     Allocation.objects.filter(run__in=by_run).update(node=None)
     record_transitions(transitions)
 
@@ -118,7 +138,10 @@ def record_endings(endings: Sequence[Ending]) -> None:
 def record_transitions(
     transitions: Iterable[tuple[int, str, Event | Outcome, datetime, str]],
 ) -> None:
-    """Each is (job id, its state now, what happened, when, the cause in words)."""
+    """Each is (job id, its state now, what happened, when, the cause in words).
+
+    One without a cause is too routine for the history.
+    """
     events = [
         JobEvent(job_id=job_id, at=at, event=event, state=advance(state, event), cause=cause)
         for job_id, state, event, at, cause in transitions
@@ -128,7 +151,7 @@ def record_transitions(
         by_state[event.state].append(event.job_id)
     for state, ids in by_state.items():
         Job.objects.filter(id__in=ids).update(state=state)
-    JobEvent.objects.bulk_create(events)
+    JobEvent.objects.bulk_create(event for event in events if event.cause)
     bump(RUNS)
 
 
@@ -141,8 +164,31 @@ def store_queue(plan: Plan, now: datetime) -> None:
     numbers: dict[Reason, int] = {}
     reason = [numbers.setdefault(why[key], len(numbers)) for key in columns["ids"].tolist()]
     arrays = to_blob(reason=np.array(reason, dtype=np.int32), **columns)
-    LastCycle(at=now, arrays=arrays, reasons=list(numbers)).save()
+    LastCycle(
+        at=now,
+        arrays=arrays,
+        reasons=list(numbers),
+        reservations=[(job, *own) for job, own in plan.reservations.items()],
+        nodes_revision=revision_of(NODES)[0]
+        if plan.capacity.inventory is current_cluster().inventory
+        else 0,
+    ).save()
+    for key, rows in plan.rows.items():
+        if key in current_cluster().partitions:
+            fields = {"layout": rows.jobs(), "is_dirty": rows.is_dirty}
+            PartitionRows.objects.update_or_create(partition_id=key, defaults=fields)
     bump(QUEUE)
+
+
+def _rates(start: Start, billing: Billing) -> dict[str, float]:
+    """A job on whole nodes pays for all of their cores."""
+    _, memory_mib, gpu_milli = totals(start.ask.shape)
+    cpus = sum(cores.bit_count() for cores in start.cores)
+    return {
+        "gpu_milli": gpu_milli,
+        "billing_rate": billing.rate(cpus, memory_mib, gpu_milli),
+        "suspended_rate": billing.rate(0, memory_mib, gpu_milli),
+    }
 
 
 def _billing(partition: Partition, inventory: Inventory) -> Billing:

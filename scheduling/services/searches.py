@@ -6,11 +6,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from cluster.algorithms.inventory import Inventory
-from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.cores import pick_cores
+from scheduling.algorithms.floor import Floor
 from scheduling.algorithms.search import is_searched, with_search
 from scheduling.algorithms.snapshot import Plan, Snapshot, Start
 from scheduling.algorithms.tasks import tasks_of
-from scheduling.selectors.load import current_load
+from scheduling.selectors.load import Load, current_load
+from scheduling.selectors.snapshot import take_snapshot
 from scheduling.selectors.what_if import with_deadline
 from scheduling.services.runs import commit_starts
 
@@ -48,16 +50,29 @@ class Searches:
         search, load = self._under_way.pop(0), current_load()
         self.drop_unless_on(load.cluster.inventory)
         if search.snapshot.capacity.inventory is load.cluster.inventory:
-            commit_starts(self._best_that_fits(search, load.capacity), search.snapshot, now)
+            commit_starts(
+                _with_cores(self._best_that_fits(search, now), load), search.snapshot, now
+            )
         return True
 
-    def _best_that_fits(self, search: _Search, free: Capacity) -> list[Start]:
+    def _best_that_fits(self, search: _Search, now: datetime) -> list[Start]:
         if error := search.result.exception():
             log.error("A search failed; its jobs start where best fit put them", exc_info=error)
             return search.held
         found = list(filter(is_searched, search.result.result().starts))
-        capacity = free.copy()
-        for start in found + self.held:
-            capacity.take_all(tasks_of(start.ask.shape), start.slots)
         # Other jobs have started meanwhile, perhaps just where the search wanted to go.
-        return search.held if capacity.is_overbooked().any() else found
+        floor = Floor(take_snapshot(now))
+        for start in self.held + found:
+            if not floor.retake(start):
+                return search.held
+        return found
+
+
+def _with_cores(starts: list[Start], load: Load) -> list[Start]:
+    busy, placed = load.busy.copy(), []
+    for start in starts:
+        cores = pick_cores(load.cluster.inventory, busy, tasks_of(start.ask.shape), start.slots)
+        for slot, mask in zip(start.slots, cores, strict=True):
+            busy[slot.node] |= mask
+        placed.append(start._replace(cores=cores))
+    return placed

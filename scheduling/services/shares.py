@@ -6,10 +6,11 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
+from cluster.models import NODES, Partition
 from fairshare.algorithms import edits
 from fairshare.algorithms.changes import Change, combined, reverted
 from fairshare.models import Draft, Edit
-from fairshare.selectors.standing import current_tree
+from fairshare.selectors.standing import current_standing, current_tree
 from fairshare.services.tree import (
     Conflict,
     apply_changes,
@@ -17,13 +18,31 @@ from fairshare.services.tree import (
     checked,
     refusing_bad_trees,
 )
+from live.revisions import bump
 from people.models import User
 from scheduling.selectors.jobs import busy_associations
 
 
 @transaction.atomic
 def apply_now(changes: Sequence[Change], *, actor: User | None, note: str = "") -> Edit:
-    return apply_changes(changes, actor=actor, busy=busy_associations(), note=note)
+    edit = apply_changes(changes, actor=actor, busy=busy_associations(), note=note)
+    _follow_renames(changes)
+    return edit
+
+
+def _follow_renames(changes: Sequence[Change]) -> None:
+    """A partition stays open to an account under its new name."""
+    renamed = {
+        change.before.name.lower(): change.entry.name
+        for change in changes
+        if change.before and not change.before.is_user and "name" in change.fields
+    }
+    for partition in Partition.objects.exclude(allowed_accounts=[]) if renamed else ():
+        partition.allowed_accounts = [
+            renamed.get(name.lower(), name) for name in partition.allowed_accounts
+        ]
+        partition.save(update_fields=["allowed_accounts"])
+        bump(NODES)
 
 
 @transaction.atomic
@@ -53,7 +72,7 @@ def revert_edit(edit: Edit, *, actor: User, overwrite: bool) -> Edit:
     """Later edits to the same fields are a conflict, unless they are to be overwritten."""
     check_is_editor(actor)
     tree = current_tree()
-    undoing, overwritten = reverted(tree, edit.changes)
+    undoing, overwritten = reverted(tree, edit.changes, current_standing().usage_of)
     if not undoing:
         raise ValidationError(f"Edit {edit.pk} is already undone.")
     if overwritten and not overwrite:

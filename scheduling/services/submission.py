@@ -2,29 +2,34 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Final
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
+from django.db.models import Count
 
-from cluster.models import EngineName, Partition
+from cluster.algorithms.oversubscribe import CoreUse
+from cluster.models import NODES, EngineName, Partition
 from cluster.selectors import current_cluster
+from fairshare.algorithms.limits import Measure
 from fairshare.algorithms.qos import NORMAL, allowed_qos, default_qos
-from fairshare.models import Qos
+from fairshare.models import TREE, Qos
 from fairshare.selectors.standing import current_tree
-from live.revisions import bump
+from live.revisions import bump, revision_of
 from people.models import User
 from scheduling.algorithms import wording
-from scheduling.algorithms.admission import why_never
-from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.lifecycle import Event, State
-from scheduling.algorithms.pins import why_never_pinned
-from scheduling.algorithms.tasks import Shape
-from scheduling.models import JOBS, Job, JobEvent, JobShape
+from scheduling.algorithms.admission import why_barred, why_never
+from scheduling.algorithms.caps import Cap
+from scheduling.algorithms.lifecycle import LIVE, Event, State
+from scheduling.algorithms.tasks import Shape, totals
+from scheduling.models import JOBS, POLICY, Job, JobEvent, JobShape
 from scheduling.selectors.pins import PinRules
+from scheduling.selectors.rules import current_caps, idle_cluster, partition_rules
+from scheduling.selectors.snapshot import as_waiting
 
 DEFAULT_DURATION_S: Final = 60
 
@@ -40,16 +45,46 @@ class JobRequest:
     duration_s: float | None = None
     time_limit_s: int | None = None
     nice: int = 0
+    oversubscribe: bool = False
+    exclusive: bool = False
 
 
-@transaction.atomic
 def submit_job(request: JobRequest, *, user: User, now: datetime) -> Job:
-    job = Admission(now).admit(request, user)
-    store_jobs([job], cause=f"Submitted by {user}.")
-    return job
+    return submit_all(
+        lambda admission: [admission.admit(request, user)], f"Submitted by {user}.", now
+    )[0]
 
 
-def store_jobs(jobs: Sequence[Job], *, cause: str) -> None:
+def submit_all(admit: Callable[["Admission"], list[Job]], cause: str, now: datetime) -> list[Job]:
+    """Fit tests may be slow, so they take the write lock only if the rules change meanwhile."""
+    revision = revision_of(NODES, TREE, POLICY)
+    jobs = admit(Admission(now))
+    with transaction.atomic():
+        bump(JOBS)
+        if revision != revision_of(NODES, TREE, POLICY):
+            jobs = admit(Admission(now))
+        check_submit_limits(jobs)
+        _store(jobs, cause)
+    return jobs
+
+
+def check_submit_limits(jobs: Sequence[Job]) -> None:
+    caps = current_caps()
+
+    def counting(association: int, qos: int | None) -> list[Cap]:
+        return [cap for cap in caps.of(association, qos) if cap.limit.measure is Measure.SUBMITTED]
+
+    if counts := Counter(cap for job in jobs for cap in counting(job.association_id, job.qos_id)):
+        live = Job.objects.filter(state__in=LIVE).order_by().values_list("association", "qos")
+        used: Counter[Hashable] = Counter()
+        for association, qos, count in live.annotate(Count("id")):
+            used.update({cap.pool: count for cap in counting(association, qos)})
+        for cap, more in counts.items():
+            if used[cap.pool] + more > cap.limit.most:
+                raise ValidationError(f"{cap}, and {used[cap.pool]:,} are waiting or running.")
+
+
+def _store(jobs: Sequence[Job], cause: str) -> None:
     stored: dict[str, JobShape] = {}
     for job in jobs:
         shape = job.shape
@@ -63,7 +98,6 @@ def store_jobs(jobs: Sequence[Job], *, cause: str) -> None:
         JobEvent(job=job, at=job.submitted_at, event=Event.SUBMIT, state=State.PENDING, cause=cause)
         for job in jobs
     )
-    bump(JOBS)
 
 
 class Admission:
@@ -75,7 +109,7 @@ class Admission:
         self.tree = current_tree()
         self.qos = Qos.objects.in_bulk(field_name="name")
         self.pin_rules = PinRules(self.tree)
-        self.idle = Capacity(self.cluster.inventory)
+        self.idle, self.caps, self.rules = idle_cluster(), current_caps(), partition_rules()
         self._causes: dict[tuple[Shape, str], str | None] = {}
 
     def admit(self, request: JobRequest, user: User) -> Job:
@@ -83,13 +117,19 @@ class Admission:
         return self.admit_among(self._partitions_for(request), request, user)
 
     def admit_among(self, partitions: Sequence[Partition], request: JobRequest, user: User) -> Job:
-        """The unsaved job, in the first of the partitions that can run it."""
-        refusals = {}
+        """The unsaved job, in the first partition that can run it and has its pin's node."""
+        refusals, unpinned = {}, []
         for partition in partitions:
             try:
-                return self._admit_to(partition, request, user)
+                job = self._admit_to(partition, request, user)
             except ValidationError as refusal:
                 refusals[partition.name] = refusal
+                continue
+            if not (pin := self.pin_rules.of_job(job)) or pin.node is not None:
+                return job
+            unpinned.append(job)
+        if unpinned:
+            return unpinned[0]
         # The largest partition's answer says the most about what would have to change.
         raise refusals[max(refusals, key=self._size)]
 
@@ -99,7 +139,8 @@ class Admission:
             self._causes[shape, partition.name] = why_never(self.idle, shape, partition.name)
         if cause := self._causes[shape, partition.name]:
             raise _never_runs(cause)
-        time_limit_s = _time_limit_s(request, partition)
+        qos = self._qos(key, request.qos)
+        time_limit_s = _time_limit_s(request, partition, self.caps.of(key, qos.pk if qos else None))
         duration_s = None
         if partition.engine == EngineName.SIMULATED:
             usual_s = min(DEFAULT_DURATION_S, time_limit_s or DEFAULT_DURATION_S)
@@ -115,17 +156,19 @@ class Admission:
             user=user,
             association_id=key,
             partition=partition,
-            qos=self._qos(key, request.qos),
+            qos=qos,
             shape=JobShape(digest=digest, stored_groups=groups),
             command=request.command.replace("\r\n", "\n"),
             duration_s=duration_s,
             time_limit_s=time_limit_s,
             nice=request.nice,
+            asked_use=_asked_use(request),
             submitted_at=self.now,
         )
-        pin = self.pin_rules.of_job(job)
-        if pin and (cause := why_never_pinned(self.idle, shape, pin, partition.name)):
+        if cause := why_barred(self.caps, self.rules[partition.pk], as_waiting(job), totals(shape)):
             raise _never_runs(cause)
+        if (pin := self.pin_rules.of_job(job)) and pin.misfit:
+            raise _never_runs(pin.misfit)
         return job
 
     def partitions(self) -> list[Partition]:
@@ -207,9 +250,18 @@ def _never_runs(cause: str) -> ValidationError:
     return ValidationError({"tasks": f"The job can never run: it {cause}."})
 
 
-def _time_limit_s(request: JobRequest, partition: Partition) -> int | None:
+def _asked_use(request: JobRequest) -> CoreUse:
+    if request.exclusive and request.oversubscribe:
+        raise ValidationError({"exclusive": "A job cannot both take whole nodes and share cores."})
+    if request.exclusive:
+        return CoreUse.WHOLE_NODES
+    return CoreUse.SHARING if request.oversubscribe else CoreUse.SOLE
+
+
+def _time_limit_s(request: JobRequest, partition: Partition, caps: Sequence[Cap]) -> int | None:
     asked_s, longest_s = request.time_limit_s, partition.max_time_s
     if asked_s and longest_s and asked_s > longest_s:
         longest = f"{wording.duration(longest_s)} ({longest_s} s)"
         raise ValidationError({"time_limit_s": f"Partition {partition} allows at most {longest}."})
-    return asked_s or longest_s
+    walls = [cap.limit.most for cap in caps if cap.limit.measure is Measure.WALL_S]
+    return asked_s or min(filter(None, [partition.default_time_s, longest_s, *walls]), default=None)

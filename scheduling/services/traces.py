@@ -4,7 +4,6 @@ from datetime import datetime
 from itertools import cycle
 
 from django.core.exceptions import ValidationError
-from django.db import transaction
 
 from cluster.algorithms.inventory import MILLI_PER_CORE
 from cluster.formats.text import Source
@@ -13,14 +12,14 @@ from people.models import User
 from people.services import audit
 from scheduling.formats.openb import Pod, read_pods
 from scheduling.models import Job
-from scheduling.services.submission import Admission, JobRequest, store_jobs
+from scheduling.services.submission import Admission, JobRequest, submit_all
 
 
 def import_jobs(source: Source, *, user: User | None, now: datetime) -> int:
     """All or nothing, to simulated nodes. Without a user, jobs are dealt round the tree's."""
     pods = read_pods(source)
-    with transaction.atomic():
-        admission = Admission(now)
+
+    def admit(admission: Admission) -> list[Job]:
         users = User.objects.in_bulk(field_name="username")
         names = [user.username] if user else _eligible_users(admission)
         jobs = []
@@ -29,8 +28,10 @@ def import_jobs(source: Source, *, user: User | None, now: datetime) -> int:
                 jobs.append(_job_for(pod, users[name], admission))
             except ValidationError as error:
                 raise source.error(pod.line, f"{pod.name}: {error.messages[0]}") from None
-        store_jobs(jobs, cause="Imported from a trace.")
-        audit(actor=None, subject="jobs", summary=f"Imported {len(jobs)} jobs from {source.name}.")
+        return jobs
+
+    jobs = submit_all(admit, "Imported from a trace.", now)
+    audit(actor=None, subject="jobs", summary=f"Imported {len(jobs)} jobs from {source.name}.")
     return len(jobs)
 
 

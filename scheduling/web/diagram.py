@@ -12,6 +12,7 @@ from scheduling.algorithms.tasks import Shape
 from scheduling.models import Allocation
 
 MAX_LINKS: Final = 40
+MAX_NODES_DRAWN: Final = 64
 CROSSINGS: Final = ("nodes", "racks", "domains")
 
 
@@ -32,6 +33,7 @@ class Diagram(NamedTuple):
     links: list[Link]
     """The costliest."""
     link_count: int
+    nodes_left_out: int
     cost_between: dict[str, float]
 
 
@@ -46,6 +48,7 @@ def diagram(
         for name in tasks_on
     ]
     specs.sort(key=lambda spec: (spec.domain, spec.rack, spec.name))
+    drawn = specs[:MAX_NODES_DRAWN]
     domains = [
         (
             domain,
@@ -54,7 +57,7 @@ def diagram(
                 for rack, in_rack in groupby(in_domain, lambda spec: spec.rack)
             ],
         )
-        for domain, in_domain in groupby(specs, lambda spec: spec.domain)
+        for domain, in_domain in groupby(drawn, lambda spec: spec.domain)
     ]
 
     own = Inventory(specs)
@@ -65,7 +68,7 @@ def diagram(
     level = (own.rack[ones] != own.rack[others]) * 1 + (own.domain[ones] != own.domain[others])
     links = [
         Link(own.names[ones[at]], own.names[others[at]], CROSSINGS[level[at]], float(cost[at]))
-        for at in np.argsort(-cost)[:MAX_LINKS]
+        for at in [at for at in np.argsort(-cost).tolist() if others[at] < len(drawn)][:MAX_LINKS]
     ]
     by_level = {CROSSINGS[crossed]: cost[level == crossed].sum() for crossed in np.unique(level)}
-    return Diagram(domains, links, len(cost), by_level)
+    return Diagram(domains, links, len(cost), len(specs) - len(drawn), by_level)

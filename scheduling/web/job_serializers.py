@@ -15,6 +15,7 @@ from cluster.algorithms.names import MAX_NAME
 from cluster.models import validate_name
 from fairshare.selectors.standing import current_tree
 from people.web.fields import StrictSerializer
+from scheduling.algorithms.advice import Suggestion
 from scheduling.algorithms.tasks import (
     MAX_BANDWIDTH,
     MAX_GROUPS,
@@ -24,7 +25,7 @@ from scheduling.algorithms.tasks import (
     task_count,
 )
 from scheduling.models import Allocation, Job, JobEvent, Run
-from scheduling.selectors.jobs import Wait, may_read
+from scheduling.selectors.jobs import Wait, as_time, may_read
 from scheduling.selectors.pins import PinRules
 
 MAX_COMMAND: Final = 1_000_000
@@ -105,6 +106,8 @@ class SubmissionSerializer(StrictSerializer):
         default=None, allow_null=True, min_value=1, max_value=MAX_SECONDS
     )
     nice = serializers.IntegerField(default=0, min_value=0, max_value=2**31 - 1)
+    oversubscribe = serializers.BooleanField(default=False, help_text="Share cores under YES:n.")
+    exclusive = serializers.BooleanField(default=False, help_text="Take whole nodes.")
     tasks = TaskGroupSerializer(many=True, allow_empty=False, max_length=MAX_GROUPS)  # type: ignore[call-arg]
     dry_run = serializers.BooleanField(default=False, help_text="Only say what would happen.")
 
@@ -125,12 +128,24 @@ class TaskPlaceSerializer(serializers.Serializer):
     gpus = serializers.ListField(child=serializers.IntegerField())
 
 
+class SuggestionSerializer(serializers.Serializer):
+    change = serializers.CharField()
+    estimated_start = serializers.SerializerMethodField(help_text="Null if it would start now.")
+
+    def get_estimated_start(self, suggestion: Suggestion) -> datetime | None:
+        return as_time(suggestion.starts_at)
+
+
 class ForecastSerializer(serializers.Serializer):
     starts_now = serializers.BooleanField()
     partition = serializers.CharField()
     placements = TaskPlaceSerializer(many=True)
     reason = ReasonSerializer(allow_null=True)
     jobs_ahead = serializers.IntegerField()
+    estimated_start = serializers.DateTimeField(allow_null=True)
+    running_in_the_way = serializers.ListField(child=serializers.IntegerField())
+    waiting_ahead = serializers.ListField(child=serializers.IntegerField())
+    suggestion = SuggestionSerializer(allow_null=True)
 
 
 class PlacementSerializer(TaskPlaceSerializer, serializers.ModelSerializer):
@@ -147,7 +162,7 @@ class RunSerializer(serializers.ModelSerializer):
         model = Run
         fields = [
             *("attempt", "engine", "strategy", "network_cost"),
-            *("started_at", "ended_at", "outcome", "exit_code"),
+            *("started_at", "ended_at", "suspended_s", "outcome", "exit_code"),
         ]
 
 
@@ -195,8 +210,7 @@ class JobSerializer(serializers.ModelSerializer):
         return (wait := self._wait(job)) and wait.priority
 
     def get_estimated_start(self, job: Job) -> datetime | None:
-        """Always null: the planner makes no reservations, so it promises no times."""
-        return None
+        return (wait := self._wait(job)) and wait.estimated_start
 
     def _wait(self, job: Job) -> Wait | None:
         return self.context["queue"].wait_of(job)

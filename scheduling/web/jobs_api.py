@@ -17,7 +17,7 @@ from scheduling.models import STATES, Job
 from scheduling.selectors.jobs import jobs_in_full, log_of, may_read, stored_queue
 from scheduling.selectors.what_if import forecast
 from scheduling.services.control import cancel_job
-from scheduling.services.submission import Admission, JobRequest, submit_job
+from scheduling.services.submission import Admission, JobRequest, check_submit_limits, submit_job
 from scheduling.web.job_serializers import (
     ForecastSerializer,
     JobDetailSerializer,
@@ -67,9 +67,19 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         user, now = user_of(request), timezone.now()
         if fields.pop("dry_run"):
             job = Admission(now).admit(JobRequest(**fields), user)
+            check_submit_limits([job])
             return Response(ForecastSerializer(forecast(job, now)).data)
         job = submit_job(JobRequest(**fields), user=user, now=now)
         return Response(self.get_serializer(job).data, status.HTTP_201_CREATED)
+
+    @extend_schema(responses=ForecastSerializer)
+    @action(detail=True)
+    def explanation(self, request: Request, pk: str) -> Response:
+        """Who is in a waiting job's way, and what would help. It plans afresh, so it is slow."""
+        job = self.get_object()
+        if not (answer := forecast(job, timezone.now())):
+            raise serializers.ValidationError({"state": f"Job {job.pk} is not waiting."})
+        return Response(ForecastSerializer(answer).data)
 
     @extend_schema(request=None)
     @action(detail=True, methods=["post"])

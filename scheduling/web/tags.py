@@ -20,8 +20,15 @@ register.filter("duration", wording.duration)
 @register.filter
 def ago(at: datetime) -> str:
     """The page's script keeps it current, and puts the exact local time on hover."""
-    text = wording.duration(max(0, (timezone.now() - at).total_seconds()))
-    return format_html('<time datetime="{}">{} ago</time>', at.isoformat(), text)
+    past_s = (timezone.now() - at).total_seconds()
+    text = f"{wording.duration(past_s)} ago" if past_s >= 0 else f"in {wording.duration(-past_s)}"
+    return format_html('<time datetime="{}">{}</time>', at.isoformat(), text)
+
+
+@register.filter
+def expected(at: datetime) -> str:
+    """An estimate that has passed reads "any moment"."""
+    return format_html('<span class="expected">{}</span>', ago(at))
 
 
 @register.filter

@@ -39,6 +39,7 @@ def placements_state() -> State:
             "domain": spec.domain,
             "rack": spec.rack,
             "state": node.state,
+            "reason": node.reason,
             "engine": node.engine,
             "cpus": spec.cpus,
             "free_cpus": free_cpus[at],

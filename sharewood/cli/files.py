@@ -18,15 +18,16 @@ def import_() -> None:
 @file_argument
 @dry_run_option
 def import_nodes(file: Source, dry_run: bool) -> None:
-    """Simulated nodes, from CSV."""
+    """Simulated nodes, from CSV or from slurm.conf with its partitions."""
     with opened_site():
         from scheduling.services import nodes
 
-        added, changed = nodes.import_nodes(file, dry_run=dry_run)
+        added, changed, settings = nodes.import_nodes(file, dry_run=dry_run)
     warn(file.warnings)
     if dry_run:
         for verb, names in (("Add", added), ("Change", changed)):
             click.echo("".join(f"{verb} node {name}\n" for name in names), nl=False)
+    click.echo("".join(f"{line}\n" for line in settings), nl=False)
     would = "would be " if dry_run else ""
     click.echo(f"Nodes: {len(added)} {would}added, {len(changed)} {would}changed.")
 

@@ -19,9 +19,11 @@ from fairshare.selectors.standing import current_standing
 from fairshare.services.tree import add_member, apply_changes
 from live.revisions import bump
 from people.services import enable_login
-from scheduling.models import Job
+from scheduling.models import Job, QueuePolicy
 
 PARTITION: Final = "batch"
+INTERACTIVE: Final = "interactive"
+URGENT: Final = "urgent"
 NODES_PER_RACK: Final = 8
 # domain, GPU model and architecture, GPUs per node, GiB per GPU, cores
 RACKS: Final = (
@@ -64,7 +66,14 @@ def set_up_demo() -> dict[str, tuple[str, str]]:
 def _build_site() -> None:
     save_nodes(list(_nodes()), engine=EngineName.SIMULATED)
     register_this_machine()
-    Partition.objects.filter(name=PARTITION).update(is_default=True)
+    Partition.objects.filter(name=PARTITION).update(
+        is_default=True, preempt_mode="requeue", grace_s=3
+    )
+    Partition.objects.filter(name=INTERACTIVE).update(oversubscribe="FORCE:2", max_time_s=3600)
+    Partition.objects.filter(name=URGENT).update(
+        priority_tier=2, max_time_s=300, allowed_accounts=["climate", "vision"]
+    )
+    QueuePolicy(slice_s=5).save()
     bump(NODES)
     # Short enough that ranks move while somebody watches.
     SharePolicy(half_life_s=600, period_s=3).save()
@@ -84,7 +93,9 @@ def _nodes() -> Iterator[NodeSpec]:
                 rack=f"rack {rack}",
                 domain=domain,
                 labels=("nvlink",) if gpus == 8 else (),
-                partitions=(PARTITION,),
+                partitions={"H100": (PARTITION, URGENT), "T4": (INTERACTIVE,)}.get(
+                    model, (PARTITION,)
+                ),
                 facts=HostFacts(
                     os="Linux", cpu_arch="x86_64", gpu_arch=architecture, driver="570.86.15"
                 ),
@@ -94,7 +105,8 @@ def _nodes() -> Iterator[NodeSpec]:
 def _associations() -> Iterator[Listed]:
     rng = random.Random(1)
     for (faculty, faculty_shares), groups in FACULTIES.items():
-        yield Listed(0, faculty, fields={"shares": faculty_shares})
+        limits = {"GrpTRES": "gres/gpu=48"} if faculty == "teaching" else {}
+        yield Listed(0, faculty, fields={"shares": faculty_shares, "options": limits})
         for group, shares in groups.items():
             yield Listed(0, group, parent=faculty, fields={"shares": shares})
             for number in range(1, USERS_PER_GROUP + 1):

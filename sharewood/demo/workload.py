@@ -1,12 +1,13 @@
 """Made-up jobs, submitted as a user's would be, so that the demo's queue never empties."""
 
+import contextlib
 import logging
 import random
 import threading
 from typing import Final
 
 from django.core.exceptions import ValidationError
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, connection
 from django.db.models import Count, Q
 from django.utils import timezone
 
@@ -14,12 +15,12 @@ from people.models import User
 from scheduling.algorithms.lifecycle import State
 from scheduling.algorithms.tasks import PARAMETER_SERVER, Shape, TaskGroup
 from scheduling.models import Job
-from scheduling.services.submission import Admission, JobRequest, store_jobs
-from sharewood.demo.site import PARTITION
+from scheduling.services.submission import Admission, JobRequest, submit_all
+from sharewood.demo.site import INTERACTIVE, PARTITION, URGENT
 
 log = logging.getLogger(__name__)
 
-FIRST_WAVE: Final = 150
+FIRST_WAVE: Final = 190
 QUEUE_LENGTH: Final = 45
 WAITING_PER_USER: Final = 4
 SUBJECTS: Final = ("resnet", "llm", "diffusion", "whisper", "fold", "bert", "ppo", "unet", "gnn")
@@ -31,14 +32,13 @@ def keep_busy(stopping: threading.Event) -> None:
     while not stopping.is_set():
         try:
             _top_up(rng, most)
-        except DatabaseError:
+        except (DatabaseError, ValidationError):
             log.exception("The demo could not submit its jobs")
         most = rng.randint(2, 7)
         stopping.wait(1)
     connection.close()
 
 
-@transaction.atomic
 def _top_up(rng: random.Random, most: int) -> None:
     if Job.objects.filter(state=State.PENDING).count() >= QUEUE_LENGTH:
         return
@@ -48,14 +48,17 @@ def _top_up(rng: random.Random, most: int) -> None:
         .annotate(waiting=Count("jobs", filter=Q(jobs__state=State.PENDING)))
         .filter(waiting__lt=WAITING_PER_USER)
     )
-    admission = Admission(timezone.now())
-    jobs = []
-    for user in rng.choices(users, k=most) if users else ():
-        try:
-            jobs.append(admission.admit(_request(rng), user))
-        except ValidationError:
-            continue  # A visitor has removed that user, or those nodes.
-    store_jobs(jobs, cause="Submitted by the demo.")
+    requests = [(_request(rng), user) for user in rng.choices(users, k=most)] if users else []
+
+    def admit(admission: Admission) -> list[Job]:
+        jobs = []
+        for request, user in requests:
+            # Not every partition is open to every user, and a visitor may have removed one.
+            with contextlib.suppress(ValidationError):
+                jobs.append(admission.admit(request, user))
+        return jobs
+
+    submit_all(admit, "Submitted by the demo.", timezone.now())
 
 
 def _request(rng: random.Random) -> JobRequest:
@@ -68,6 +71,12 @@ def _request(rng: random.Random) -> JobRequest:
     share = TaskGroup(cpu_milli=2000, memory_mib=8192, gpus=1, gpu_milli=rng.choice([250, 500]))
     kinds: list[tuple[int, str, Shape]] = [
         (4, "notebook", (share,)),
+        (
+            7,
+            "preprocess",
+            (TaskGroup(cpu_milli=rng.choice([8, 12, 16, 24]) * 1000, memory_mib=8192),),
+        ),
+        (1, "deadline", (task(4),)),
         (6, "eval", (task(1),)),
         (4, "finetune", (task(rng.choice([2, 4]), models=rng.choice([(), ("A100",), ("V100",)])),)),
         (2, "pretrain", (task(8, rng.choice([1, 1, 2]), (rng.choice(["H100", "A100"]),)),)),
@@ -78,7 +87,7 @@ def _request(rng: random.Random) -> JobRequest:
     return JobRequest(
         shape,
         name=f"{rng.choice(SUBJECTS)}-{kind}",
-        partition=PARTITION,
+        partition={"preprocess": INTERACTIVE, "deadline": URGENT}.get(kind, PARTITION),
         duration_s=rng.randint(10, 90),
         time_limit_s=rng.choice([80, 120, 300]),
     )

@@ -20,10 +20,18 @@ export function duration(seconds) {
   return `${Math.round(seconds / length)} ${unit}`;
 }
 
+/** The local time of day, with the date unless it is today's. */
+export function clockTime(iso) {
+  const isToday = new Date(iso).toDateString() === new Date().toDateString();
+  return new Date(iso).toLocaleString([], { timeStyle: "short", ...(!isToday && { dateStyle: "medium" }) });
+}
+
 export function showTimes() {
   for (const time of document.querySelectorAll("time[datetime]")) {
     const at = new Date(time.dateTime);
-    time.textContent = `${duration(Math.max(0, Date.now() + skewMs - at) / 1000)} ago`;
+    const pastS = (Date.now() + skewMs - at) / 1000;
+    if (pastS < -1) time.textContent = `in ${duration(-pastS)}`;
+    else time.textContent = time.closest(".expected") ? "any moment" : `${duration(Math.max(0, pastS))} ago`;
     time.title = at.toLocaleString();
   }
 }

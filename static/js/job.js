@@ -1,6 +1,7 @@
 import { api } from "./api.js";
 import { axis, draw, line } from "./charts.js";
-import { byId, embedded } from "./dom.js";
+import { byId, embedded, fill, latestOnly, throttled } from "./dom.js";
+import { outlook } from "./forecast.js";
 import { refetch } from "./page.js";
 
 const logWindow = byId("log-window");
@@ -43,7 +44,18 @@ function drawSearch() {
   }));
 }
 
+const waits = () => "waits" in byId("progress").dataset;
+const explain = latestOnly(
+  () => api("GET", `jobs/${byId("progress").dataset.job}/explanation/`),
+  (answer) => fill(byId("advice"), waits() && !answer.starts_now && outlook(answer)),
+  () => fill(byId("advice")),
+);
+// Each answer costs the server several cycles' work.
+const keepExplained = throttled(() => waits() && explain(), 5000);
+
 function show() {
+  if (waits()) keepExplained();
+  else fill(byId("advice"));
   drawLinks();
   drawSearch();
   if (logWindow && isAtEnd) logWindow.scrollTop = logWindow.scrollHeight;

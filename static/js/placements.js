@@ -106,7 +106,7 @@ function paintNode(view, node) {
   view.note.textContent = [
     view.cells.length === 0 && `${node.cpus - node.free_cpus} of ${node.cpus} cores`,
     node.withheld_for.length > 0 && (isPinned ? "pinned" : "withheld"),
-    node.state !== "up" && node.state,
+    node.state !== "up" && `${node.state} ${node.reason}`.trim(),
   ].filter(Boolean).join(", ");
   view.holders.forEach((holders, bay) => {
     let top = 0;

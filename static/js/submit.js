@@ -1,5 +1,6 @@
 import { api } from "./api.js";
-import { byId, latestOnly, throttled } from "./dom.js";
+import { byId, fill, latestOnly, throttled } from "./dom.js";
+import { outlook } from "./forecast.js";
 import { counted } from "./format.js";
 import { subscribe } from "./live.js";
 
@@ -25,16 +26,19 @@ function taskGroup(fieldset) {
 
 function request() {
   const own = [...form.elements].filter((control) => !control.closest("fieldset, [hidden]"));
-  return { ...valuesOf(own), tasks: [...groups.children].map(taskGroup) };
+  const { cores, ...fields } = valuesOf(own);
+  return { ...fields, ...(cores && { [cores]: true }), tasks: [...groups.children].map(taskGroup) };
 }
 
-function say(tone, text) {
-  Object.assign(byId("verdict"), { className: `notice ${tone}`, textContent: text });
+function say(tone, ...words) {
+  byId("verdict").className = `notice ${tone}`;
+  fill(byId("verdict"), ...words);
 }
 
-function showForecast({ starts_now, placements, reason, jobs_ahead }) {
+function showForecast(answer) {
+  const { starts_now, placements, reason, jobs_ahead } = answer;
   const place = jobs_ahead ? `behind ${counted(jobs_ahead, "job")}` : "first in the queue";
-  if (!starts_now) return say("warn", `Would wait, ${place}. ${reason.text}`);
+  if (!starts_now) return say("warn", `Would wait, ${place}. ${reason.text}\n`, outlook(answer));
   const nodes = [...new Set(placements.map(({ node }) => node))];
   say("good", `Starts now on ${nodes.length > 6 ? counted(nodes.length, "node") : nodes.join(", ")}.`);
 }

@@ -1,6 +1,7 @@
 """The contract that every engine keeps, and what the local one adds."""
 
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -130,3 +131,33 @@ def test_a_log_is_read_from_its_end_or_from_an_offset(local):
     ending_of(local)
     assert local.read_log(1, limit=3) == (b"789", 7)
     assert local.read_log(1, limit=3, offset=2) == (b"234", 2)
+
+
+def test_a_suspended_run_stands_still_and_so_does_its_limit(new_engine):
+    engine, launch = new_engine(), launch_of(seconds=50, limit_s=1)
+    engine.launch(launch)
+    engine.suspend(1, time.time())
+    time.sleep(1.5)
+    assert engine.endings(time.time()) == []
+    engine.resume(1, time.time())
+    ending = ending_of(engine)
+    assert ending.outcome == Outcome.TIMED_OUT
+    assert ending.at >= launch.started_at + 2.2
+
+
+def test_a_run_that_is_launched_suspended_can_be_stopped(new_engine):
+    engine, launch = new_engine(), launch_of(seconds=0.01)
+    engine.launch(replace(launch, suspended_at=launch.started_at))
+    time.sleep(0.3)
+    engine.stop(1, time.time())
+    assert ending_of(engine).outcome == Outcome.STOPPED
+
+
+def test_a_task_has_its_grace_time_to_save_its_work_even_if_suspended(local):
+    local.launch(launch_of("trap 'sleep 5.6; echo saved; exit' TERM; echo $$; sleep 500 & wait"))
+    task = psutil.Process(int(eventually(lambda: log_of(local))))
+    local.suspend(1, time.time())
+    eventually(lambda: task.status() == psutil.STATUS_STOPPED)
+    local.stop(1, time.time() + 60)
+    assert ending_of(local).outcome == Outcome.STOPPED
+    assert "saved" in log_of(local)

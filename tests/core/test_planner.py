@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from cluster.algorithms.inventory import Inventory
 from scheduling.algorithms.admission import why_never
 from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.caps import Caps, QosRules
 from scheduling.algorithms.planner import plan_cycle
 from scheduling.algorithms.search import with_search
 from scheduling.algorithms.snapshot import PartitionRules, WaitingJob, Weights
@@ -80,13 +81,12 @@ def test_priority_is_the_weighted_factors_less_nice():
     snapshot = snapshot_of(
         [node("a", gpus=8)],
         [(TaskGroup(gpus=2),)],
-        waiting=[
-            WaitingJob(n, 0, 0, -age, nice=7, qos_factor=0.1) for n, age in enumerate([50, 900])
-        ],
+        waiting=[WaitingJob(n, 0, 0, -age, nice=7, qos=1) for n, age in enumerate([50, 900])],
         fairshare=np.array([0.75, 0.75]),
         partitions={0: PartitionRules("batch", factor=0.2)},
         weights=Weights(fairshare=1000, age=100, size=40, partition=10, qos=30),
         max_age_s=100,
+        caps=Caps(qos={1: QosRules("low", 1), 2: QosRules("high", 10)}),
     )
     queue = plan_cycle(snapshot).queue
     assert queue.factors.tolist() == [[750, 100, 10, 2, 3], [750, 50, 10, 2, 3]]

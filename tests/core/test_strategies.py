@@ -7,14 +7,13 @@ import pytest
 from hypothesis import given, settings
 
 from cluster.algorithms.inventory import Inventory
-from scheduling.algorithms.admission import ask_for
 from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.fragmentation import stranded_milli, typical_tasks
 from scheduling.algorithms.network import Distances, placement_cost
 from scheduling.algorithms.planner import plan_cycle
 from scheduling.algorithms.search import with_search
 from scheduling.algorithms.strategies import STRATEGIES
-from scheduling.algorithms.strategies.base import Tuning
+from scheduling.algorithms.strategies.base import Tuning, ask_for
 from scheduling.algorithms.tasks import Slot, TaskGroup
 from tests.core.clusters import (
     arrays_of,

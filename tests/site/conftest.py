@@ -1,16 +1,20 @@
 """A site in the test database, with the real scheduler on a clock that the test moves."""
 
 from concurrent.futures import Executor, Future
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from django.utils import timezone
 from rest_framework.test import APIClient
 
+from cluster.models import NODES as NODES_REVISION
+from cluster.models import Partition
 from cluster.selectors import new_engines
 from fairshare.selectors.standing import current_standing, current_tree
 from fairshare.services.tree import changes_in_file
+from live.revisions import bump
 from people.services import enable_login
+from scheduling.models import POLICY, Job
 from scheduling.services.loop import Scheduler
 from scheduling.services.nodes import import_nodes
 from scheduling.services.shares import apply_now
@@ -54,7 +58,7 @@ class Searcher(Executor):
 
 class Site:
     def __init__(self):
-        self.now = timezone.now()
+        self.now = datetime.now(UTC)
         self.searcher = Searcher()
         self.restart()
 
@@ -69,6 +73,30 @@ class Site:
 
     def add_nodes(self, csv):
         return import_nodes(text(csv))
+
+    def set(self, row, **fields):
+        """Changes a partition, named, or else the single row of a policy model."""
+        row = Partition.objects.get(name=row) if isinstance(row, str) else row.current()
+        vars(row).update(fields)
+        row.save()
+        bump(NODES_REVISION, POLICY)
+
+    def limit(self, name, **options):
+        reply = self.client("boss").patch(
+            f"/api/v1/associations/{self.key(name)}/", {"options": options}
+        )
+        assert reply.status_code == 200, reply.content
+
+    def refusal(self, user, tasks=({"gpus": 1},), **fields):
+        reply = self.client(user).post("/api/v1/jobs/", {"tasks": tasks, **fields})
+        assert reply.status_code == 400, reply.content
+        return reply.content.decode()
+
+    def states(self, *keys):
+        return [Job.objects.get(pk=key).state for key in keys]
+
+    def seconds_until(self, text):
+        return round((datetime.fromisoformat(text) - self.now).total_seconds(), 2)
 
     def add_shares(self, content):
         apply_now(changes_in_file(text(content), current_standing()), actor=None)
@@ -103,9 +131,10 @@ class Site:
 
 
 @pytest.fixture
-def empty_site(db, settings, tmp_path):
-    settings.HOME = tmp_path
-    return Site()
+def empty_site(db, settings, tmp_path, monkeypatch):
+    settings.HOME, site = tmp_path, Site()
+    monkeypatch.setattr(timezone, "now", lambda: site.now)
+    return site
 
 
 @pytest.fixture

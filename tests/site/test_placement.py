@@ -136,6 +136,7 @@ def test_a_partition_may_have_a_strategy_of_its_own(site):
     PartitionStrategy.objects.create(
         policy=policy, partition=Partition.objects.get(), strategy="even"
     )
+    bump(POLICY)
     job = site.submit("ann", [{"gpus": 1, "count": 2}])
     site.run()
     assert (site.job(job)["strategy"], nodes_of(site, job)) == ("even", ["n1", "n2"])

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-from cluster.algorithms.inventory import Mask
+from cluster.algorithms.inventory import Inventory, Mask
 from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.fragmentation import Mix
 from scheduling.algorithms.network import Distances
-from scheduling.algorithms.tasks import Shape, Slot
+from scheduling.algorithms.tasks import Shape, Slot, TaskGroup
 
 
 class Ask(NamedTuple):
@@ -17,6 +17,16 @@ class Ask(NamedTuple):
 
     shape: Shape
     allowed: tuple[Mask, ...]
+
+
+def ask_for(inventory: Inventory, shape: Shape, among: Mask) -> Ask:
+    def allowed(group: TaskGroup) -> Mask:
+        mask = among & inventory.named(group.nodes) if group.nodes else among
+        for label in group.labels:
+            mask = mask & inventory.with_label(label)
+        return mask
+
+    return Ask(shape, tuple(map(allowed, shape)))
 
 
 class Placement(NamedTuple):

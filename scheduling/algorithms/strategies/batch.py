@@ -69,7 +69,7 @@ class Batch:
             kind.shares_gpu or kind.is_choosy for kind in on_gpus
         )
         """If not, tasks whose totals fit a node may still not fit its individual GPUs."""
-        self._packable: dict[tuple[int, bytes], bool] = {}
+        self._packable: dict[bytes, bool] = {}
 
     def unplaced(self) -> Layout:
         return np.full(self.task_count, UNPLACED)
@@ -102,7 +102,8 @@ class Batch:
         """Whether the node's GPUs can be dealt out to these counts of each kind."""
         if self.sums_suffice:
             return True
-        key = (node, counts.tobytes())
+        gpus = (self.capacity.gpu_milli, self.capacity.gpu_memory_mib, self.inventory.gpu_model)
+        key = b"".join([counts.tobytes(), *(table[node].tobytes() for table in gpus)])
         if key not in self._packable:
             tasks = [self.kinds[kind] for kind in np.repeat(range(len(counts)), counts)]
             self._packable[key] = pack_gpus(self.capacity, node, tasks) is not None

@@ -10,7 +10,7 @@ from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.gpu_packing import bays_for
 from scheduling.algorithms.strategies.base import Ask, Placement, Strategy
 from scheduling.algorithms.strategies.batch import UNPLACED, Batch, Layout
-from scheduling.algorithms.strategies.exchange import improve
+from scheduling.algorithms.strategies.exchange import MAX_STEPS, improve
 from scheduling.algorithms.strategies.insertion import insert_jobs, insert_tasks
 from scheduling.algorithms.tasks import Slot, TaskGroup
 
@@ -52,7 +52,12 @@ def best_fit(batch: Batch) -> Layout | None:
 
     # The first jobs left gaps that the last cannot use.
     snug = insert_jobs(batch, batch.unplaced(), jobs, waste_price=batch.distances.cluster)
-    repaired = [improve(batch, start) for start in (*layouts, snug, largest_first(batch))]
+    layouts.append(snug)
+    if batch.task_count > MAX_STEPS:
+        # Too many to mend a move at a time.
+        attempts = (*layouts, largest_first(batch), in_proportion(batch))
+        return min(filter(batch.is_valid, attempts), key=batch.cost, default=None)
+    repaired = [improve(batch, start) for start in (*layouts, largest_first(batch))]
     valid = [_reinsert_each(batch, layout, jobs) for layout in repaired if layout is not None]
     return min(valid, key=batch.cost, default=None)
 
@@ -74,6 +79,15 @@ def largest_first(batch: Batch) -> Layout:
     nodes = np.flatnonzero(batch.limit.any(axis=0))
     nodes = nodes[np.argsort(batch.free[0, nodes], kind="stable")]
     return insert_tasks(batch, batch.unplaced(), tasks, nodes)
+
+
+def in_proportion(batch: Batch) -> Layout:
+    """Every node gets the same mix, which suits kinds whose sizes complement each other."""
+    first = np.cumsum(batch.sizes) - batch.sizes
+    kind = batch.kind_of_task
+    progress = (np.arange(batch.task_count) - first[kind]) / batch.sizes[kind]
+    tasks = np.lexsort((-batch.bulk[kind], progress))
+    return insert_tasks(batch, batch.unplaced(), tasks, np.flatnonzero(batch.limit.any(axis=0)))
 
 
 def _reinsert_each(batch: Batch, layout: Layout, jobs: Sequence[int]) -> Layout:

@@ -62,7 +62,7 @@ class _Exchange:
         kind, at = np.nonzero(self.counts)
         moves, swaps = self._changes_in_cost(kind, at)
         changes = np.hstack([moves, swaps])
-        while True:
+        for _ in range(MAX_WORK // changes.size):
             cell, target = np.unravel_index(changes.argmin(), changes.shape)
             if changes[cell, target] > -NOTICEABLE:
                 return False
@@ -74,6 +74,7 @@ class _Exchange:
             if self._try(shifts):
                 return True
             changes[cell, target] = np.inf
+        return False
 
     def _changes_in_cost(self, kind: Ints, at: Ints) -> tuple[Floats, Floats]:
         """For each occupied (kind, node) cell: [cell, node] moves and [cell, cell] swaps."""

@@ -48,17 +48,20 @@ def insert_tasks(batch: Batch, layout: Layout, tasks: Iterable[int], nodes: Ints
     """First fit: each task goes to the first of the nodes that has room for it."""
     layout = layout.copy()
     left = batch.left_by(layout)[:, nodes]
-    limit = batch.limit[:, nodes]
+    # A node that has refused a kind only gets fuller, so it is not asked again.
+    is_open = batch.limit[:, nodes] > 0
     for task in tasks:
         kind = batch.kind_of_task[task]
         need = batch.need[kind]
-        for column in np.flatnonzero((limit[kind] > 0) & (left >= need[:, None]).all(axis=0)):
-            counts = batch.counts_on(layout, nodes[column])
+        for column in np.flatnonzero(is_open[kind] & (left >= need[:, None]).all(axis=0)):
+            node = int(nodes[column])
+            counts = batch.counts_on(layout, node)
             counts[kind] += 1
-            if counts[kind] <= limit[kind, column] and batch.packs(int(nodes[column]), counts):
-                layout[task] = nodes[column]
+            if counts[kind] <= batch.limit[kind, node] and batch.packs(node, counts):
+                layout[task] = node
                 left[:, column] -= need
                 break
+            is_open[kind, column] = False
     return layout
 
 

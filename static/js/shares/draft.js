@@ -60,7 +60,7 @@ function show(latest) {
   byId("warnings").textContent = draft?.warnings.join("\n") ?? "";
   fill(byId("changes"), listed.map(changeItem), rest > 0 && h("li", {}, `and ${number(rest)} more`));
   fill(byId("preview"), h("p", { className: "muted" }, "Working out the preview…"));
-  setDrafted(changes);
+  setDrafted(changes.filter(({ conflict }) => !conflict));
   preview();
 }
 

@@ -1,0 +1,99 @@
+"""The lines of Slurm's configuration files: continued, commented and included."""
+
+import glob
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Final, TypeVar
+
+from cluster.formats.text import FormatError, Source
+
+T = TypeVar("T")
+
+MAX_FILES: Final = 1000
+
+# After blanks, `Other=…` is the next pair rather than this one's value.
+_PAIR = re.compile(r'\s*(\w+)\s*[+-]?=(?:\s*"([^"]*)"|(?:\s+(?!\s|\w+=))?([^\s"]*))(?=\s|$)')
+_INCLUDE = re.compile(r"include\s+(.+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Line:
+    source: Source
+    number: int
+    values: dict[str, str]
+    """By key in lower case. The first says what the line is about."""
+    spelling: dict[str, str]
+
+    @property
+    def kind(self) -> str:
+        return next(iter(self.values))
+
+    def error(self, cause: str) -> FormatError:
+        return self.source.error(self.number, cause)
+
+    def read(self, key: str, parse: Callable[[str], T], default: str = "") -> T:
+        try:
+            return parse(self.values.get(key, default))
+        except ValueError as error:
+            raise self.error(f"{self.spelling.get(key, key)}: {error}") from None
+
+
+class LineReader:
+    def __init__(self) -> None:
+        self._cluster = ""
+        self._files = 0
+
+    def lines(self, source: Source, including: tuple[Path, ...] = ()) -> Iterator[Line]:
+        for number, text in _joined(source):
+            if include := _INCLUDE.fullmatch(text):
+                yield from self._included(source, number, include[1].strip('"'), including)
+                continue
+            line = _parsed(source, number, text)
+            self._cluster = line.values.get("clustername", self._cluster).lower()
+            yield line
+
+    def _included(
+        self, source: Source, number: int, name: str, including: tuple[Path, ...]
+    ) -> Iterator[Line]:
+        if source.path is None:
+            raise source.error(number, "an uploaded file cannot Include others; paste them in")
+        path = source.path.parent / name.replace("%c", self._cluster)
+        including = (*including, source.path.resolve())
+        for match in sorted(glob.glob(str(path))) if "*" in name else [str(path)]:  # noqa: PTH207
+            self._files += 1
+            if Path(match).resolve() in including:
+                raise source.error(number, f"Include {name} is a loop: that file is being read")
+            if self._files > MAX_FILES or len(including) > 50:
+                raise source.error(number, "includes too many files")
+            try:
+                included = replace(Source.open(Path(match)), warnings=source.warnings)
+            except OSError as error:
+                raise source.error(number, f"Include {match}: {error.strerror}") from None
+            yield from self.lines(included, including)
+
+
+def _joined(source: Source) -> Iterator[tuple[int, str]]:
+    text, first = "", 1
+    for number, line in enumerate([*source.lines(), ""], start=1):
+        line = re.sub(r"(?<!\\)#.*", "", line).replace("\\#", "#").rstrip()
+        text += line.removesuffix("\\")
+        if not line.endswith("\\"):
+            if text.strip():
+                yield first, text.strip()
+            text, first = "", number + 1
+
+
+def _parsed(source: Source, number: int, text: str) -> Line:
+    values: dict[str, str] = {}
+    spelling, at = {}, 0
+    while at < len(text):
+        if not (pair := _PAIR.match(text, at)):
+            # Only nodes, partitions and switches matter here; other values may hold anything.
+            if values and next(iter(values)) not in ("nodename", "partitionname", "switchname"):
+                break
+            raise source.error(number, f"expected Key=value at {text[at:].strip()[:40]!r}")
+        values[pair[1].lower()], spelling[pair[1].lower()] = pair[2] or pair[3] or "", pair[1]
+        at = pair.end()
+    return Line(source, number, values, spelling)

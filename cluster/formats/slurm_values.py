@@ -1,0 +1,55 @@
+"""Times, sizes and host lists, as Slurm spells them. A bad one raises ValueError."""
+
+import math
+import re
+from typing import Final
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+MAX_HOSTS: Final = 20_000
+
+_TIME = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)([KMGTP]?)B?", re.IGNORECASE)
+_HOSTS = re.compile(r"(?:[\w.-]|\[[0-9]{1,18}(?:[-,][0-9]{1,18})*\])+", re.ASCII)
+
+
+def parse_time_s(text: str) -> int | None:
+    """Rounded up to a minute; None for no limit. A bare number is minutes."""
+    if text.strip().lower() in ("infinite", "unlimited", "none", "-1"):
+        return None
+    if not (match := _TIME.fullmatch(text.strip())):
+        raise ValueError(f"{text[:40]!r} is not a time such as 90, 1:30:00 or 3-12")
+    parts = [int(part) for part in match[2].split(":")]
+    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
+    seconds = int(match[1] or 0) * 86400 + sum(map(math.prod, zip(parts, units, strict=False)))
+    return math.ceil(seconds / 60) * 60 or None
+
+
+def parse_mib(text: str) -> float:
+    if not (match := _SIZE.fullmatch(text.strip())):
+        raise ValueError(f"{text[:40]!r} is not a size such as 512 or 16G")
+    return float(match[1]) * 1024.0 ** ("KMGTP".index(match[2].upper() or "M") - 1)
+
+
+def expand_hosts(text: str) -> list[str]:
+    """In the order written."""
+    patterns = [part for part in re.split(r"[,\s](?![^\[]*\])", text) if part]
+    for pattern in patterns:
+        if not _HOSTS.fullmatch(pattern):
+            raise ValueError(f"{pattern[:60]!r} is not a host list")
+    # ClusterShell would try to expand any range, however large.
+    if sum(map(_host_count, patterns)) > MAX_HOSTS:
+        raise ValueError(f"the host list {text[:60]!r} is longer than the limit of {MAX_HOSTS}")
+    try:
+        return [host for one in patterns for host in NodeSet(one, resolver=RESOLVER_NOGROUP)]
+    except NodeSetException as error:
+        raise ValueError(f"{text[:60]!r} is not a host list: {error}") from None
+
+
+def _host_count(pattern: str) -> int:
+    def width(numbers: str) -> int:
+        first, *_, last = [int(number) for number in numbers.split("-")] * 2
+        return abs(last - first) + 1
+
+    brackets = re.findall(r"\[(.*?)\]", pattern)
+    return math.prod(sum(map(width, ranges.split(","))) for ranges in brackets)

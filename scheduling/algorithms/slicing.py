@@ -1,0 +1,33 @@
+"""Gang time slicing: which of a partition's jobs that share cores run just now."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Turns(NamedTuple):
+    queue: list[int] = []
+    active: list[int] = []
+    picked: list[int] = []
+    """Those whose turn it is. The other active ones are fillers, and keep their places."""
+    ends_at: float | None = None
+    """None while no job is suspended."""
+
+
+def take_turns(before: Turns, cores: Mapping[int, int], now: float, slice_s: float) -> Turns:
+    """`cores` has each job's bit mask, in the order in which they started."""
+    queue = [job for job in dict.fromkeys([*before.queue, *cores]) if job in cores]
+    is_new_slice = before.ends_at is not None and now >= before.ends_at
+    if is_new_slice:
+        queue.sort(key=set(before.picked).__contains__)
+
+    active, used = [], 0
+    for job in queue if is_new_slice else [*before.active, *queue]:
+        if job in cores and not used & cores[job]:
+            active.append(job)
+            used |= cores[job]
+
+    if len(active) == len(queue):
+        return Turns(queue, active)
+    if is_new_slice or before.ends_at is None:
+        return Turns(queue, active, active, now + slice_s)
+    return Turns(queue, active, before.picked, before.ends_at)

@@ -1,0 +1,65 @@
+"""The live jobs that today's nodes and rules would refuse, for whoever has just changed them."""
+
+from collections import defaultdict
+from datetime import datetime
+from functools import cache, partial
+from typing import Final
+
+from scheduling.algorithms import wording
+from scheduling.algorithms.admission import why_barred, why_never
+from scheduling.algorithms.lifecycle import PLACED
+from scheduling.algorithms.snapshot import WaitingJob
+from scheduling.algorithms.tasks import Shape, totals
+from scheduling.selectors.load import current_load
+from scheduling.selectors.rules import (
+    current_caps,
+    idle_cluster,
+    partition_rules,
+)
+from scheduling.selectors.snapshot import backlog_of, current_backlog, take_snapshot
+
+MAX_CAUSES: Final = 10
+MAX_JOBS_NAMED: Final = 20
+
+
+def stranded_jobs() -> list[str]:
+    """A sentence for each cause."""
+    caps, partitions, load = current_caps(), partition_rules(), current_load()
+    never = cache(partial(why_never, idle_cluster()))
+
+    def barred(job: WaitingJob, shape: Shape) -> str | None:
+        return why_barred(caps, partitions[job.partition], job, totals(shape))
+
+    jobs = defaultdict(list)
+    waiting, shapes = current_backlog()
+    for job in waiting:
+        shape = shapes[job.shape]
+        if cause := barred(job, shape) or never(shape, partitions[job.partition].name):
+            jobs[f"Kept waiting, as it {cause}"].append(job.id)
+    placed, shapes = backlog_of(PLACED)
+    for job in placed:
+        if cause := barred(job, shapes[job.shape]):
+            jobs[f"Left to run on, although it {cause}"].append(job.id)
+    for run in load.runs:
+        name, nodes = partitions[run.partition].name, load.cluster.inventory.nodes
+        if any(name not in nodes[slot.node].partitions for slot in run.slots):
+            jobs[f"Left to run on, although on nodes that partition {name} lacks"].append(run.job)
+    return [f"{cause}: {_named(ids)}." for cause, ids in list(jobs.items())[:MAX_CAUSES]]
+
+
+def running_into_maintenance(now: datetime) -> list[str]:
+    snapshot, sentences = take_snapshot(now), []
+    for window in snapshot.maintenance:
+        if ids := [
+            run.job
+            for run in snapshot.running
+            if snapshot.end_of(run) > snapshot.ms(window.starts_at)
+            and any(window.nodes[slot.node] for slot in run.slots)
+        ]:
+            sentences.append(f"May still be running when “{window.reason}” begins: {_named(ids)}.")
+    return sentences
+
+
+def _named(ids: list[int]) -> str:
+    rest = [f"{len(ids) - MAX_JOBS_NAMED:,} more"] if len(ids) > MAX_JOBS_NAMED else []
+    return f"job{'s' * (len(ids) > 1)} {wording.listed([*map(str, ids[:MAX_JOBS_NAMED]), *rest])}"
