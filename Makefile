@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/sharewood demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -61,7 +61,7 @@ def main() -> None:
     tasks = [pod.task._replace(cpu_milli=pod.task.cpus * MILLI_PER_CORE) for pod in pods]
     snapshot = snapshot_of(nodes, tasks)
 
-    planner_s, plan = cpu_seconds(lambda: plan_cycle(snapshot))
+    planner_s, plan = cpu_seconds(lambda: plan_cycle(snapshot), repeats=10)
     plain_s, placed = cpu_seconds(lambda: plain_loop(nodes, tasks))
     assert placed == {start.job.id: start.slots[0].node for start in plan.starts}
     allocated = 1 - plan.capacity.gpu_milli.sum() / snapshot.capacity.gpu_milli.sum()

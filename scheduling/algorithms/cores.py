@@ -17,11 +17,7 @@ def cores_in(mask: int) -> list[int]:
     return [core for core, bit in enumerate(reversed(f"{mask:b}")) if bit == "1"]
 
 
-def lowest_free(busy: int, wanted: int, cpus: int) -> int:
-    """Side by side if possible: such cores share caches, and such jobs pack into fewer rows."""
-    block = (1 << wanted) - 1
-    if (first := f"{busy:0{cpus}b}"[::-1].find("0" * wanted)) >= 0:
-        return block << first
+def lowest_free(busy: int, wanted: int) -> int:
     taken = busy
     for _ in range(wanted):
         taken |= taken + 1
@@ -40,7 +36,7 @@ def pick_cores(
     picked = []
     for task, (node, _) in zip(tasks, slots, strict=True):
         before = taken.get(node, busy[node])
-        picked.append(lowest_free(before, task.cpus, inventory.nodes[node].cpus))
+        picked.append(lowest_free(before, task.cpus))
         taken[node] = before | picked[-1]
     if use is CoreUse.WHOLE_NODES:
         for node, last in {slot.node: task for task, slot in enumerate(slots)}.items():

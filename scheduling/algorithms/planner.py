@@ -76,6 +76,7 @@ class Cycle:
         special = {pin.node for pin in snapshot.pins.values() if pin.node is not None}
         self._withheld = self.inventory.named(self.inventory.names[node] for node in special)
         self._totals = {key: totals(shape) for key, shape in snapshot.shapes.items()}
+        self._demands: dict[tuple[int, int, int], Demand] = {}
         self._asks: dict[Demand, Ask] = {}
         # Room only shrinks during a cycle, so a failure holds for the jobs that follow.
         self._fails_from: dict[Demand, int] = {}
@@ -261,8 +262,10 @@ class Cycle:
                 self.ledger.add(start.job.id, held, 0, self.floor.holders[start.job.id].end)
 
     def _demand(self, job: WaitingJob) -> Demand:
-        sharing = self.snapshot.partitions[job.partition].oversubscribe
-        return Demand(job.shape, job.partition, sharing.use_for(job.asked_use))
+        if (key := (job.shape, job.partition, job.asked_use)) not in self._demands:
+            sharing = self.snapshot.partitions[job.partition].oversubscribe
+            self._demands[key] = Demand(job.shape, job.partition, sharing.use_for(job.asked_use))
+        return self._demands[key]
 
     def _ask(self, demand: Demand) -> Ask:
         if demand not in self._asks:

@@ -61,16 +61,12 @@ def slurm_repack(before: Layout) -> Layout:
 
 
 def fewest_rows(before: Layout) -> Layout:
-    """The best of leaving it, Slurm's way and colouring, so never worse than either."""
-    layouts = [before, slurm_repack(before)]
+    """Slurm's way, unless leaving the jobs where they are or colouring takes fewer rows."""
+    layouts = [slurm_repack(before), before]
     if sum(map(len, before)) <= MAX_COLOURED:
         coloured = _coloured([member for row in before for member in row])
         layouts.append(coloured + [[] for _ in before[len(coloured) :]])
-
-    def badness(layout: Layout) -> tuple[int, int]:
-        return rows_used(layout), -sum(cores_of(row).bit_count() ** 2 for row in layout)
-
-    return sorted_rows(min(layouts, key=badness))
+    return sorted_rows(min(layouts, key=rows_used))
 
 
 def _coloured(members: list[Member]) -> Layout:

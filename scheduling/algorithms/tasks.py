@@ -96,7 +96,10 @@ class RunningJob(NamedTuple):
 
 def tasks_of(shape: Shape) -> list[TaskGroup]:
     """Each task's group, in the order that placements list tasks."""
-    return [group for group in shape for _ in range(group.size)]
+    tasks: list[TaskGroup] = []
+    for group in shape:
+        tasks += [group] * group.size
+    return tasks
 
 
 def task_count(shape: Shape) -> int:

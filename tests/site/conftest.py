@@ -132,7 +132,8 @@ class Site:
 
 @pytest.fixture
 def empty_site(db, settings, tmp_path, monkeypatch):
-    settings.HOME, site = tmp_path, Site()
+    settings.HOME = tmp_path
+    site = Site()
     monkeypatch.setattr(timezone, "now", lambda: site.now)
     return site
 

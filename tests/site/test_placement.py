@@ -1,8 +1,11 @@
 import pytest
+from django.db import connection
 
 from cluster.models import Partition
+from fairshare.models import Association
 from live.revisions import bump
 from scheduling.models import POLICY, PartitionStrategy, PinRule, Policy
+from scheduling.services.submission import submit_all
 from scheduling.web.topics import placements_state
 
 BENCH = [{"role": "measure", "gpus": 2}, {"role": "worker", "gpus": 1, "count": 2}]
@@ -191,3 +194,52 @@ def test_the_comparison_tries_every_strategy_and_changes_nothing(site):
         "even": (1, 16, 2),
     }
     assert len(site.job(job)["runs"]) == 1
+
+
+def test_a_pinned_job_that_names_no_partition_goes_to_the_one_with_its_node(site, rule):
+    site.add_nodes(
+        "name,cpus,memory_mib,gpus,partitions,labels\nb1,8,9,4,bench,rig\nb2,8,9,4,bench,\n"
+    )
+    rule(label="rig")
+    assert site.job(site.submit("ann", BENCH, name="bench-1"))["partition"] == "bench"
+
+
+def test_a_later_rule_that_a_waiting_job_can_never_meet_says_so(site, rule):
+    job = site.submit("ann", [{"role": "measure", "gpus": 4, "count": 2}], name="bench-1")
+    rule()
+    site.run()
+    assert site.job(job)["reason"]["code"] == "cannot_run"
+
+
+def test_a_rule_for_a_removed_account_is_marked(site, rule):
+    Association.objects.filter(pk=rule().account_id).update(is_removed=True)
+    assert "has been removed" in site.client("boss").get("/admin/scheduling/pinrule/").text
+
+
+def test_the_diagram_of_a_wide_job_leaves_nodes_out_and_says_so(site):
+    site.add_nodes("name,cpus,memory_mib\n" + "".join(f"w{n},40,100\n" for n in range(70)))
+    job = site.submit("ann", [{"cpus": 40, "count": 70}])
+    site.run()
+    page = site.client("ann").get(f"/jobs/{job}/").text
+    assert page.count('class="box"') == 64
+    assert "6 more of its nodes" in page
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        [{"gpu_milli": 300, "count": 8}, {"role": "b", "gpu_milli": 400, "count": 4}],
+        [{"role": role, "cpus": cpus, "count": 2} for role, cpus in (("a", 9), ("b", 7))],
+    ],
+    ids=["shares of GPUs", "cores"],
+)
+def test_groups_that_fill_a_node_exactly_are_placed(site, groups):
+    job = site.submit("ann", [{**group, "nodes": ["n1"]} for group in groups])
+    site.run()
+    assert site.states(job) == ["running"]
+
+
+def test_fit_tests_run_before_the_write_lock_is_taken(site):
+    depths = []
+    submit_all(lambda _: depths.append(len(connection.atomic_blocks)) or [], "", site.now)
+    assert depths == [len(connection.atomic_blocks)]

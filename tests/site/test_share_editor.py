@@ -3,8 +3,10 @@ import random
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from fairshare.models import Draft
+from fairshare.formats.dump import write_dump
+from fairshare.models import Association, Draft
 from fairshare.selectors.standing import current_standing, current_tree
+from people.models import User
 
 USAGE = (
     "account,user,shares,usage\nbio,ann,,600\narts,bob,,300\nscience,carol,,100\nroot,boss,,50\n"
@@ -246,3 +248,52 @@ def test_the_explanation_names_the_level_that_holds_a_user_back(used):
     pair = used.get(f"associations/{used.key('ann')}/explanation/?versus={used.key('carol')}")
     assert pair["versus_text"].startswith("Their paths part within science")
     assert pair["versus_text"].endswith("So carol is ahead.")
+
+
+def test_reverting_an_import_of_usage_asks_before_it_drops_what_was_used_since(used):
+    edit = used.get("share-edits/")["results"][-1]["id"]
+    used.add_shares("account,user,shares,usage\nbio,ann,,5000\n")
+    assert used.client("boss").post(f"/api/v1/share-edits/{edit}/revert/").status_code == 409
+
+
+@pytest.mark.parametrize("undone", ["bio", "ann"])
+def test_undoing_part_of_a_removal_leaves_a_draft_that_applies(site, undone):
+    editor = Editor(site, "boss")
+    editor.edit("update", "arts", shares=5)
+    editor.edit("remove", "bio")
+    assert editor.edit("undo", undone).status_code == 200
+    assert editor.apply().status_code == 200
+    assert site.association("ann")["account"] == "bio"
+
+
+def test_a_deleted_login_no_longer_coordinates_and_an_export_says_who_is_left_out(site):
+    site.add_shares("Account - arts\nParent - arts\nUser - dora:Coordinator=arts\n")
+    editor = Editor(site, "boss")
+    editor.edit("remove", "dora")
+    editor.apply()
+    assert "Coordinator dora is left out" in " ".join(write_dump(current_tree(), "lab")[1])
+    Association.objects.filter(user__username="dora").delete()
+    current_tree()
+    User.objects.get(username="dora").delete()
+    assert "dora" not in current_tree().coordinated
+
+
+def test_adding_a_default_association_leaves_the_user_with_one(site):
+    editor = Editor(site, "boss")
+    editor.edit("update", "ann", is_default=True)
+    editor.edit("add", user="ann", parent="arts", is_default=True)
+    assert editor.apply().status_code == 200
+    tree = current_tree()
+    assert [tree.account_of(k) for k in tree.users["ann"] if tree.entries[k].is_default] == ["arts"]
+
+
+def test_the_root_takes_no_partition(site):
+    assert Editor(site, "boss").edit("update", "root", partition="batch").status_code == 400
+
+
+def test_a_draft_that_another_edit_turns_into_a_cycle_shows_a_conflict(site):
+    mine, theirs = Editor(site, "boss"), Editor(site, "boss")
+    mine.edit("update", "arts", parent="bio")
+    theirs.edit("update", "science", parent="arts")
+    assert theirs.apply().status_code == 200
+    assert "its own ancestor" in mine.client.get(mine.url).text
