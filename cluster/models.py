@@ -1,16 +1,20 @@
 from typing import Final
 
 from django.core.exceptions import ValidationError
-from django.core.validators import MaxValueValidator, MinValueValidator
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 
+from cluster.algorithms.census import FASTEST_FLOPS, Speeds
 from cluster.algorithms.host_classes import ClassType
 from cluster.algorithms.inventory import MAX_CPUS, MAX_MEMORY_MIB
 from cluster.algorithms.names import MAX_NAME, name_fault
 from cluster.algorithms.oversubscribe import Oversubscribe
+from live.models import SingleRow
 
 NODES: Final = "nodes"
 """The revision of nodes, GPUs, partitions and maintenance windows."""
+CLASSES: Final = "classes"
+"""The revision of the census, the window's settings and disagreements."""
 
 
 def between(least: float, most: float) -> list[MinValueValidator | MaxValueValidator]:
@@ -47,6 +51,14 @@ def grace_field() -> models.PositiveIntegerField:
         default=0,
         validators=between(0, 86400),
         help_text="How long a preempted job has between SIGTERM and SIGKILL, to save its work.",
+    )
+
+
+def fault_rate_field() -> models.FloatField:
+    return models.FloatField(
+        default=0,
+        validators=between(0, 1),
+        help_text="If it is simulated, the chance that a run on it gives a wrong result.",
     )
 
 
@@ -109,13 +121,13 @@ class HostClass(models.Model):
     type = models.CharField(max_length=20, choices=[(kind.value,) * 2 for kind in ClassType])
     number = models.PositiveIntegerField()
     traits = models.TextField()
+    credit = models.FloatField(default=0, help_text="Of its nodes, at the last census.")
 
     class Meta:
         verbose_name_plural = "host classes"
         ordering = ["type", "number"]
         constraints = [
             models.UniqueConstraint(fields=["type", "number"], name="one_class_per_number"),
-            models.UniqueConstraint(fields=["type", "traits"], name="one_class_per_traits"),
         ]
 
     def __str__(self) -> str:
@@ -152,6 +164,13 @@ class Node(models.Model):
     driver = name_field()
     flops = models.FloatField(null=True, blank=True, validators=between(0, 1e24))
     host_classes = models.ManyToManyField(HostClass, related_name="nodes", editable=False)
+    fault_rate = fault_rate_field()
+    is_quarantined = models.BooleanField(
+        default=False, editable=False, help_text="It was drained for giving wrong results."
+    )
+    is_discovered = models.BooleanField(
+        default=False, editable=False, help_text="Its hardware is read again at each start."
+    )
 
     class Meta:
         ordering = ["id"]
@@ -160,12 +179,29 @@ class Node(models.Model):
         return self.name
 
 
+class NodeCredit(models.Model):
+    node = models.OneToOneField(
+        Node, primary_key=True, on_delete=models.CASCADE, related_name="credit"
+    )
+    average = models.FloatField(help_text="Per day.")
+    updated_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"Credit of {self.node}"
+
+
 class Gpu(models.Model):
     node = models.ForeignKey(Node, on_delete=models.CASCADE, related_name="gpus")
     index = models.PositiveSmallIntegerField()
     model = name_field()
     memory_mib = models.PositiveIntegerField(
         "memory (MiB)", null=True, blank=True, validators=between(1, MAX_MEMORY_MIB)
+    )
+
+    uuid = models.CharField("UUID", max_length=MAX_NAME, blank=True)
+    fault_rate = fault_rate_field()
+    outsider = models.TextField(
+        blank=True, editable=False, help_text="The process from outside Sharewood that is using it."
     )
 
     class Meta:
@@ -199,3 +235,77 @@ class MaintenanceWindow(models.Model):
 
     def __str__(self) -> str:
         return self.reason
+
+
+def _weight_field(kind: ClassType) -> models.FloatField:
+    return models.FloatField(f"weight of {kind}", default=1, validators=between(0, 1e6))
+
+
+class ClassPolicy(SingleRow):
+    window = models.PositiveIntegerField(
+        "window size",
+        default=100,
+        validators=between(1, 10_000_000),
+        help_text="How many waiting jobs with a class type the planner considers at a time.",
+    )
+    weight_fine = _weight_field(ClassType.FINE)
+    weight_coarse = _weight_field(ClassType.COARSE)
+    weight_gpu_fine = _weight_field(ClassType.GPU_FINE)
+    weight_gpu_coarse = _weight_field(ClassType.GPU_COARSE)
+    census_period_s = models.PositiveIntegerField(
+        "time between censuses (s)", default=86400, validators=between(1, 10**8)
+    )
+    fastest_flops = models.FloatField(
+        "highest believable speed (FLOPS)", default=FASTEST_FLOPS, validators=between(1e8, 1e24)
+    )
+    strikes = models.PositiveSmallIntegerField(
+        "disagreements before draining",
+        default=3,
+        help_text="A node that is outvoted this often is drained. With 0, none ever is.",
+    )
+
+    class Meta:
+        verbose_name = verbose_name_plural = "host class window and census"
+
+    def __str__(self) -> str:
+        return "Host class window and census"
+
+    @property
+    def weights(self) -> dict[ClassType, float]:
+        return {kind: getattr(self, f"weight_{kind.name.lower()}") for kind in ClassType}
+
+
+class Census(SingleRow):
+    at = models.DateTimeField(null=True)
+    mean_flops = models.FloatField(default=Speeds().mean)
+    deviation_flops = models.FloatField(default=Speeds().deviation)
+
+    def __str__(self) -> str:
+        return f"Census at {self.at}"
+
+
+class MachinePolicy(SingleRow):
+    kept_cpus = models.PositiveIntegerField("cores kept back", default=0)
+    kept_memory_mib = models.PositiveIntegerField("memory kept back (MiB)", default=0)
+    kept_gpus = models.CharField(
+        "GPUs kept back",
+        max_length=1000,
+        blank=True,
+        validators=[RegexValidator(r"^[0-9, ]*$", "Give indexes, such as 0, 3.")],
+        help_text="Their indexes, as nvidia-smi shows them.",
+    )
+    idle_after_s = models.PositiveIntegerField(
+        "idle after (s)",
+        default=900,
+        help_text="A GPU that a job holds, and has not used for this long, is flagged.",
+    )
+
+    class Meta:
+        verbose_name = verbose_name_plural = "this machine"
+
+    def __str__(self) -> str:
+        return "This machine"
+
+    @property
+    def kept_indexes(self) -> set[int]:
+        return set(map(int, self.kept_gpus.replace(",", " ").split()))

@@ -3,11 +3,14 @@ from dataclasses import dataclass, fields
 
 from django.conf import settings
 
+from cluster.algorithms.census import Credit
+from cluster.algorithms.host_classes import ClassType
 from cluster.algorithms.inventory import GpuSpec, HostFacts, Inventory, NodeSpec
+from cluster.algorithms.slots import Quotas, allocate
 from cluster.engines.local import LocalEngine
 from cluster.engines.protocol import Engine
 from cluster.engines.simulated import SimulatedEngine
-from cluster.models import NODES, EngineName, Gpu, Node, Partition
+from cluster.models import NODES, ClassPolicy, EngineName, Gpu, HostClass, Node, Partition
 from live.revisions import per_revision
 
 
@@ -24,8 +27,8 @@ def current_cluster() -> Cluster:
     nodes = list(Node.objects.all())
     partitions = Partition.objects.in_bulk()
     gpus = defaultdict(list)
-    for node_id, *gpu in Gpu.objects.values_list("node_id", "index", "model", "memory_mib"):
-        gpus[node_id].append(GpuSpec(*gpu))  # type: ignore[arg-type]
+    for node_id, *gpu in Gpu.objects.values_list("node_id", *(own.name for own in fields(GpuSpec))):
+        gpus[node_id].append(GpuSpec(*gpu))
     member_of = defaultdict(list)
     for node_id, name in Node.partitions.through.objects.values_list("node_id", "partition__name"):
         member_of[node_id].append(name)
@@ -41,14 +44,39 @@ def current_cluster() -> Cluster:
             partitions=tuple(sorted(member_of[node.pk])),
             is_up=node.state == Node.State.UP,
             facts=HostFacts(**{fact.name: getattr(node, fact.name) for fact in fields(HostFacts)}),
+            fault_rate=node.fault_rate,
         )
         for node in nodes
     ]
     return Cluster(Inventory(specs), nodes, partitions)
 
 
+def stored_credit() -> Credit:
+    credit: dict[ClassType, dict[int, float]] = {kind: {} for kind in ClassType}
+    for kind, number, figure in HostClass.objects.values_list("type", "number", "credit"):
+        credit[ClassType(kind)][number] = figure
+    return credit
+
+
+def current_quotas() -> dict[str, Quotas]:
+    policy = ClassPolicy.current()
+    return allocate(policy.window, policy.weights, stored_credit())
+
+
+def classes_by_node() -> dict[int, dict[ClassType, int]]:
+    classes: dict[int, dict[ClassType, int]] = defaultdict(dict)
+    links = Node.host_classes.through.objects
+    for key, kind, number in links.values_list("node_id", "hostclass__type", "hostclass__number"):
+        classes[key][ClassType(kind)] = number
+    return classes
+
+
+def local_engine() -> LocalEngine:
+    return LocalEngine(settings.HOME / "runs", settings.RUN_AS_UIDS)
+
+
 def new_engines() -> dict[str, Engine]:
     return {
         EngineName.SIMULATED: SimulatedEngine(),
-        EngineName.LOCAL: LocalEngine(settings.HOME / "runs"),
+        EngineName.LOCAL: local_engine(),
     }

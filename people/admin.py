@@ -57,7 +57,7 @@ class UserAdmin(Audited, DjangoUserAdmin):
     list_filter = ["is_active", "is_superuser", "can_run"]
     fieldsets = [
         (None, {"fields": ["username", "password", "first_name", "last_name", "email"]}),
-        ("Rights", {"fields": ["is_active", "can_run", "is_superuser"]}),
+        ("Rights", {"fields": ["is_active", "can_run", "unix_user", "is_superuser"]}),
     ]
 
     def get_readonly_fields(self, request: HttpRequest, obj: User | None = None) -> list[str]:

@@ -10,6 +10,13 @@ class User(AbstractUser):
         help_text="Their jobs run as the service's own Unix user, and can read all of its files.",
     )
 
+    unix_user = models.CharField(
+        "Unix account",
+        max_length=64,
+        blank=True,
+        help_text="Under Slurm, or with SHAREWOOD_RUN_AS=user, their jobs run as this account.",
+    )
+
     @property
     def is_admin(self) -> bool:
         return self.is_active and self.is_superuser

@@ -13,7 +13,9 @@ def audit(*, actor: User | None, subject: str, summary: str) -> None:
 
 
 @transaction.atomic
-def enable_login(*, name: str, admin: bool, can_run: bool, password: str) -> User:
+def enable_login(
+    *, name: str, admin: bool, can_run: bool, password: str, unix_user: str = ""
+) -> User:
     """Create the user, or open the login of one who exists. It takes no right away."""
     user = User.objects.filter(username=name).first()
     if user is None:
@@ -23,6 +25,7 @@ def enable_login(*, name: str, admin: bool, can_run: bool, password: str) -> Use
     user.is_active = True
     user.is_superuser = user.is_staff = user.is_superuser or admin
     user.can_run |= can_run
+    user.unix_user = unix_user or user.unix_user
     if password:
         user.set_password(password)
     user.save()

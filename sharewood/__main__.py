@@ -1,3 +1,3 @@
 from sharewood.cli import main
 
-main()
+main(prog_name="sharewood")

@@ -1,9 +1,11 @@
 """The folder that holds a site: its database, secret key and job logs."""
 
 import os
+import re
 import secrets
 from pathlib import Path
 
+from django.core.exceptions import ImproperlyConfigured
 from filelock import FileLock
 from platformdirs import user_data_path
 
@@ -23,3 +25,25 @@ def secret_key(home: Path) -> str:
             path.touch(mode=0o600)
             path.write_text(secrets.token_urlsafe(50))
         return path.read_text()
+
+
+def private_file(path: Path) -> Path:
+    """Created so that only its owner can read it, even in a folder that is open to all."""
+    if not path.exists():
+        path.touch(mode=0o600)
+    return path
+
+
+def run_as_uids() -> range | None:
+    """The uids that jobs may run as, or None if they run as the service."""
+    mode = os.environ.get("SHAREWOOD_RUN_AS") or "service"
+    if mode not in ("service", "user"):
+        raise ImproperlyConfigured(f"SHAREWOOD_RUN_AS is service or user, not {mode!r}.")
+    return allowed_uids() if mode == "user" else None
+
+
+def allowed_uids() -> range:
+    text = os.environ.get("SHAREWOOD_UIDS") or "1000-60000"
+    if (match := re.fullmatch("([0-9]+)-([0-9]+)", text)) and 0 < int(match[1]) <= int(match[2]):
+        return range(int(match[1]), int(match[2]) + 1)
+    raise ImproperlyConfigured(f"SHAREWOOD_UIDS is a range such as 1000-60000, not {text!r}.")

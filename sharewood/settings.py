@@ -4,7 +4,7 @@ from pathlib import Path
 import django_stubs_ext
 import environ
 
-from sharewood.home import home_folder, secret_key
+from sharewood.home import home_folder, private_file, run_as_uids, secret_key
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
@@ -18,10 +18,12 @@ SECRET_KEY = secret_key(HOME)
 DEBUG = False
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("SHAREWOOD_HOSTS", default=[])]
 
+RUN_AS_UIDS = run_as_uids()
+
 DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",
-        "NAME": HOME / "sharewood.sqlite3",
+        "NAME": private_file(HOME / "sharewood.sqlite3"),
         "OPTIONS": {
             # A deferred transaction fails outright when it meets another writer; this one waits.
             "transaction_mode": "IMMEDIATE",

@@ -6,11 +6,14 @@ from django.urls import include, path
 from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
-from cluster.web.api import NodeViewSet, PartitionViewSet
+from cluster.web.api import PartitionViewSet
 from fairshare.web.pages import shares
+from people.web.tokens import CallerView, TokenView
 from scheduling.models import LastCycle
 from scheduling.web import pages
+from scheduling.web.classes import HostClassesView, host_classes
 from scheduling.web.jobs_api import JobViewSet
+from scheduling.web.nodes_api import NodeViewSet
 from scheduling.web.partitions import partitions
 from scheduling.web.policy_api import PolicyView
 from scheduling.web.shares_api import AssociationViewSet, DraftViewSet, EditViewSet
@@ -41,11 +44,15 @@ urlpatterns = [
     path("placements/", pages.placements, name="placements"),
     path("partitions/", partitions, name="partitions"),
     path("shares/", shares, name="shares"),
+    path("host-classes/", host_classes, name="host_classes"),
     path("login/", auth.LoginView.as_view(template_name="login.html"), name="login"),
     path("logout/", auth.LogoutView.as_view(), name="logout"),
     path("healthz", health),
     path("admin/", admin.site.urls),
     path("api/v1/schema/", SpectacularAPIView.as_view()),
     path("api/v1/policy/", PolicyView.as_view()),
+    path("api/v1/host-classes/", HostClassesView.as_view()),
+    path("api/v1/tokens/", TokenView.as_view()),
+    path("api/v1/me/", CallerView.as_view()),
     path("api/v1/", include(api.urls)),
 ]

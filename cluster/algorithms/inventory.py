@@ -28,6 +28,8 @@ class GpuSpec:
     index: int
     model: str = ""
     memory_mib: int | None = None
+    uuid: str = ""
+    fault_rate: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +57,7 @@ class NodeSpec:
     partitions: tuple[str, ...] = ()
     is_up: bool = True
     facts: HostFacts = field(default_factory=HostFacts)
+    fault_rate: float = 0
 
 
 class Inventory:

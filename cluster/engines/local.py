@@ -5,20 +5,25 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Final
 
+import psutil
+
+from cluster.engines.accounts import why_not_allowed
+from cluster.engines.process_tree import descendants, end_strays
 from cluster.engines.protocol import Ending, Launch, LogPart, Outcome
 from cluster.engines.run_folder import RunFolder
-from cluster.engines.supervisor import end_strays
 
 # Everything else in the service's environment may be a secret.
 INHERITED_VARIABLES: Final = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR")
 
 
 class LocalEngine:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, uids: range | None = None) -> None:
+        """With `uids`, each job runs as its owner's Unix account, which must be among them."""
+        self._folder, self._uids = folder, uids
         self._watched: set[int] = set()
         self._failed_launches: dict[int, Ending] = {}
         self._supervisors: list[subprocess.Popen[bytes]] = []
@@ -29,14 +34,14 @@ class LocalEngine:
         self._watched.add(launch.run_id)
         folder = self._run_folder(launch.run_id)
         try:
-            folder.work.mkdir(parents=True, exist_ok=True)
+            self._make(folder)
             folder.set_paused(launch.suspended_at is not None)
             with folder.lock.open("ab") as lock:
                 if _try_lock(lock) and not folder.started.exists():
-                    folder.write_launch(launch)
+                    folder.write_launch(self._with_account(launch))
                     self._supervisors.append(_start_supervisor(folder, lock))
         except OSError as error:
-            cause = f"It could not be launched: {error}."
+            cause = f"It could not be launched. {error}"
             ending = Ending(launch.run_id, time.time(), Outcome.FAILED, None, cause)
             self._failed_launches[launch.run_id] = ending
 
@@ -61,13 +66,12 @@ class LocalEngine:
         self._failed_launches.pop(run_id, None)
 
     def read_log(self, run_id: int, *, limit: int, offset: int | None = None) -> LogPart:
-        try:
-            with self._run_folder(run_id).log.open("rb") as log:
-                size = log.seek(0, os.SEEK_END)
-                start = log.seek(max(0, size - limit) if offset is None else min(offset, size))
-                return LogPart(log.read(limit), start)
-        except FileNotFoundError:
-            return LogPart(b"", 0)
+        return self._run_folder(run_id).read_log(limit, offset)
+
+    def processes(self, run_id: int) -> list[psutil.Process]:
+        folder = self._run_folder(run_id)
+        pid = folder.started.read_text() if folder.started.exists() else ""
+        return descendants(int(pid)) if pid and not folder.read_ending() else []
 
     def _ending(self, run_id: int, now: float) -> Ending | None:
         if run_id in self._failed_launches:
@@ -77,8 +81,25 @@ class LocalEngine:
             return None
         if ending := folder.read_ending():
             return ending
-        end_strays(folder)
-        return Ending(run_id, now, Outcome.FAILED, None, "Its supervisor was lost.")
+        end_strays(str(folder.path))
+        return Ending(run_id, now, Outcome.LOST, None, "It was lost, as happens in a reboot.")
+
+    def _make(self, folder: RunFolder) -> None:
+        """Root's folders are opened to the group of the site's home, so that pages show the log."""
+        for path in (self._folder, folder.path):
+            path.mkdir(exist_ok=True)
+        folder.log.touch()
+        for path, mode in ((self._folder, 0o750), (folder.path, 0o750), (folder.log, 0o640)):
+            if self._uids:
+                os.chown(path, 0, self._folder.parent.stat().st_gid)
+            path.chmod(mode)
+
+    def _with_account(self, launch: Launch) -> Launch:
+        if not self._uids:
+            return replace(launch, unix_user="")
+        if cause := why_not_allowed(launch.unix_user, self._uids):
+            raise PermissionError(cause)
+        return launch
 
     def _run_folder(self, run_id: int) -> RunFolder:
         return RunFolder(self._folder / str(run_id))
@@ -96,6 +117,7 @@ def _start_supervisor(folder: RunFolder, lock: IO[bytes]) -> subprocess.Popen[by
             stderr=log,
             pass_fds=[lock.fileno()],
             start_new_session=True,
+            umask=0o077,
         )
 
 

@@ -1,28 +1,44 @@
 """This machine, as one node or divided into several."""
 
 import platform
+import re
 import socket
 from dataclasses import replace
+from pathlib import Path
 from typing import Final
 
 import psutil
 
 from cluster.algorithms.inventory import GpuSpec, HostFacts, NodeSpec
+from cluster.algorithms.names import MAX_NAME
+from cluster.engines.nvml import Found
 
 LOCAL_PARTITION: Final = "local"
 
 
-def this_machine() -> NodeSpec:
+def this_machine(found: Found) -> NodeSpec:
+    vendor, model = _processor()
+    usable = psutil.Process().cpu_affinity() if psutil.LINUX else range(psutil.cpu_count() or 1)
     return NodeSpec(
         name=socket.gethostname(),
-        cpus=psutil.cpu_count() or 1,
+        cpus=len(usable),
         memory_mib=psutil.virtual_memory().total // 2**20,
+        gpus=found.gpus,
         # A rack of its own, so that no imported node counts as its neighbour.
         rack=LOCAL_PARTITION,
         domain=LOCAL_PARTITION,
         partitions=(LOCAL_PARTITION,),
-        facts=HostFacts(os=platform.system(), cpu_arch=platform.machine()),
+        facts=HostFacts(
+            platform.system(), vendor, model, platform.machine(), found.architecture, found.driver
+        ),
     )
+
+
+def _processor() -> tuple[str, str]:
+    path = Path("/proc/cpuinfo")
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", path.read_text() if psutil.LINUX else "", re.M))
+    is_arm = platform.machine() in ("aarch64", "arm64")
+    return fields.get("vendor_id", "ARM" * is_arm), fields.get("model name", "")[:MAX_NAME]
 
 
 def divided(

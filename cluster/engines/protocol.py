@@ -1,9 +1,11 @@
 """What the scheduler asks of whatever runs its jobs. Times are seconds since the epoch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple, Protocol
+from typing import Any, Final, NamedTuple, Protocol
+
+STANDARD_OUTPUT: Final = "-"
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,6 +13,50 @@ class TaskLaunch:
     name: str
     node: str
     gpus: Sequence[int]
+    cores: Sequence[int] = ()
+    """Numbered across the engine's nodes."""
+    memory_mib: int = 0
+
+    @property
+    def role(self) -> str:
+        return self.name.rpartition("-")[0]
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """How a job's command is run. A job stores the fields that differ from these."""
+
+    arguments: Sequence[str] = ()
+    """Of the script. Without a script, they are the program and its arguments."""
+    folder: str = ""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    output: str = ""
+    error: str = ""
+    appends: bool = False
+    compare: Sequence[str] = ()
+    """Files in the run's folder, or STANDARD_OUTPUT, to take a digest of."""
+    ranks: int = 0
+    """If set, the script runs once, and its `srun` starts this many processes."""
+    cpus_per_rank: int = 0
+    gpus_per_rank: int = 0
+    warning_signal: str = ""
+    warning_s: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Labels:
+    """What a job may want to know about itself."""
+
+    name: str = "job"
+    user: str = ""
+    account: str = ""
+    partition: str = ""
+    attempt: int = 1
+    family: int | None = None
+    index: int | None = None
+    """In its array, or among its replicas."""
+    array: Sequence[int] = ()
+    """The array's least and greatest index, and its size."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,13 +71,29 @@ class Launch:
     suspended_s: float = 0
     """In suspensions that have ended."""
     suspended_at: float | None = None
+    recipe: Recipe = field(default_factory=Recipe)
+    labels: Labels = field(default_factory=Labels)
+    unix_user: str = ""
+    fault_rate: float = 0
+    """The chance that a simulated run gives a wrong result."""
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Launch":
+        nested: dict[str, Any] = {
+            "tasks": [TaskLaunch(**task) for task in fields["tasks"]],
+            "recipe": Recipe(**fields["recipe"]),
+            "labels": Labels(**fields["labels"]),
+        }
+        return cls(**{**fields, **nested})
 
 
 class Outcome(StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     TIMED_OUT = "timed out"
+    OUT_OF_MEMORY = "out of memory"
     STOPPED = "stopped"
+    LOST = "lost"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +103,7 @@ class Ending:
     outcome: Outcome
     exit_code: int | None = None
     cause: str = ""
+    digest: str = ""
 
 
 class LogPart(NamedTuple):

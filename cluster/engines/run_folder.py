@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict
 from pathlib import Path
 
-from cluster.engines.protocol import Ending, Launch, Outcome, TaskLaunch
+from cluster.engines.protocol import Ending, Launch, LogPart, Outcome
 
 
 class RunFolder:
@@ -14,18 +14,17 @@ class RunFolder:
         self.lock = path / "lock"
         """Held for as long as a supervisor lives, whatever becomes of its process id."""
         self.started = path / "started"
+        """Holds the supervisor's process id."""
         self.stop = path / "stop"
         self.pause = path / "pause"
         self.log = path / "log"
-        self.script = path / "script"
         self.work = path / "work"
 
     def write_launch(self, launch: Launch) -> None:
         self._write("launch.json", asdict(launch))
 
     def read_launch(self) -> Launch:
-        fields = json.loads((self.path / "launch.json").read_bytes())
-        return Launch(**{**fields, "tasks": [TaskLaunch(**task) for task in fields["tasks"]]})
+        return Launch.from_json(json.loads((self.path / "launch.json").read_bytes()))
 
     def write_ending(self, ending: Ending) -> None:
         self._write("ending.json", asdict(ending))
@@ -43,6 +42,15 @@ class RunFolder:
 
     def read_stop(self) -> float | None:
         return json.loads(self.stop.read_bytes()) if self.stop.exists() else None
+
+    def read_log(self, limit: int, offset: int | None) -> LogPart:
+        try:
+            with self.log.open("rb") as log:
+                size = log.seek(0, os.SEEK_END)
+                start = log.seek(max(0, size - limit) if offset is None else min(offset, size))
+                return LogPart(log.read(limit), start)
+        except FileNotFoundError:
+            return LogPart(b"", 0)
 
     def set_paused(self, is_paused: bool) -> None:
         if is_paused:

@@ -1,7 +1,9 @@
 """Runs that are only timers."""
 
+import hashlib
 import heapq
 import math
+import random
 from dataclasses import replace
 
 from cluster.engines.protocol import Ending, Launch, LogPart, Outcome
@@ -63,4 +65,14 @@ class SimulatedEngine:
             return Ending(run_id, stop_by, Outcome.STOPPED)
         if duration_s > limit_s:
             return Ending(run_id, at, Outcome.TIMED_OUT)
-        return Ending(run_id, at, Outcome.SUCCEEDED, 0)
+        return Ending(run_id, at, Outcome.SUCCEEDED, 0, digest=_digest(launch))
+
+
+def _digest(launch: Launch) -> str:
+    """Replicas give the same result, unless a fault makes one give a result of its own."""
+    if not launch.recipe.compare:
+        return ""
+    is_wrong = random.Random(launch.run_id).random() < launch.fault_rate
+    return hashlib.sha256(
+        f"{launch.labels.family} {is_wrong and launch.run_id}".encode()
+    ).hexdigest()

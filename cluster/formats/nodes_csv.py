@@ -32,6 +32,7 @@ _COLUMNS: Final = {
     "partitions": ["partition"],
     "labels": ["label"],
     **{fact: [] for fact in _FACTS},
+    "fault_rate": [],
 }
 
 
@@ -65,6 +66,7 @@ def write_nodes(nodes: Iterable[NodeSpec]) -> str:
                 "|".join(node.partitions),
                 "|".join(node.labels),
                 *astuple(node.facts),
+                node.fault_rate or None,
             ]
             for node in nodes
         ),
@@ -90,6 +92,7 @@ def _node(row: Row) -> NodeSpec:
             **{fact: row.name(fact) for fact in _FACTS if fact != "flops"},
             flops=float(row.number("flops", most=1e24)) if row.text("flops") else None,
         ),
+        fault_rate=float(row.number("fault_rate", most=1)) if row.text("fault_rate") else 0,
     )
 
 

@@ -9,16 +9,25 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 MAX_HOSTS: Final = 20_000
 
 _TIME = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
-_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?)([KMGTP]?)B?", re.IGNORECASE)
+_SPAN = re.compile(
+    r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?"
+    r"(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) ?"
+)
+_UNIT_S: Final = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?([KMGTP]?)(?:i?B)?", re.IGNORECASE)
 _HOSTS = re.compile(r"(?:[\w.-]|\[[0-9]{1,18}(?:[-,][0-9]{1,18})*\])+", re.ASCII)
 
 
 def parse_time_s(text: str) -> int | None:
-    """Rounded up to a minute; None for no limit. A bare number is minutes."""
-    if text.strip().lower() in ("infinite", "unlimited", "none", "-1"):
+    """None for no limit. Slurm's spellings round up to a minute, and a bare number is minutes."""
+    text = text.strip().lower()
+    if text in ("infinite", "unlimited", "none", "-1"):
         return None
-    if not (match := _TIME.fullmatch(text.strip())):
-        raise ValueError(f"{text[:40]!r} is not a time such as 90, 1:30:00 or 3-12")
+    if text and not _SPAN.sub("", text):
+        spans = (float(number) * _UNIT_S[unit[0]] for number, unit in _SPAN.findall(text))
+        return math.ceil(sum(spans)) or None
+    if not (match := _TIME.fullmatch(text)):
+        raise ValueError(f"{text[:40]!r} is not a time such as 90m, 4h, 1:30:00 or 3-12")
     parts = [int(part) for part in match[2].split(":")]
     units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
     seconds = int(match[1] or 0) * 86400 + sum(map(math.prod, zip(parts, units, strict=False)))

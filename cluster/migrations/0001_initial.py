@@ -12,6 +12,317 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Census",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("at", models.DateTimeField(null=True)),
+                ("mean_flops", models.FloatField(default=3000000000.0)),
+                ("deviation_flops", models.FloatField(default=1000000000.0)),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
+            name="ClassPolicy",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "window",
+                    models.PositiveIntegerField(
+                        default=100,
+                        help_text="How many waiting jobs with a class type the planner considers at a time.",
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(10000000),
+                        ],
+                        verbose_name="window size",
+                    ),
+                ),
+                (
+                    "weight_fine",
+                    models.FloatField(
+                        default=1,
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(1000000.0),
+                        ],
+                        verbose_name="weight of fine",
+                    ),
+                ),
+                (
+                    "weight_coarse",
+                    models.FloatField(
+                        default=1,
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(1000000.0),
+                        ],
+                        verbose_name="weight of coarse",
+                    ),
+                ),
+                (
+                    "weight_gpu_fine",
+                    models.FloatField(
+                        default=1,
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(1000000.0),
+                        ],
+                        verbose_name="weight of gpu-fine",
+                    ),
+                ),
+                (
+                    "weight_gpu_coarse",
+                    models.FloatField(
+                        default=1,
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(1000000.0),
+                        ],
+                        verbose_name="weight of gpu-coarse",
+                    ),
+                ),
+                (
+                    "census_period_s",
+                    models.PositiveIntegerField(
+                        default=86400,
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(100000000),
+                        ],
+                        verbose_name="time between censuses (s)",
+                    ),
+                ),
+                (
+                    "fastest_flops",
+                    models.FloatField(
+                        default=1e18,
+                        validators=[
+                            django.core.validators.MinValueValidator(100000000.0),
+                            django.core.validators.MaxValueValidator(1e24),
+                        ],
+                        verbose_name="highest believable speed (FLOPS)",
+                    ),
+                ),
+                (
+                    "strikes",
+                    models.PositiveSmallIntegerField(
+                        default=3,
+                        help_text="A node that is outvoted this often is drained. With 0, none ever is.",
+                        verbose_name="disagreements before draining",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "host class window and census",
+                "verbose_name_plural": "host class window and census",
+            },
+        ),
+        migrations.CreateModel(
+            name="MachinePolicy",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "kept_cpus",
+                    models.PositiveIntegerField(default=0, verbose_name="cores kept back"),
+                ),
+                (
+                    "kept_memory_mib",
+                    models.PositiveIntegerField(default=0, verbose_name="memory kept back (MiB)"),
+                ),
+                (
+                    "kept_gpus",
+                    models.CharField(
+                        blank=True,
+                        help_text="Their indexes, as nvidia-smi shows them.",
+                        max_length=1000,
+                        validators=[
+                            django.core.validators.RegexValidator(
+                                "^[0-9, ]*$", "Give indexes, such as 0, 3."
+                            )
+                        ],
+                        verbose_name="GPUs kept back",
+                    ),
+                ),
+                (
+                    "idle_after_s",
+                    models.PositiveIntegerField(
+                        default=900,
+                        help_text="A GPU that a job holds, and has not used for this long, is flagged.",
+                        verbose_name="idle after (s)",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "this machine",
+                "verbose_name_plural": "this machine",
+            },
+        ),
+        migrations.CreateModel(
+            name="Node",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        max_length=150, unique=True, validators=[cluster.models.validate_name]
+                    ),
+                ),
+                (
+                    "engine",
+                    models.CharField(
+                        choices=[("simulated", "simulated"), ("local", "local")],
+                        default="simulated",
+                        max_length=20,
+                    ),
+                ),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[("up", "up"), ("drained", "drained"), ("down", "down")],
+                        default="up",
+                        help_text="Only a node that is up takes new jobs. Those already on it run on.",
+                        max_length=20,
+                    ),
+                ),
+                (
+                    "reason",
+                    models.CharField(blank=True, help_text="Why it is not up.", max_length=300),
+                ),
+                (
+                    "cpus",
+                    models.PositiveIntegerField(
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(8192),
+                        ],
+                        verbose_name="cores",
+                    ),
+                ),
+                (
+                    "memory_mib",
+                    models.PositiveIntegerField(
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(1073741824),
+                        ],
+                        verbose_name="memory (MiB)",
+                    ),
+                ),
+                (
+                    "rack",
+                    models.CharField(
+                        blank=True, max_length=150, validators=[cluster.models.validate_name]
+                    ),
+                ),
+                (
+                    "domain",
+                    models.CharField(
+                        blank=True, max_length=150, validators=[cluster.models.validate_name]
+                    ),
+                ),
+                ("labels", models.JSONField(blank=True, default=list)),
+                (
+                    "os",
+                    models.CharField(
+                        blank=True, max_length=150, validators=[cluster.models.validate_name]
+                    ),
+                ),
+                (
+                    "cpu_vendor",
+                    models.CharField(
+                        blank=True, max_length=150, validators=[cluster.models.validate_name]
+                    ),
+                ),
+                (
+                    "cpu_model",
+                    models.CharField(
+                        blank=True, max_length=150, validators=[cluster.models.validate_name]
+                    ),
+                ),
+                (
+                    "cpu_arch",
+                    models.CharField(
+                        blank=True, max_length=150, validators=[cluster.models.validate_name]
+                    ),
+                ),
+                (
+                    "gpu_arch",
+                    models.CharField(
+                        blank=True, max_length=150, validators=[cluster.models.validate_name]
+                    ),
+                ),
+                (
+                    "driver",
+                    models.CharField(
+                        blank=True, max_length=150, validators=[cluster.models.validate_name]
+                    ),
+                ),
+                (
+                    "flops",
+                    models.FloatField(
+                        blank=True,
+                        null=True,
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(1e24),
+                        ],
+                    ),
+                ),
+                (
+                    "fault_rate",
+                    models.FloatField(
+                        default=0,
+                        help_text="If it is simulated, the chance that a run on it gives a wrong result.",
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(1),
+                        ],
+                    ),
+                ),
+                (
+                    "is_quarantined",
+                    models.BooleanField(
+                        default=False,
+                        editable=False,
+                        help_text="It was drained for giving wrong results.",
+                    ),
+                ),
+                (
+                    "is_discovered",
+                    models.BooleanField(
+                        default=False,
+                        editable=False,
+                        help_text="Its hardware is read again at each start.",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
             name="Partition",
             fields=[
                 (
@@ -164,154 +475,58 @@ class Migration(migrations.Migration):
                 (
                     "type",
                     models.CharField(
-                        choices=[("gpu-fine", "gpu-fine"), ("gpu-coarse", "gpu-coarse")],
+                        choices=[
+                            ("fine", "fine"),
+                            ("coarse", "coarse"),
+                            ("gpu-fine", "gpu-fine"),
+                            ("gpu-coarse", "gpu-coarse"),
+                        ],
                         max_length=20,
                     ),
                 ),
                 ("number", models.PositiveIntegerField()),
                 ("traits", models.TextField()),
+                (
+                    "credit",
+                    models.FloatField(default=0, help_text="Of its nodes, at the last census."),
+                ),
             ],
             options={
                 "verbose_name_plural": "host classes",
                 "ordering": ["type", "number"],
                 "constraints": [
-                    models.UniqueConstraint(fields=("type", "number"), name="one_class_per_number"),
-                    models.UniqueConstraint(fields=("type", "traits"), name="one_class_per_traits"),
+                    models.UniqueConstraint(fields=("type", "number"), name="one_class_per_number")
                 ],
             },
         ),
         migrations.CreateModel(
-            name="Node",
+            name="NodeCredit",
             fields=[
                 (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    "node",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="credit",
+                        serialize=False,
+                        to="cluster.node",
                     ),
                 ),
-                (
-                    "name",
-                    models.CharField(
-                        max_length=150, unique=True, validators=[cluster.models.validate_name]
-                    ),
-                ),
-                (
-                    "engine",
-                    models.CharField(
-                        choices=[("simulated", "simulated"), ("local", "local")],
-                        default="simulated",
-                        max_length=20,
-                    ),
-                ),
-                (
-                    "state",
-                    models.CharField(
-                        choices=[("up", "up"), ("drained", "drained"), ("down", "down")],
-                        default="up",
-                        help_text="Only a node that is up takes new jobs. Those already on it run on.",
-                        max_length=20,
-                    ),
-                ),
-                (
-                    "reason",
-                    models.CharField(blank=True, help_text="Why it is not up.", max_length=300),
-                ),
-                (
-                    "cpus",
-                    models.PositiveIntegerField(
-                        validators=[
-                            django.core.validators.MinValueValidator(1),
-                            django.core.validators.MaxValueValidator(8192),
-                        ],
-                        verbose_name="cores",
-                    ),
-                ),
-                (
-                    "memory_mib",
-                    models.PositiveIntegerField(
-                        validators=[
-                            django.core.validators.MinValueValidator(1),
-                            django.core.validators.MaxValueValidator(1073741824),
-                        ],
-                        verbose_name="memory (MiB)",
-                    ),
-                ),
-                (
-                    "rack",
-                    models.CharField(
-                        blank=True, max_length=150, validators=[cluster.models.validate_name]
-                    ),
-                ),
-                (
-                    "domain",
-                    models.CharField(
-                        blank=True, max_length=150, validators=[cluster.models.validate_name]
-                    ),
-                ),
-                ("labels", models.JSONField(blank=True, default=list)),
-                (
-                    "os",
-                    models.CharField(
-                        blank=True, max_length=150, validators=[cluster.models.validate_name]
-                    ),
-                ),
-                (
-                    "cpu_vendor",
-                    models.CharField(
-                        blank=True, max_length=150, validators=[cluster.models.validate_name]
-                    ),
-                ),
-                (
-                    "cpu_model",
-                    models.CharField(
-                        blank=True, max_length=150, validators=[cluster.models.validate_name]
-                    ),
-                ),
-                (
-                    "cpu_arch",
-                    models.CharField(
-                        blank=True, max_length=150, validators=[cluster.models.validate_name]
-                    ),
-                ),
-                (
-                    "gpu_arch",
-                    models.CharField(
-                        blank=True, max_length=150, validators=[cluster.models.validate_name]
-                    ),
-                ),
-                (
-                    "driver",
-                    models.CharField(
-                        blank=True, max_length=150, validators=[cluster.models.validate_name]
-                    ),
-                ),
-                (
-                    "flops",
-                    models.FloatField(
-                        blank=True,
-                        null=True,
-                        validators=[
-                            django.core.validators.MinValueValidator(0),
-                            django.core.validators.MaxValueValidator(1e24),
-                        ],
-                    ),
-                ),
-                (
-                    "host_classes",
-                    models.ManyToManyField(
-                        editable=False, related_name="nodes", to="cluster.hostclass"
-                    ),
-                ),
-                (
-                    "partitions",
-                    models.ManyToManyField(
-                        blank=True, related_name="nodes", to="cluster.partition"
-                    ),
-                ),
+                ("average", models.FloatField(help_text="Per day.")),
+                ("updated_at", models.DateTimeField()),
             ],
-            options={
-                "ordering": ["id"],
-            },
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="host_classes",
+            field=models.ManyToManyField(
+                editable=False, related_name="nodes", to="cluster.hostclass"
+            ),
+        ),
+        migrations.AddField(
+            model_name="node",
+            name="partitions",
+            field=models.ManyToManyField(blank=True, related_name="nodes", to="cluster.partition"),
         ),
         migrations.CreateModel(
             name="MaintenanceWindow",
@@ -372,6 +587,26 @@ class Migration(migrations.Migration):
                             django.core.validators.MaxValueValidator(1073741824),
                         ],
                         verbose_name="memory (MiB)",
+                    ),
+                ),
+                ("uuid", models.CharField(blank=True, max_length=150, verbose_name="UUID")),
+                (
+                    "fault_rate",
+                    models.FloatField(
+                        default=0,
+                        help_text="If it is simulated, the chance that a run on it gives a wrong result.",
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(1),
+                        ],
+                    ),
+                ),
+                (
+                    "outsider",
+                    models.TextField(
+                        blank=True,
+                        editable=False,
+                        help_text="The process from outside Sharewood that is using it.",
                     ),
                 ),
                 (

@@ -7,7 +7,7 @@ from cluster.models import Gpu, Node, Partition
 class GpuSerializer(serializers.ModelSerializer):
     class Meta:
         model = Gpu
-        fields = ["index", "model", "memory_mib"]
+        fields = ["index", "model", "memory_mib", "uuid", "outsider"]
 
 
 class NodeSerializer(serializers.ModelSerializer):
@@ -34,11 +34,6 @@ class PartitionSerializer(serializers.ModelSerializer):
             *("max_time_s", "default_time_s", "priority_tier", "allowed_accounts"),
             *("preempt_mode", "grace_s"),
         ]
-
-
-class NodeViewSet(viewsets.ReadOnlyModelViewSet):
-    queryset = Node.objects.prefetch_related("gpus", "partitions")
-    serializer_class = NodeSerializer
 
 
 class PartitionViewSet(viewsets.ReadOnlyModelViewSet):

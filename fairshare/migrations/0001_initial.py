@@ -1,8 +1,5 @@
 import django.core.validators
-import django.db.models.deletion
-import django.db.models.functions.text
 import django.utils.timezone
-from django.conf import settings
 from django.db import migrations, models
 
 import cluster.models
@@ -11,11 +8,102 @@ import cluster.models
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = [
-        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
-    ]
+    dependencies = []
 
     operations = [
+        migrations.CreateModel(
+            name="Association",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "name",
+                    models.CharField(
+                        blank=True, max_length=150, validators=[cluster.models.validate_name]
+                    ),
+                ),
+                (
+                    "partition",
+                    models.CharField(
+                        blank=True, max_length=150, validators=[cluster.models.validate_name]
+                    ),
+                ),
+                (
+                    "shares",
+                    models.PositiveIntegerField(
+                        default=1, help_text="Empty means `parent`.", null=True
+                    ),
+                ),
+                ("description", models.TextField(blank=True)),
+                ("organization", models.TextField(blank=True)),
+                (
+                    "options",
+                    models.JSONField(blank=True, default=dict, verbose_name="limits and QOS"),
+                ),
+                (
+                    "is_default",
+                    models.BooleanField(default=False, verbose_name="the user's default"),
+                ),
+                ("usage", models.FloatField(default=0, verbose_name="own usage")),
+                ("is_removed", models.BooleanField(default=False, verbose_name="removed")),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Draft",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("stored_changes", models.JSONField(default=list)),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Edit",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("stored_changes", models.JSONField(default=list)),
+                ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("note", models.TextField(blank=True)),
+                ("size", models.PositiveIntegerField()),
+                (
+                    "lines",
+                    models.JSONField(help_text="The first changes, in the words of their time."),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="GpuTime",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("gpu_milli_s", models.FloatField()),
+            ],
+        ),
         migrations.CreateModel(
             name="Ledger",
             fields=[
@@ -150,172 +238,5 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["at"],
             },
-        ),
-        migrations.CreateModel(
-            name="Association",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                (
-                    "name",
-                    models.CharField(
-                        blank=True, max_length=150, validators=[cluster.models.validate_name]
-                    ),
-                ),
-                (
-                    "partition",
-                    models.CharField(
-                        blank=True, max_length=150, validators=[cluster.models.validate_name]
-                    ),
-                ),
-                (
-                    "shares",
-                    models.PositiveIntegerField(
-                        default=1, help_text="Empty means `parent`.", null=True
-                    ),
-                ),
-                ("description", models.TextField(blank=True)),
-                ("organization", models.TextField(blank=True)),
-                (
-                    "options",
-                    models.JSONField(blank=True, default=dict, verbose_name="limits and QOS"),
-                ),
-                (
-                    "is_default",
-                    models.BooleanField(default=False, verbose_name="the user's default"),
-                ),
-                ("usage", models.FloatField(default=0, verbose_name="own usage")),
-                ("is_removed", models.BooleanField(default=False, verbose_name="removed")),
-                (
-                    "coordinators",
-                    models.ManyToManyField(
-                        blank=True, related_name="coordinated", to=settings.AUTH_USER_MODEL
-                    ),
-                ),
-                (
-                    "parent",
-                    models.ForeignKey(
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="children",
-                        to="fairshare.association",
-                    ),
-                ),
-                (
-                    "user",
-                    models.ForeignKey(
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="associations",
-                        to=settings.AUTH_USER_MODEL,
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["id"],
-            },
-        ),
-        migrations.CreateModel(
-            name="Draft",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("stored_changes", models.JSONField(default=list)),
-                (
-                    "owner",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="drafts",
-                        to=settings.AUTH_USER_MODEL,
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["id"],
-            },
-        ),
-        migrations.CreateModel(
-            name="Edit",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("stored_changes", models.JSONField(default=list)),
-                ("at", models.DateTimeField(default=django.utils.timezone.now)),
-                ("note", models.TextField(blank=True)),
-                ("size", models.PositiveIntegerField()),
-                (
-                    "lines",
-                    models.JSONField(help_text="The first changes, in the words of their time."),
-                ),
-                (
-                    "actor",
-                    models.ForeignKey(
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="+",
-                        to=settings.AUTH_USER_MODEL,
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["id"],
-            },
-        ),
-        migrations.CreateModel(
-            name="GpuTime",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("gpu_milli_s", models.FloatField()),
-                (
-                    "association",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="+",
-                        to="fairshare.association",
-                    ),
-                ),
-                (
-                    "qos",
-                    models.ForeignKey(
-                        null=True,
-                        on_delete=django.db.models.deletion.SET_NULL,
-                        related_name="+",
-                        to="fairshare.qos",
-                    ),
-                ),
-            ],
-        ),
-        migrations.AddConstraint(
-            model_name="association",
-            constraint=models.UniqueConstraint(
-                django.db.models.functions.text.Lower("name"),
-                condition=models.Q(("is_removed", False), ("user", None)),
-                name="one_account_per_name",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="association",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("is_removed", False)),
-                fields=("parent", "user", "partition"),
-                name="one_association_per_user_account_and_partition",
-            ),
         ),
     ]

@@ -90,6 +90,15 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "unix_user",
+                    models.CharField(
+                        blank=True,
+                        help_text="Under Slurm, or with SHAREWOOD_RUN_AS=user, their jobs run as this account.",
+                        max_length=64,
+                        verbose_name="Unix account",
+                    ),
+                ),
+                (
                     "groups",
                     models.ManyToManyField(
                         blank=True,

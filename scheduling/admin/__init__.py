@@ -1,3 +1,3 @@
-from scheduling.admin import jobs, nodes, policy
+from scheduling.admin import classes, jobs, nodes, policy
 
-__all__ = ["jobs", "nodes", "policy"]
+__all__ = ["classes", "jobs", "nodes", "policy"]

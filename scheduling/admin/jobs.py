@@ -33,7 +33,8 @@ class JobAdmin(ReadOnly, admin.ModelAdmin):
     list_select_related = ["user", "partition", "shape"]
     search_fields = ["name", "user__username"]
     ordering = ["-id"]
-    exclude = ["shape"]
+    # The recipe holds its owner's environment, secrets and all.
+    exclude = ["shape", "stored_recipe", "needs_tending", "unfinished"]
     readonly_fields = ["asks_for"]
     inlines = [RunInline, HistoryInline]
     actions = ["cancel"]

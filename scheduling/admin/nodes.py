@@ -15,13 +15,22 @@ from django.utils import timezone
 
 from cluster.algorithms.inventory import MAX_CPUS, MAX_GPUS, MAX_MEMORY_MIB
 from cluster.algorithms.names import MAX_NAME
-from cluster.models import NODES, Gpu, MaintenanceWindow, Node, Partition, validate_name
-from cluster.services import nodes_changed
+from cluster.models import (
+    NODES,
+    Gpu,
+    MachinePolicy,
+    MaintenanceWindow,
+    Node,
+    Partition,
+    validate_name,
+)
+from cluster.services.nodes import nodes_changed
 from fairshare.selectors.standing import current_tree
-from live.admin import Announcing
+from live.admin import Announcing, SettingsAdmin
 from people.web.access import user_of
 from scheduling.selectors.stranded import running_into_maintenance, stranded_jobs
-from scheduling.services.nodes import check_running_jobs_fit, divide_this_machine
+from scheduling.services.machine import divide_this_machine, rediscover
+from scheduling.services.nodes import check_running_jobs_fit
 
 
 class LabelsField(forms.CharField):
@@ -38,7 +47,20 @@ class LabelsField(forms.CharField):
         return super().has_changed(self.prepare_value(initial), data)
 
 
+class FaultRateField(forms.FloatField):
+    def __init__(self) -> None:
+        super().__init__(required=False, help_text="If simulated, the chance of a wrong result.")
+
+    def to_python(self, value: Any) -> Any:
+        return super().to_python(value) or 0
+
+
+class GpuForm(forms.ModelForm):
+    fault_rate = FaultRateField()
+
+
 class NodeForm(forms.ModelForm):
+    fault_rate = FaultRateField()
     labels = LabelsField(required=False, help_text="Separated by commas: nvlink, name=special")
 
 
@@ -88,6 +110,7 @@ class DivideForm(forms.Form):
 
 class GpuInline(admin.TabularInline):
     model = Gpu
+    form = GpuForm
     extra = 0
     max_num = MAX_GPUS
 
@@ -143,6 +166,7 @@ class NodeAdmin(ClusterAdmin):
                     "gpu_arch",
                     "driver",
                     "flops",
+                    "fault_rate",
                 ],
             },
         ),
@@ -189,7 +213,7 @@ class NodeAdmin(ClusterAdmin):
         self, request: HttpRequest, nodes: QuerySet[Node], state: str, reason: str = ""
     ) -> None:
         names = ", ".join(nodes.values_list("name", flat=True))
-        nodes.update(state=state, reason=reason)
+        nodes.update(state=state, reason=reason, is_quarantined=False)
         self.changed(request, f"Set to {state}: {names}. {reason}".strip())
 
 
@@ -235,4 +259,14 @@ class MaintenanceWindowAdmin(Announcing):
     def changed(self, request: HttpRequest, summary: str) -> None:
         super().changed(request, summary)
         for sentence in running_into_maintenance(timezone.now()):
+            messages.warning(request, sentence)
+
+
+@admin.register(MachinePolicy)
+class MachinePolicyAdmin(SettingsAdmin):
+    announces = NODES
+
+    def changed(self, request: HttpRequest, summary: str) -> None:
+        super().changed(request, summary)
+        for sentence in rediscover():
             messages.warning(request, sentence)

@@ -87,8 +87,9 @@ def _smallest_change(cycle: Cycle, job: WaitingJob, shape: Shape) -> Suggestion 
     def start_ms(job: WaitingJob, shape: Shape) -> int:
         if cycle.why_barred(job, total := totals(shape)):
             return NEVER
-        spot = cycle.earliest(cycle.need_of(job, shape), cycle.claims_of(job, total))
-        return spot.at if spot else NEVER
+        claims, options = cycle.claims_of(job, total), cycle.options(job, shape)
+        spots = [cycle.earliest(cycle.need_of(option, shape), claims) for option in options]
+        return min((spot.at for spot in spots if spot), default=NEVER)
 
     def starts_by(by: int, change: Change) -> bool:
         return start_ms(change.job, change.shape) <= by

@@ -79,7 +79,7 @@ class Capacity:
             room = np.minimum(room, self.cpu_milli // task.cpu_milli)
         if task.memory_mib:
             room = np.minimum(room, self.memory_mib // task.memory_mib)
-        return np.maximum(room, 0)
+        return room.clip(0, 1 if task.one_per_node else None)
 
     def gpu_room(self, task: TaskGroup) -> Ints:
         if not task.gpus:

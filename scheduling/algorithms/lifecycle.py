@@ -25,6 +25,8 @@ class Event(StrEnum):
     EVICT = "evicted"
     SUSPEND = "suspended"
     RESUME = "resumed"
+    RETRY = "retried"
+    NOTE = "noted"
 
 
 STOPPING: Final = (State.CANCELLING, State.REQUEUING)
@@ -36,6 +38,9 @@ _ENDING_A_RUN: Final[dict[Event | Outcome, State]] = {
     Outcome.SUCCEEDED: State.COMPLETED,
     Outcome.FAILED: State.FAILED,
     Outcome.TIMED_OUT: State.TIMEOUT,
+    Outcome.OUT_OF_MEMORY: State.FAILED,
+    Outcome.LOST: State.FAILED,
+    Event.RETRY: State.PENDING,
     # Nobody here asked for the stop, so it came from outside.
     Outcome.STOPPED: State.FAILED,
     # A job holds its GPUs until the engine confirms that its processes are gone.
@@ -46,6 +51,9 @@ _ENDING_A_RUN: Final[dict[Event | Outcome, State]] = {
 TRANSITIONS: Final[dict[tuple[State, Event | Outcome], State]] = {
     (State.PENDING, Event.START): State.RUNNING,
     (State.PENDING, Event.CANCEL): State.CANCELLED,
+    # A verified job may find that its replicas can never run.
+    (State.PENDING, Outcome.FAILED): State.FAILED,
+    **{(state, Event.NOTE): state for state in State},
     (State.RUNNING, Event.SUSPEND): State.SUSPENDED,
     (State.SUSPENDED, Event.RESUME): State.RUNNING,
     **{
@@ -56,10 +64,13 @@ TRANSITIONS: Final[dict[tuple[State, Event | Outcome], State]] = {
     **{(State.CANCELLING, outcome): State.CANCELLED for outcome in Outcome},
     (State.REQUEUING, Event.CANCEL): State.CANCELLING,
     (State.REQUEUING, Outcome.STOPPED): State.PENDING,
+    (State.REQUEUING, Outcome.LOST): State.PENDING,
     # It ended by itself before the eviction reached it.
     (State.REQUEUING, Outcome.SUCCEEDED): State.COMPLETED,
     (State.REQUEUING, Outcome.FAILED): State.FAILED,
+    (State.REQUEUING, Outcome.OUT_OF_MEMORY): State.FAILED,
     (State.REQUEUING, Outcome.TIMED_OUT): State.TIMEOUT,
+    (State.REQUEUING, Event.RETRY): State.PENDING,
 }
 
 
@@ -70,3 +81,12 @@ def advance(state: str, event: Event | Outcome) -> State:
 
 def allows(state: str, event: Event) -> bool:
     return (State(state), event) in TRANSITIONS
+
+
+def runs_again(state: str, outcome: Outcome, *, retries_left: int, may_requeue: bool) -> bool:
+    """A time limit would only be reached again, so it is not retried."""
+    if not allows(state, Event.RETRY):
+        return False
+    if outcome is Outcome.LOST and may_requeue:
+        return True
+    return retries_left > 0 and advance(state, outcome) is State.FAILED

@@ -10,10 +10,12 @@ from fairshare.algorithms.limits import Measure
 from scheduling.algorithms import reasons
 from scheduling.algorithms.admission import why_barred
 from scheduling.algorithms.caps import Cap, Ledger, claims_on
+from scheduling.algorithms.class_gate import ClassGate
 from scheduling.algorithms.floor import Floor
 from scheduling.algorithms.making_room import RoomMaker
 from scheduling.algorithms.pins import pinned_ask
 from scheduling.algorithms.priority import queue_order
+from scheduling.algorithms.redundancy import Fence
 from scheduling.algorithms.search import is_searched
 from scheduling.algorithms.snapshot import (
     UNLIMITED_MS,
@@ -47,6 +49,7 @@ class Demand(NamedTuple):
     shape: int
     partition: int
     use: CoreUse
+    fence: Fence | None
 
 
 def plan_cycle(snapshot: Snapshot) -> Plan:
@@ -76,7 +79,8 @@ class Cycle:
         special = {pin.node for pin in snapshot.pins.values() if pin.node is not None}
         self._withheld = self.inventory.named(self.inventory.names[node] for node in special)
         self._totals = {key: totals(shape) for key, shape in snapshot.shapes.items()}
-        self._demands: dict[tuple[int, int, int], Demand] = {}
+        self._demands: dict[Hashable, Demand] = {}
+        self._gate = snapshot.classes and ClassGate(snapshot, snapshot.classes)
         self._asks: dict[Demand, Ask] = {}
         # Room only shrinks during a cycle, so a failure holds for the jobs that follow.
         self._fails_from: dict[Demand, int] = {}
@@ -97,9 +101,7 @@ class Cycle:
         # Reasons describe what is left after all the starts, as the pages will show it.
         explainer = reasons.Explainer(self.floor, self._best_fit, self._withheld)
         why = {
-            demand: explainer.why_waiting(
-                Need(0, demand.partition, self._ask(demand), 0, demand.use)
-            )
+            demand: self._why_waiting(explainer, demand)
             for demand in {cause for cause in self.waiting.values() if isinstance(cause, Demand)}
         }
         waits = {key: why[c] if isinstance(c, Demand) else c for key, c in self.waiting.items()}
@@ -114,11 +116,14 @@ class Cycle:
             rows=self.floor.shared.rows,
             capacity=left,
             search_room=self.floor.room_for_search(searched) if searched else None,
+            slots_in_use=self._gate.window.used if self._gate else {},
         )
 
     def why_barred(self, job: WaitingJob, total: Totals) -> Reason | None:
-        """The rules have changed since it was submitted, or it is only being tried out."""
+        """It is held back, the rules have changed since it came, or it is only being tried out."""
         snapshot, pin = self.snapshot, self.snapshot.pins.get(job.id)
+        if block := snapshot.blocked.get(job.id) or snapshot.blocked.get(job.family):
+            return block
         if pin and pin.node is None and pin.is_required and not pin.misfit:
             return reasons.no_special_node(pin)
         cause = (pin and pin.misfit) or why_barred(
@@ -126,14 +131,21 @@ class Cycle:
         )
         return Reason("cannot_run", f"Cannot run now: it {cause}.") if cause else None
 
+    def options(self, job: WaitingJob, shape: Shape) -> Sequence[WaitingJob]:
+        """The job itself or, if it is typed, a copy for each set of classes to try."""
+        if not (job.class_type and self._gate):
+            return (job,)
+        return [job._replace(fence=fence) for fence in self._gate.fences(job, shape)]
+
     def need_of(self, job: WaitingJob, shape: Shape | None = None) -> Need:
         """With another shape in place of the job's own, if one is given."""
         demand, pin = self._demand(job), self.snapshot.pins.get(job.id)
         if pin and pin.node is not None:
             own = shape or self.snapshot.shapes[job.shape]
-            ask = pinned_ask(self.inventory, own, pin, self._ordinary(job.partition))
+            ask = pinned_ask(self.inventory, own, pin, self._ordinary(demand))
+            ask = Ask(own, tuple(mask & self._within(demand) for mask in ask.allowed))
         elif shape:
-            ask = ask_for(self.inventory, shape, self._ordinary(job.partition))
+            ask = ask_for(self.inventory, shape, self._ordinary(demand))
         else:
             ask = self._ask(demand)
         duration = self.snapshot.duration(job.limit_s, job.partition, demand.use)
@@ -153,29 +165,51 @@ class Cycle:
         return None
 
     def _start_or_reserve(self, job: WaitingJob) -> Reason | Demand | None:
-        demand, claims = self._demand(job), self.claims_of(job, self._totals[job.shape])
+        claims = self.claims_of(job, self._totals[job.shape])
         if len(self.starts) == self.snapshot.max_starts:
+            demand = self._demand(job)
             return demand if demand in self._fails_from else reasons.NEXT_CYCLE
         if claims and (cap := self.blocking_cap(job, claims)):
             reason = reasons.at_limit(cap, self.ledger.tally(cap).now)
-            if self._reserved_behind[cap.pool] < RESERVATIONS_PER_LIMIT:
+            if self._reserved_behind[cap.pool] < RESERVATIONS_PER_LIMIT and not job.class_type:
                 self._reserved_behind[cap.pool] += 1
-                self._reserve(job, claims)
+                self._reserve([job], claims)
             return reason
+        if not (job.class_type and self._gate):
+            return self._find_room((job,), claims)
 
-        pin = self.snapshot.pins.get(job.id)
+        if refusal := self._gate.why_refused(job):
+            return refusal
+        if not (options := self.options(job, self.snapshot.shapes[job.shape])):
+            return reasons.no_class(job.class_type)
+        if cause := self._find_room(options, claims):
+            self._gate.keep_waiting(job)
+        return cause
+
+    def _find_room(self, options: Sequence[WaitingJob], claims: Claims) -> Reason | Demand | None:
+        pin = self.snapshot.pins.get(options[0].id)
         is_pinned = pin is not None and pin.node is not None
-        duration = self.snapshot.duration(job.limit_s, job.partition, demand.use)
-        if is_pinned or duration < self._fails_from.get(demand, NEVER):
-            if self._start(job, claims):
-                return None
-            if not is_pinned:
-                self._fails_from[demand] = duration
-        if is_pinned or self._room_maker.may_preempt(job, demand):
-            return self._make_room(job, demand, claims)
-        if demand not in self._never_fits:
-            self._reserve(job, claims)
-        return demand
+        for job in options:
+            demand = self._demand(job)
+            duration = self.snapshot.duration(job.limit_s, job.partition, demand.use)
+            if is_pinned or duration < self._fails_from.get(demand, NEVER):
+                if self._start(job, claims):
+                    return None
+                if not is_pinned:
+                    self._fails_from[demand] = duration
+        reason = None
+        for job in options:
+            if is_pinned or self._room_maker.may_preempt(job, self._demand(job)):
+                need = self.need_of(job)
+                spot, reason, suspends = self._room_maker.for_job(job, need, self._demand(job))
+                if spot and spot.at == 0:
+                    self._occupy(job, need, claims, spot, "bestfit", suspends)
+                    return None
+                if spot:
+                    self._promise(job, need, claims, spot)
+                    return reason
+        soonest = self._reserve(options, claims)
+        return reason or self._demand(soonest)
 
     def blocking_cap(self, job: WaitingJob, claims: Claims) -> Cap | None:
         duration = self.snapshot.duration(job.limit_s, job.partition, self._demand(job).use)
@@ -206,33 +240,35 @@ class Cycle:
     ) -> None:
         self.floor.occupy(need, spot)
         self.ledger.add(job.id, claims, 0, need.duration)
+        if job.fence and self._gate:
+            self._gate.placed(job, spot.slots)
         self.starts.append(
             Start(job, need.ask, spot.slots, spot.cores, need.use, strategy, suspends)
         )
 
-    def _make_room(self, job: WaitingJob, demand: Demand, claims: Claims) -> Reason | Demand | None:
-        need = self.need_of(job)
-        room = self._room_maker.for_job(job, need, demand)
-        if room.spot and room.spot.at == 0:
-            self._occupy(job, need, claims, room.spot, "bestfit", room.suspends)
-            return None
-        if room.spot:
-            self._promise(need, claims, room.spot)
-        else:
-            self._reserve(job, claims)
-        return room.reason or demand
-
-    def _reserve(self, job: WaitingJob, claims: Claims) -> None:
+    def _reserve(self, options: Sequence[WaitingJob], claims: Claims) -> WaitingJob:
+        """Returns the option that can start first."""
         if len(self.reservations) >= self.snapshot.max_reservations or self._attempts_left <= 0:
-            return
-        need, attempts = self.need_of(job), self.floor.attempts
-        if spot := self.earliest(need, claims, self._earlier(job)):
-            self._promise(need, claims, spot)
-        elif not claims and job.id not in self.snapshot.pins:
-            self._never_fits.add(self._demand(job))
+            return options[0]
+        found, attempts = [], self.floor.attempts
+        for job in options:
+            if self._demand(job) in self._never_fits and job.id not in self.snapshot.pins:
+                continue
+            need = self.need_of(job)
+            if spot := self.earliest(need, claims, self._earlier(job)):
+                found.append((job, need, spot))
+            elif not claims and job.id not in self.snapshot.pins:
+                self._never_fits.add(self._demand(job))
         self._attempts_left -= self.floor.attempts - attempts
+        if not found:
+            return options[0]
+        job, need, spot = min(found, key=lambda option: option[2].at)
+        self._promise(job, need, claims, spot)
+        return job
 
-    def _promise(self, need: Need, claims: Claims, spot: Spot) -> None:
+    def _promise(self, job: WaitingJob, need: Need, claims: Claims, spot: Spot) -> None:
+        if job.fence and self._gate:
+            self._gate.placed(job, spot.slots)
         self.floor.reserve(need, spot)
         self.ledger.add(need.job, claims, spot.at, spot.at + need.duration)
         at = self.snapshot.now + spot.at / 1000
@@ -262,17 +298,29 @@ class Cycle:
                 self.ledger.add(start.job.id, held, 0, self.floor.holders[start.job.id].end)
 
     def _demand(self, job: WaitingJob) -> Demand:
-        if (key := (job.shape, job.partition, job.asked_use)) not in self._demands:
-            sharing = self.snapshot.partitions[job.partition].oversubscribe
-            self._demands[key] = Demand(job.shape, job.partition, sharing.use_for(job.asked_use))
+        if (key := (job.shape, job.partition, job.asked_use, job.fence)) not in self._demands:
+            use = self.snapshot.partitions[job.partition].oversubscribe.use_for(job.asked_use)
+            self._demands[key] = Demand(job.shape, job.partition, use, job.fence)
         return self._demands[key]
 
     def _ask(self, demand: Demand) -> Ask:
         if demand not in self._asks:
-            shape, nodes = self.snapshot.shapes[demand.shape], self._ordinary(demand.partition)
+            shape, nodes = self.snapshot.shapes[demand.shape], self._ordinary(demand)
             self._asks[demand] = ask_for(self.inventory, shape, nodes)
         return self._asks[demand]
 
-    def _ordinary(self, partition: int) -> Mask:
-        members = self.inventory.in_partition(self.snapshot.partitions[partition].name)
-        return members & self.inventory.is_up & ~self._withheld
+    def _ordinary(self, demand: Demand) -> Mask:
+        return self._within(demand) & self.inventory.is_up & ~self._withheld
+
+    def _within(self, demand: Demand) -> Mask:
+        members = self.inventory.in_partition(self.snapshot.partitions[demand.partition].name)
+        if demand.fence and self._gate:
+            return members & self._gate.classes.mask(demand.fence)
+        return members
+
+    def _why_waiting(self, explainer: reasons.Explainer, demand: Demand) -> Reason:
+        need = Need(0, demand.partition, self._ask(demand), 0, demand.use)
+        code, text = explainer.why_waiting(need, self._within(demand))
+        return Reason(
+            code, text + (self._gate.about(demand.fence) if demand.fence and self._gate else "")
+        )

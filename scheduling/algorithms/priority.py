@@ -31,7 +31,8 @@ def queue_order(snapshot: Snapshot) -> tuple[Ints, Queue]:
     priority = factors.sum(axis=1) - np.array(jobs["nice"])
     tier = np.array([partition.tier for partition in partitions])
     order = np.lexsort((ids, submitted_at, -priority, -tier))
-    return order, Queue(ids[order], priority[order], factors[order])
+    families = np.array(jobs["family"], dtype=np.int64)
+    return order, Queue(ids[order], priority[order], factors[order], families[order])
 
 
 def _sizes(snapshot: Snapshot) -> dict[int, float]:

@@ -38,6 +38,10 @@ def making_room(node: str) -> Reason:
     return Reason("evicting", f"It is pinned to {node}, and starts once other jobs have stopped.")
 
 
+def no_class(kind: str) -> Reason:
+    return Reason("cannot_run", f"Cannot run now: no {kind} class has the nodes that it needs.")
+
+
 def at_limit(cap: Cap, used: int) -> Reason:
     return Reason("limit", f"{cap}; {in_words(cap.limit.measure, used)} count towards that now.")
 
@@ -47,7 +51,7 @@ class Explainer:
         self.floor, self.placer, self.withheld = floor, placer, withheld
         self.idle = Capacity(floor.inventory)
 
-    def why_waiting(self, need: Need) -> Reason:
+    def why_waiting(self, need: Need, within: Mask) -> Reason:
         """`need` has no duration, so that it asks only about this moment."""
         floor, room = self.floor, self.floor.room(need)
         if spot := floor.place(need, self.placer, room, 0):
@@ -60,7 +64,7 @@ class Explainer:
             in_best_row = floor.all_cpu_milli - np.min(taken, axis=0) * MILLI_PER_CORE
             room = room.with_cpu(np.minimum(room.cpu_milli, in_best_row))
         partition = floor.snapshot.partitions[need.partition].name
-        reason = _why_no_room(room, self.idle, need.ask.shape, partition, self.withheld)
+        reason = _why_no_room(room, self.idle, need.ask.shape, partition, within, self.withheld)
         if reason.code not in ("cores_busy", "no_room"):
             return reason
         return reason._replace(text=reason.text + self._about_sharing(need))
@@ -94,10 +98,10 @@ class Explainer:
 
 
 def _why_no_room(
-    free: Capacity, idle: Capacity, shape: Shape, partition: str, withheld: Mask
+    free: Capacity, idle: Capacity, shape: Shape, partition: str, within: Mask, withheld: Mask
 ) -> Reason:
     inventory = free.inventory
-    ask = ask_for(inventory, shape, inventory.in_partition(partition))
+    ask = ask_for(inventory, shape, within)
     for group, allowed in zip(*ask, strict=True):
         room_if_idle = idle.room(group) * allowed
         up = (room_if_idle > 0) & inventory.is_up

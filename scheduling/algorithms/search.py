@@ -18,7 +18,9 @@ MAX_GROUPS_SEARCHED: Final = 128
 
 
 def is_searched(start: Start) -> bool:
-    """A lone task has no network cost, and a job whose very cores matter is not moved."""
+    """A lone task has no network cost, and a job whose very cores or nodes matter is not moved."""
+    if start.job.family and start.job.class_type:
+        return False
     is_movable = len(start.slots) > 1 and start.use is CoreUse.SOLE and not start.suspends
     return is_movable and STRATEGIES[start.strategy].searches
 

@@ -11,6 +11,7 @@ from cluster.algorithms.oversubscribe import CoreUse, Oversubscribe
 from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.caps import Caps
 from scheduling.algorithms.pins import Pin
+from scheduling.algorithms.redundancy import Fence, HostClasses, Siblings
 from scheduling.algorithms.rows import Rows
 from scheduling.algorithms.strategies.base import Ask, Tuning
 from scheduling.algorithms.tasks import RunningJob, Shape, Slot
@@ -33,6 +34,12 @@ class WaitingJob(NamedTuple):
     attempts: int = 0
     limit_s: int | None = None
     asked_use: int = CoreUse.SOLE
+    class_type: str = ""
+    class_number: int = 0
+    family: int = 0
+    """The array or verified job that it is a member of."""
+    fence: Fence | None = None
+    """Set by the planner, on the copies with which it tries each class."""
 
 
 class PartitionRules(NamedTuple):
@@ -146,6 +153,11 @@ class Snapshot:
     """Of waiting and running jobs."""
     searching: Sequence[Start] = ()
     """Waiting jobs whose room is held while a search looks for better."""
+    blocked: Mapping[int, Reason] = field(default_factory=dict)
+    """Jobs and families that are held, or wait for other jobs."""
+    classes: HostClasses | None = None
+    siblings: Mapping[int, Siblings] = field(default_factory=dict)
+    """By verified job."""
 
     def ms(self, at: float) -> int:
         return round((at - self.now) * 1000)
@@ -189,6 +201,7 @@ class Queue(NamedTuple):
     priority: Floats
     factors: Floats
     """[job, factor], weighted and in the order of Weights."""
+    families: Ints
 
 
 @dataclass(frozen=True)
@@ -203,6 +216,8 @@ class Plan:
     """What is left once the starts are made."""
     search_room: Capacity | None = None
     """What a search may use, with the starts that it re-places taken out."""
+    slots_in_use: Mapping[tuple[str, int], int] = field(default_factory=dict)
+    """In the window, by type and class."""
 
     def estimate(self, job: int) -> float | None:
         reservation = self.reservations.get(job)

@@ -27,6 +27,7 @@ class TaskGroup(NamedTuple):
     labels: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()
     bandwidth: float = 1
+    one_per_node: bool = False
 
     @property
     def cpus(self) -> int:

@@ -149,7 +149,8 @@ class Timeline:
 
     def _room(self, task: TaskGroup) -> Ints:
         """[node, step]: at most how many such tasks fit."""
-        room = np.minimum(task.size, self.free[CPU] // max(1, task.cpu_milli))
+        most = 1 if task.one_per_node else task.size
+        room = np.minimum(most, self.free[CPU] // max(1, task.cpu_milli))
         if task.memory_mib:
             room = np.minimum(room, self.free[MEMORY] // task.memory_mib)
         if task.gpus:

@@ -4,7 +4,7 @@ from django.conf import settings
 from django.db import migrations, models
 
 import cluster.models
-import scheduling.models
+import scheduling.models.policy
 
 
 class Migration(migrations.Migration):
@@ -46,6 +46,12 @@ class Migration(migrations.Migration):
                 (
                     "nodes_revision",
                     models.BigIntegerField(default=0, help_text="Reservations number its nodes."),
+                ),
+                (
+                    "slots_in_use",
+                    models.JSONField(
+                        default=list, help_text="Of the window: type, class and count."
+                    ),
                 ),
             ],
             options={
@@ -101,7 +107,9 @@ class Migration(migrations.Migration):
                 (
                     "strategy",
                     models.CharField(
-                        choices=scheduling.models.strategy_choices, default="bestfit", max_length=40
+                        choices=scheduling.models.policy.strategy_choices,
+                        default="bestfit",
+                        max_length=40,
                     ),
                 ),
                 (
@@ -279,8 +287,19 @@ class Migration(migrations.Migration):
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("plain", "Plain"), ("array", "Array"), ("verified", "Verified")],
+                        default="plain",
+                        max_length=20,
+                    ),
+                ),
+                (
+                    "index",
+                    models.PositiveIntegerField(help_text="Among its parent's members.", null=True),
+                ),
                 ("name", models.CharField(max_length=150)),
-                ("command", models.TextField(blank=True)),
                 (
                     "duration_s",
                     models.FloatField(
@@ -318,12 +337,61 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("attempts", models.PositiveIntegerField(default=0)),
+                ("retries", models.PositiveSmallIntegerField(default=0)),
+                ("retried", models.PositiveSmallIntegerField(default=0)),
+                ("may_requeue", models.BooleanField(default=False, help_text="If a run is lost.")),
+                ("hold", models.TextField(blank=True, help_text="Why it is held, if it is.")),
+                ("cause", models.TextField(blank=True, help_text="Of its end.")),
+                ("class_type", models.CharField(blank=True, max_length=20)),
+                (
+                    "class_number",
+                    models.PositiveIntegerField(default=0, help_text="0 until it is committed."),
+                ),
+                ("replicas", models.PositiveSmallIntegerField(null=True)),
+                ("quorum", models.PositiveSmallIntegerField(null=True)),
+                ("verdict", models.CharField(blank=True, max_length=20)),
+                ("array", models.TextField(blank=True)),
+                (
+                    "tally",
+                    models.JSONField(
+                        default=dict, help_text="How many elements are in each state."
+                    ),
+                ),
+                (
+                    "unfinished",
+                    models.PositiveIntegerField(default=1, help_text="What submit limits count."),
+                ),
+                (
+                    "needs_tending",
+                    models.BooleanField(default=False, help_text="One of its members has changed."),
+                ),
+                ("command", models.TextField(blank=True)),
+                ("stored_recipe", models.JSONField(default=dict)),
                 (
                     "association",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="jobs",
                         to="fairshare.association",
+                    ),
+                ),
+                (
+                    "held_by",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "parent",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="members",
+                        to="scheduling.job",
                     ),
                 ),
                 (
@@ -365,6 +433,79 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Disagreement",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("at", models.DateTimeField()),
+                ("gpus", models.JSONField(verbose_name="GPUs")),
+                (
+                    "is_alone",
+                    models.BooleanField(
+                        help_text="A replica with several nodes does not count towards draining any.",
+                        verbose_name="only node",
+                    ),
+                ),
+                ("is_cleared", models.BooleanField(default=False, verbose_name="cleared")),
+                (
+                    "node",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="disagreements",
+                        to="cluster.node",
+                    ),
+                ),
+                (
+                    "replica",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="+",
+                        to="scheduling.job",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Dependency",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("condition", models.CharField(max_length=20)),
+                (
+                    "job",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="dependencies",
+                        to="scheduling.job",
+                    ),
+                ),
+                (
+                    "on",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="dependants",
+                        to="scheduling.job",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "dependencies",
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
             name="JobEvent",
             fields=[
                 (
@@ -399,149 +540,6 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="history",
                         to="scheduling.job",
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["id"],
-            },
-        ),
-        migrations.CreateModel(
-            name="PartitionStrategy",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                (
-                    "strategy",
-                    models.CharField(choices=scheduling.models.strategy_choices, max_length=40),
-                ),
-                (
-                    "partition",
-                    models.OneToOneField(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="+",
-                        to="cluster.partition",
-                    ),
-                ),
-                (
-                    "policy",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="+",
-                        to="scheduling.policy",
-                    ),
-                ),
-            ],
-            options={
-                "verbose_name": "partition with a strategy of its own",
-                "verbose_name_plural": "partitions with a strategy of their own",
-            },
-        ),
-        migrations.CreateModel(
-            name="Run",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("attempt", models.PositiveIntegerField()),
-                (
-                    "engine",
-                    models.CharField(
-                        choices=[("simulated", "simulated"), ("local", "local")], max_length=20
-                    ),
-                ),
-                (
-                    "account",
-                    models.CharField(help_text="As it was called at the start.", max_length=150),
-                ),
-                ("strategy", models.CharField(max_length=40)),
-                ("network_cost", models.FloatField()),
-                ("best_by_generation", models.JSONField(default=list)),
-                ("started_at", models.DateTimeField()),
-                ("ended_at", models.DateTimeField(null=True)),
-                ("outcome", models.CharField(blank=True, max_length=20)),
-                ("exit_code", models.IntegerField(null=True)),
-                (
-                    "use",
-                    models.PositiveSmallIntegerField(
-                        choices=[(0, "sole"), (1, "sharing"), (2, "whole nodes")],
-                        verbose_name="cores",
-                    ),
-                ),
-                ("suspended_at", models.DateTimeField(null=True)),
-                (
-                    "suspended_s",
-                    models.FloatField(default=0, verbose_name="suspended before that (s)"),
-                ),
-                (
-                    "displaced_by",
-                    models.JSONField(default=list, help_text="The jobs that it is suspended for."),
-                ),
-                (
-                    "stop_by",
-                    models.DateTimeField(help_text="Set once it has been told to end.", null=True),
-                ),
-                ("gpu_milli", models.PositiveIntegerField(verbose_name="thousandths of GPUs")),
-                ("billing_rate", models.FloatField(help_text="Usage per second.")),
-                ("suspended_rate", models.FloatField(help_text="The same without its cores.")),
-                (
-                    "charged_until",
-                    models.DateTimeField(help_text="Empty once it is charged in full.", null=True),
-                ),
-                (
-                    "job",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="runs",
-                        to="scheduling.job",
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["id"],
-            },
-        ),
-        migrations.CreateModel(
-            name="Allocation",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("task", models.CharField(max_length=160)),
-                ("node_name", models.CharField(max_length=150)),
-                ("cores", models.JSONField()),
-                ("memory_mib", models.PositiveIntegerField(verbose_name="memory (MiB)")),
-                ("gpus", models.JSONField(verbose_name="GPUs")),
-                (
-                    "gpu_milli",
-                    models.PositiveSmallIntegerField(verbose_name="thousandths of each GPU"),
-                ),
-                (
-                    "node",
-                    models.ForeignKey(
-                        help_text="Set only while the task holds it, so a busy node cannot be deleted.",
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="allocations",
-                        to="cluster.node",
-                    ),
-                ),
-                (
-                    "run",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="allocations",
-                        to="scheduling.run",
                     ),
                 ),
             ],
@@ -628,16 +626,218 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["id"],
-                "constraints": [
-                    models.CheckConstraint(
-                        condition=models.Q(
-                            ("account__isnull", False), ("user__isnull", False), _connector="OR"
-                        ),
-                        name="pin_rule_names_an_owner",
-                        violation_error_message="Choose an account or a user. With a job name alone, anyone could evict others by choosing that name.",
-                    )
-                ],
             },
+        ),
+        migrations.CreateModel(
+            name="PartitionStrategy",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "strategy",
+                    models.CharField(
+                        choices=scheduling.models.policy.strategy_choices, max_length=40
+                    ),
+                ),
+                (
+                    "partition",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="cluster.partition",
+                    ),
+                ),
+                (
+                    "policy",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="scheduling.policy",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "partition with a strategy of its own",
+                "verbose_name_plural": "partitions with a strategy of their own",
+            },
+        ),
+        migrations.CreateModel(
+            name="Run",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("attempt", models.PositiveIntegerField()),
+                (
+                    "engine",
+                    models.CharField(
+                        choices=[("simulated", "simulated"), ("local", "local")], max_length=20
+                    ),
+                ),
+                (
+                    "account",
+                    models.CharField(help_text="As it was called at the start.", max_length=150),
+                ),
+                ("strategy", models.CharField(max_length=40)),
+                ("network_cost", models.FloatField()),
+                ("best_by_generation", models.JSONField(default=list)),
+                ("started_at", models.DateTimeField()),
+                ("ended_at", models.DateTimeField(null=True)),
+                ("outcome", models.CharField(blank=True, max_length=20)),
+                ("exit_code", models.IntegerField(null=True)),
+                ("class_number", models.PositiveIntegerField(default=0)),
+                ("digest", models.CharField(blank=True, max_length=64)),
+                (
+                    "idle_gpus",
+                    models.JSONField(
+                        default=list,
+                        help_text="Those that are flagged now.",
+                        verbose_name="idle GPUs",
+                    ),
+                ),
+                (
+                    "idle_gpu_s",
+                    models.FloatField(default=0, verbose_name="held but idle (GPU-seconds)"),
+                ),
+                (
+                    "use",
+                    models.PositiveSmallIntegerField(
+                        choices=[(0, "sole"), (1, "sharing"), (2, "whole nodes")],
+                        verbose_name="cores",
+                    ),
+                ),
+                ("suspended_at", models.DateTimeField(null=True)),
+                (
+                    "suspended_s",
+                    models.FloatField(default=0, verbose_name="suspended before that (s)"),
+                ),
+                (
+                    "displaced_by",
+                    models.JSONField(default=list, help_text="The jobs that it is suspended for."),
+                ),
+                (
+                    "stop_by",
+                    models.DateTimeField(help_text="Set once it has been told to end.", null=True),
+                ),
+                ("gpu_milli", models.PositiveIntegerField(verbose_name="thousandths of GPUs")),
+                ("billing_rate", models.FloatField(help_text="Usage per second.")),
+                ("suspended_rate", models.FloatField(help_text="The same without its cores.")),
+                (
+                    "charged_until",
+                    models.DateTimeField(help_text="Empty once it is charged in full.", null=True),
+                ),
+                (
+                    "job",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="runs",
+                        to="scheduling.job",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Allocation",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("task", models.CharField(max_length=160)),
+                ("node_name", models.CharField(max_length=150)),
+                ("cores", models.JSONField()),
+                ("memory_mib", models.PositiveIntegerField(verbose_name="memory (MiB)")),
+                ("gpus", models.JSONField(verbose_name="GPUs")),
+                (
+                    "gpu_milli",
+                    models.PositiveSmallIntegerField(verbose_name="thousandths of each GPU"),
+                ),
+                (
+                    "node",
+                    models.ForeignKey(
+                        help_text="Set only while the task holds it, so a busy node cannot be deleted.",
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="allocations",
+                        to="cluster.node",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="allocations",
+                        to="scheduling.run",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="UsageSample",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("at", models.DateTimeField()),
+                ("memory_mib", models.PositiveIntegerField()),
+                ("gpu_percent", models.FloatField(null=True)),
+                ("gpu_memory_mib", models.PositiveIntegerField(null=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="samples",
+                        to="scheduling.run",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["at"],
+            },
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["parent", "state"], name="members_by_state"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("needs_tending", True)), fields=["id"], name="jobs_to_tend"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="job",
+            constraint=models.UniqueConstraint(
+                fields=("parent", "index"), name="one_member_per_index"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="pinrule",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    ("account__isnull", False), ("user__isnull", False), _connector="OR"
+                ),
+                name="pin_rule_names_an_owner",
+                violation_error_message="Choose an account or a user. With a job name alone, anyone could evict others by choosing that name.",
+            ),
         ),
         migrations.AddIndex(
             model_name="run",

@@ -4,18 +4,22 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Final, NamedTuple
 
+import numpy as np
 from django.db.models import QuerySet
 
 from cluster.engines.protocol import LogPart
 from cluster.selectors import new_engines
-from fairshare.selectors.standing import coordinates
+from fairshare.selectors.standing import coordinates, current_tree
 from live.arrays import from_blob
 from live.revisions import per_revision
 from people.models import User
+from scheduling.algorithms import wording
 from scheduling.algorithms.lifecycle import LIVE, State
+from scheduling.algorithms.quorum import Verdict
 from scheduling.algorithms.reasons import NEXT_CYCLE
 from scheduling.algorithms.snapshot import Queue, Reason, Weights
-from scheduling.models import QUEUE, Job, LastCycle
+from scheduling.models import QUEUE, Job, LastCycle, Run
+from scheduling.selectors.pins import PinRules
 
 MAX_LOG_BYTES: Final = 4 * 2**20
 
@@ -31,19 +35,20 @@ class Wait(NamedTuple):
 @dataclass(frozen=True)
 class StoredQueue:
     position: dict[int, int]
-    """From 1, by job id."""
+    """From 1, by job id. An array or a verified job has that of its first waiting member."""
     queue: Queue | None
     reasons: list[Reason]
     estimates: dict[int, float]
 
     def wait_of(self, job: Job) -> Wait | None:
-        if job.state != State.PENDING:
+        has_waiting_members = job.kind != Job.Kind.PLAIN and job.is_live and job.pk in self.position
+        if job.state != State.PENDING and not has_waiting_members:
             return None
         if not self.queue or job.pk not in self.position:
             return Wait(NEXT_CYCLE)
         at = self.position[job.pk] - 1
         factors = Weights(*self.queue.factors[at].tolist())
-        estimate = as_time(self.estimates.get(job.pk))
+        estimate = as_time(self.estimates.get(int(self.queue.ids[at])))
         return Wait(self.reasons[at], at + 1, float(self.queue.priority[at]), factors, estimate)
 
 
@@ -56,6 +61,8 @@ def stored_queue() -> StoredQueue:
     distinct = [Reason(*reason) for reason in cycle.reasons]
     reasons = [distinct[number] for number in arrays.pop("reason").tolist()]
     position = {key: at for at, key in enumerate(arrays["ids"].tolist(), start=1)}
+    families, firsts = np.unique(arrays["families"], return_index=True)
+    position |= dict(zip(families.tolist(), (firsts + 1).tolist(), strict=True))
     estimates = {job: at for job, at, _, is_estimate in cycle.reservations if is_estimate}
     return StoredQueue(position, Queue(**arrays), reasons, estimates)
 
@@ -66,7 +73,7 @@ def as_time(timestamp: float | None) -> datetime | None:
 
 def jobs_in_full() -> QuerySet[Job]:
     return Job.objects.select_related(
-        "user", "association__parent", "partition", "qos", "shape"
+        "user", "association__parent", "partition", "qos", "shape", "parent"
     ).prefetch_related("runs__allocations")
 
 
@@ -84,9 +91,24 @@ def may_control(user: User, job: Job) -> bool:
     return may_read(user, job) or coordinates(user, job.association_id)
 
 
-def log_of(job: Job, *, limit: int = MAX_LOG_BYTES, offset: int | None = None) -> LogPart:
-    """Of its latest run."""
-    run = job.runs.last()
+def logged_run(job: Job) -> Run | None:
+    """Its latest run. For a family, that of its first member, or first valid replica."""
+    if job.kind == Job.Kind.PLAIN:
+        return job.runs.last()
+    members = job.members.filter(attempts__gt=0).order_by("index")
+    first = members.filter(verdict=Verdict.VALID).first() if job.replicas else None
+    return logged_run(member) if (member := first or members.first()) else None
+
+
+def log_of(run: Run | None, *, limit: int = MAX_LOG_BYTES, offset: int | None = None) -> LogPart:
     if run is None:
         return LogPart(b"", 0)
     return new_engines()[run.engine].read_log(run.pk, limit=limit, offset=offset)
+
+
+def warnings_for(job: Job) -> list[str]:
+    warnings = PinRules(current_tree()).warnings_for(job)
+    if job.is_live and job.run and job.run.idle_gpus:
+        idle = wording.listed(list(map(str, job.run.idle_gpus)))
+        warnings.append(f"It holds GPU {idle}, but is not using it.")
+    return warnings

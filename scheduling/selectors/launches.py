@@ -1,28 +1,69 @@
 """Live runs, as their engines take them."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
-from cluster.engines.protocol import Launch, TaskLaunch
-from scheduling.models import Allocation, Run
+from cluster.engines.protocol import Labels, Launch, TaskLaunch
+from cluster.models import NODES
+from cluster.selectors import current_cluster
+from live.revisions import per_revision
+from scheduling.algorithms.arrays import Array
+from scheduling.models import Allocation, Job, Run
 
 
 def launches_after(run_id: int) -> Iterator[tuple[str, Launch]]:
     """In order of id, each with its engine's name."""
     new, tasks = Run.objects.filter(ended_at=None, id__gt=run_id), defaultdict(list)
-    allocations = Allocation.objects.filter(run__in=new)
-    for key, task, node, gpus in allocations.values_list("run_id", "task", "node_name", "gpus"):
-        tasks[key].append(TaskLaunch(task, node, gpus))
-    for run in new.select_related("job"):
+    first_cores = _first_cores()
+    for task in Allocation.objects.filter(run__in=new):
+        cores = [first_cores[task.node_name] + core for core in task.cores]
+        tasks[task.run_id].append(
+            TaskLaunch(task.task, task.node_name, task.gpus, cores, task.memory_mib)
+        )
+    for run in new.select_related("job__user", "job__partition", "job__parent"):
+        job = run.job
         launch = Launch(
             run_id=run.pk,
-            job_id=run.job_id,
+            job_id=job.pk,
             started_at=run.started_at.timestamp(),
-            time_limit_s=run.job.time_limit_s,
-            command=run.job.command,
-            duration_s=run.job.duration_s,
+            time_limit_s=job.time_limit_s,
+            command=job.head.command,
+            duration_s=job.duration_s,
             tasks=tasks[run.pk],
             suspended_s=run.suspended_s,
             suspended_at=run.suspended_at.timestamp() if run.suspended_at else None,
+            recipe=job.recipe,
+            labels=_labels(job, run),
+            unix_user=job.user.unix_user,
+            fault_rate=_fault_rate(tasks[run.pk]) if job.head.replicas else 0,
         )
         yield run.engine, launch
+
+
+@per_revision(NODES)
+def _first_cores() -> dict[str, int]:
+    """A divided machine's nodes take its cores in turn."""
+    first, counted = {}, Counter[str]()
+    for node in current_cluster().nodes:
+        first[node.name] = counted[node.engine]
+        counted[node.engine] += node.cpus
+    return first
+
+
+def _labels(job: Job, run: Run) -> Labels:
+    figures = []
+    if job.head.array:
+        array = Array.parse(job.head.array)
+        ends = [index for indexes in array.ranges for index in (indexes[0], indexes[-1])]
+        figures = [min(ends), max(ends), array.size]
+    owner = (job.user.username, run.account, job.partition.name)
+    return Labels(job.name, *owner, run.attempt, job.parent_id, job.index, figures)
+
+
+def _fault_rate(tasks: Sequence[TaskLaunch]) -> float:
+    inventory, rates = current_cluster().inventory, []
+    for task in tasks:
+        node = inventory.nodes[inventory.position[task.node]]
+        rates += [node.fault_rate, *(gpu.fault_rate for gpu in node.gpus if gpu.index in task.gpus)]
+    return 1 - math.prod(1 - rate for rate in rates)

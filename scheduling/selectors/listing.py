@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from scheduling.algorithms.lifecycle import ENDED, LIVE, PLACED, State
 from scheduling.models import Job
@@ -13,8 +13,7 @@ SORTS: Final = {"id": "id", "name": "name", "user": "user__username", "state": "
 
 
 def matching_ids(*, view: str, text: str, partition: str, user: str, sort: str) -> list[int]:
-    """Unless sorted otherwise: waiting jobs in the queue's order, then the rest, newest first."""
-    jobs = Job.objects.filter(state__in=VIEWS[view])
+    jobs = Job.objects.filter(state__in=VIEWS[view], parent=None)
     if partition:
         jobs = jobs.filter(partition__name=partition)
     if user:
@@ -26,6 +25,11 @@ def matching_ids(*, view: str, text: str, partition: str, user: str, sort: str) 
     if column := SORTS.get(sort.removeprefix("-")):
         order = f"-{column}" if sort.startswith("-") else column
         return list(jobs.order_by(order, "id").values_list("id", flat=True))
+    return in_queue_order(jobs)
+
+
+def in_queue_order(jobs: QuerySet[Job]) -> list[int]:
+    """Waiting jobs by position, then the rest, newest first."""
     position = stored_queue().position
     waiting = list(jobs.filter(state=State.PENDING).values_list("id", flat=True))
     waiting.sort(key=lambda key: position.get(key, len(position) + key))

@@ -11,12 +11,12 @@ from django.db.models.functions import Cast
 
 from cluster.algorithms.inventory import MILLI_PER_CORE
 from cluster.algorithms.oversubscribe import CoreUse
-from cluster.models import NODES
+from cluster.models import NODES, Gpu
 from cluster.selectors import Cluster, current_cluster
 from live.revisions import per_revision
 from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.cores import mask_of
-from scheduling.algorithms.tasks import RunningJob, Shape, Slot, task_count, tasks_of
+from scheduling.algorithms.tasks import RunningJob, Shape, Slot, TaskGroup, task_count, tasks_of
 from scheduling.models import RUNS, Allocation, JobShape, Run
 
 
@@ -29,6 +29,8 @@ class Load:
     runs: list[RunningJob]
     too_small: set[str]
     """Nodes that lack something which a running task holds. A stored cluster has none."""
+    outsiders: dict[tuple[int, int], str]
+    """By node and bay, the processes from outside Sharewood. Their GPUs count as full."""
 
 
 def shapes_by_id(ids: Iterable[int]) -> dict[int, Shape]:
@@ -65,7 +67,16 @@ def current_load() -> Load:
     in_use = np.array([mask.bit_count() for mask in busy], dtype=np.int64)
     capacity = capacity.with_cpu((inventory.cpus - in_use) * MILLI_PER_CORE)
     too_small |= {inventory.names[node] for node in capacity.is_overbooked().nonzero()[0]}
-    return Load(cluster, capacity, busy, runs, too_small)
+    outsiders = {}
+    for key, index, who in Gpu.objects.exclude(outsider="").values_list(
+        "node", "index", "outsider"
+    ):
+        if (node := position.get(key)) is not None and index in bays[node]:
+            bay = bays[node][index]
+            outsiders[node, bay] = who
+            rest = TaskGroup(cpu_milli=0, gpus=1, gpu_milli=int(capacity.gpu_milli[node, bay]))
+            capacity.take(rest, Slot(node, (bay,)))
+    return Load(cluster, capacity, busy, runs, too_small, outsiders)
 
 
 def _running_jobs(slots: dict[int, list[Slot]], cores: dict[int, list[int]]) -> list[RunningJob]:

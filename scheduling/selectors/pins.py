@@ -21,13 +21,17 @@ class PinRules:
         self._pins: dict[tuple[int, int], Pin] = {}
 
     def of_job(self, job: Job) -> Pin | None:
+        if job.head.kind == Job.Kind.VERIFIED:
+            return None
         owner = (job.user_id, job.association_id)
         return self._first_match(job.name, *owner, job.partition_id, job.shape.groups)
 
     def of_live_jobs(self) -> dict[int, Pin]:
         if not self.rules:
             return {}
-        rows = Job.objects.filter(state__in=LIVE).values_list(
+        # Replicas need nodes of their own, so they are never pinned.
+        jobs = Job.objects.filter(state__in=LIVE, kind=Job.Kind.PLAIN)
+        rows = jobs.exclude(parent__kind=Job.Kind.VERIFIED).values_list(
             "id", "name", "user_id", "association_id", "partition_id", "shape_id"
         )
         shapes = shapes_by_id(row[-1] for row in rows)

@@ -1,10 +1,13 @@
 """The stored state, as the planner takes it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
+from django.db.models import BigIntegerField
+from django.db.models.functions import Coalesce
 
 from cluster.models import NODES
 from fairshare.algorithms.standing import Standing
@@ -12,20 +15,24 @@ from fairshare.models import TREE
 from fairshare.selectors.standing import current_standing, spent_gpu_time
 from live.revisions import per_revision, revision_of
 from scheduling.algorithms.caps import Caps
+from scheduling.algorithms.dependencies import After, why_blocked
 from scheduling.algorithms.fragmentation import Mix, typical_tasks
-from scheduling.algorithms.lifecycle import State
-from scheduling.algorithms.snapshot import Reservation, Snapshot, WaitingJob
+from scheduling.algorithms.lifecycle import LIVE, State
+from scheduling.algorithms.redundancy import Siblings
+from scheduling.algorithms.snapshot import Reason, Reservation, Snapshot, WaitingJob
 from scheduling.algorithms.strategies.base import Tuning
 from scheduling.algorithms.tasks import Shape, Slot
 from scheduling.models import (
     JOBS,
     RUNS,
+    Dependency,
     Job,
     LastCycle,
     Policy,
     PriorityPolicy,
     QueuePolicy,
 )
+from scheduling.selectors.classes import current_classes, waiting_siblings
 from scheduling.selectors.load import current_load, shapes_by_id
 from scheduling.selectors.pins import PinRules
 from scheduling.selectors.rows import sharing_rows
@@ -54,10 +61,11 @@ def take_snapshot(
     jobs, shapes = backlog or current_backlog()
     load, policy, priority = current_load(), Policy.current(), PriorityPolicy.current()
     rules = PinRules(standing.tree)
-    pins = rules.of_live_jobs()
+    pins, siblings = rules.of_live_jobs(), waiting_siblings()
     if candidate:
         jobs = [*jobs, as_waiting(candidate)]
         shapes = {**shapes, CANDIDATE: candidate.shape.groups}
+        siblings = {**siblings, CANDIDATE: Siblings(candidate.replicas or 1)}
         if pin := rules.of_job(candidate):
             pins[CANDIDATE] = pin
     caps, queueing = current_caps(), QueuePolicy.current()
@@ -83,12 +91,23 @@ def take_snapshot(
         ],
         reservations=_last_reservations(),
         pins=pins,
+        blocked=blocked_jobs(),
+        classes=current_classes(),
+        siblings=siblings,
     )
 
 
 def as_waiting(job: Job) -> WaitingJob:
     """Of a job that is not stored."""
-    own = (job.association_id, job.nice, job.qos_id, 0, job.time_limit_s, job.asked_use)
+    own: tuple[Any, ...] = (
+        job.association_id,
+        job.nice,
+        job.qos_id,
+        0,
+        job.time_limit_s,
+        job.asked_use,
+    )
+    own += (job.class_type, 0, CANDIDATE)
     return WaitingJob(CANDIDATE, CANDIDATE, job.partition_id, job.submitted_at.timestamp(), *own)
 
 
@@ -98,12 +117,24 @@ def current_backlog() -> Backlog:
 
 
 def backlog_of(states: Sequence[State]) -> Backlog:
-    rows = Job.objects.filter(state__in=states).values_list(
+    rows = Job.objects.filter(state__in=states, kind=Job.Kind.PLAIN).values_list(
         *("id", "shape_id", "partition_id", "submitted_at", "association_id"),
-        *("nice", "qos_id", "attempts", "time_limit_s", "asked_use"),
+        *("nice", "qos_id", "attempts", "time_limit_s", "asked_use", "class_type", "class_number"),
+        Coalesce("parent_id", 0, output_field=BigIntegerField()),
     )
-    jobs = [WaitingJob._make((*row[:3], row[3].timestamp(), *row[4:])) for row in rows]
+    jobs = [WaitingJob._make((*row[:3], row[3].timestamp(), *row[4:], None)) for row in rows]
     return Backlog(jobs, shapes_by_id(job.shape for job in jobs))
+
+
+@per_revision(JOBS, RUNS)
+def blocked_jobs() -> dict[int, Reason]:
+    dependencies = defaultdict(list)
+    rows = Dependency.objects.filter(job__state=State.PENDING)
+    for job, condition, on, state in rows.values_list("job", "condition", "on", "on__state"):
+        dependencies[job].append((After(condition, on), state))
+    held = Job.objects.filter(state__in=LIVE).exclude(hold="").values_list("id", "hold")
+    blocked = {job: why for job, own in dependencies.items() if (why := why_blocked(own))}
+    return blocked | {job: Reason("held", text) for job, text in held}
 
 
 @per_revision(JOBS)

@@ -44,13 +44,17 @@ def with_deadline(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, tuning=tuning)
 
 
-def forecast(job: Job, now: datetime) -> Forecast | None:
+def forecast(job: Job, now: datetime, blocked: Reason | None = None) -> Forecast | None:
     """What the next cycle would do with a job, submitted or not. None if it no longer waits."""
     snapshot = take_snapshot(now, candidate=None if job.pk else job)
-    key = job.pk or CANDIDATE
-    if not (waiting := next((own for own in snapshot.waiting if own.id == key), None)):
+    if blocked:
+        snapshot = replace(snapshot, blocked={**snapshot.blocked, CANDIDATE: blocked})
+    asked = job.pk or CANDIDATE
+    if not (
+        waiting := next((own for own in snapshot.waiting if asked in (own.id, own.family)), None)
+    ):
         return None
-    plan = plan_cycle(snapshot)
+    key, plan = waiting.id, plan_cycle(snapshot)
     if key in plan.waits:
         ahead, estimate = list(plan.waits).index(key), as_time(plan.estimate(key))
         advice = advise(snapshot, plan, waiting)

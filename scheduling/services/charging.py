@@ -6,13 +6,17 @@ from datetime import datetime
 
 import numpy as np
 from django.db import transaction
-from django.db.models import Case, When
+from django.db.models import Case, QuerySet, When
 
+from cluster.algorithms.census import CREDIT_PER_FLOP
 from cluster.algorithms.inventory import WHOLE_GPU
+from cluster.models import Census
+from cluster.selectors import current_cluster
+from cluster.services.census import grant_credit
 from fairshare.algorithms.usage import accrued
 from fairshare.models import Ledger, SharePolicy
 from fairshare.services.usage import add_gpu_time, add_usage, decay_until, sample_standing, thin_out
-from scheduling.models import LoadSample, Run
+from scheduling.models import Allocation, LoadSample, Run
 from scheduling.selectors.load import current_load
 from scheduling.selectors.snapshot import current_backlog
 
@@ -55,6 +59,28 @@ def spend_gpu_time(ended: Collection[int]) -> None:
         held_s = max(0, ((run.ended_at or since) - since).total_seconds())
         amounts[run[:2]] += run.gpu_milli * held_s
     add_gpu_time(amounts)
+
+
+def credit_runs(runs: QuerySet[Run]) -> None:
+    """Each node earns by its speed, and by the part of its GPUs or cores that the run held."""
+    cluster, usual_flops = current_cluster(), Census.current().mean_flops
+    work: dict[int, tuple[float, datetime]] = {}
+    latest = None
+    for task in Allocation.objects.filter(run__in=runs).select_related("run"):
+        run, at = task.run, cluster.inventory.position.get(task.node_name)
+        if at is None or run.ended_at is None:
+            continue
+        node, gpus = cluster.nodes[at], len(cluster.inventory.nodes[at].gpus)
+        part = len(task.cores) / node.cpus
+        if task.gpus and gpus:
+            part = len(task.gpus) * task.gpu_milli / WHOLE_GPU / gpus
+        active_s = max(0, (run.ended_at - run.started_at).total_seconds() - run.suspended_s)
+        credit, began_at = work.get(node.pk, (0, run.started_at))
+        credit += part * active_s * (node.flops or usual_flops) * CREDIT_PER_FLOP
+        work[node.pk] = credit, min(began_at, run.started_at)
+        latest = max(run.ended_at, latest or run.ended_at)
+    if latest:
+        grant_credit(work, latest)
 
 
 def sample_history(now: datetime) -> None:

@@ -17,8 +17,9 @@ from filelock import FileLock, Timeout
 
 from cluster.algorithms.oversubscribe import CoreUse
 from cluster.engines.protocol import Engine
-from cluster.models import NODES
-from cluster.selectors import new_engines
+from cluster.models import CLASSES, NODES
+from cluster.selectors import local_engine, new_engines
+from cluster.services.census import take_census_if_due
 from fairshare.models import TREE, USAGE, SharePolicy
 from live.revisions import revision_of
 from scheduling.algorithms.planner import plan_cycle
@@ -27,9 +28,12 @@ from scheduling.models import JOBS, POLICY, Run
 from scheduling.selectors.launches import launches_after
 from scheduling.selectors.snapshot import take_snapshot
 from scheduling.services.charging import charge_runs, sample_history
+from scheduling.services.families import review_verified_jobs, tend_families
 from scheduling.services.runs import commit_evictions, commit_starts, record_endings, store_queue
 from scheduling.services.searches import Searches
 from scheduling.services.turns import pass_turns
+from scheduling.services.verification import release_orphans
+from scheduling.services.watching import WATCH_S, Watcher
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +71,12 @@ class Scheduler:
         is_due = self._charged_at is None or abs(now - self._charged_at) >= self._period
         if is_due:
             charge_runs(now)
-        revision = revision_of(JOBS, NODES, TREE, USAGE, POLICY)
+            take_census_if_due(now)
+        revision = revision_of(NODES, JOBS, TREE, USAGE, POLICY, CLASSES)
         if not (has_news or self.is_behind or revision != self._planned_for):
             return False
+        if not self._planned_for or self._planned_for[0] != revision[0]:
+            review_verified_jobs()
         # Until the cycle is through, a failure leaves the next step to try it again.
         self._planned_for = None
         self._period = timedelta(seconds=SharePolicy.current().period_s)
@@ -91,6 +98,8 @@ class Scheduler:
         return has_freed
 
     def _plan(self, now: datetime) -> None:
+        tend_families(now)
+        release_orphans(now)
         # A job whose turn an ending has brought comes before those that start now.
         slice_ends = pass_turns(now)
         snapshot = take_snapshot(now)
@@ -138,6 +147,8 @@ def run_scheduler(stopping: threading.Event) -> None:
     # deadline counts from its cycle, so a line of them cannot build up.
     searcher = ThreadPoolExecutor(max_workers=1)
     scheduler = Scheduler(new_engines(), searcher)
+    # A failing GPU can make its driver hang, which must not stop the cycle.
+    threading.Thread(target=_keep_watch, args=[stopping], daemon=True).start()
     while not stopping.is_set():
         began = time.monotonic()
         try:
@@ -151,3 +162,14 @@ def run_scheduler(stopping: threading.Event) -> None:
     searcher.shutdown(cancel_futures=True)
     lock.release()
     connection.close()
+
+
+def _keep_watch(stopping: threading.Event) -> None:
+    watcher = Watcher(local_engine())
+    while not stopping.is_set():
+        try:
+            watcher.step(timezone.now())
+        except Exception:
+            log.exception("The GPUs could not be read")
+            connection.close()
+        stopping.wait(WATCH_S)

@@ -3,20 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Model
 
-from cluster.algorithms.names import name_fault
-from cluster.engines.machine import divided, this_machine
 from cluster.formats.nodes_csv import read_nodes
 from cluster.formats.slurm_conf import SlurmConf, is_slurm_conf, read_slurm_conf
 from cluster.formats.text import Source
-from cluster.models import NODES, EngineName, Node, Partition
-from cluster.services import NodeRefused, Saved, nodes_changed, save_nodes
+from cluster.models import NODES, EngineName, Partition
+from cluster.services.nodes import NodeRefused, Saved, save_nodes
 from fairshare.models import USAGE, SharePolicy
 from live.revisions import bump
-from people.models import User
 from people.services import audit
 from scheduling.models import POLICY, QueuePolicy
 from scheduling.selectors.load import current_load
@@ -69,28 +65,6 @@ def _save_settings(conf: SlurmConf) -> list[str]:
     if sentences:
         bump(NODES, POLICY, USAGE)
     return sentences
-
-
-@transaction.atomic
-def divide_this_machine(
-    *, parts: int, cpus: int, memory_mib: int | None, gpus: int, gpu_model: str, actor: User | None
-) -> list[str]:
-    """Replace the local nodes. Without a figure, the machine's memory is split evenly."""
-    local = Node.objects.filter(engine=EngineName.LOCAL)
-    if local.filter(allocations__isnull=False).exists():
-        raise ValidationError("Jobs are running on this machine. Divide it when they have ended.")
-    if gpu_model and (fault := name_fault(gpu_model)):
-        raise ValidationError(f"The GPU model {fault}.")
-    machine = this_machine()
-    memory_mib = memory_mib or max(1, machine.memory_mib // parts)
-    specs = divided(
-        machine, parts=parts, cpus=cpus, memory_mib=memory_mib, gpus=gpus, gpu_model=gpu_model
-    )
-    local.delete()
-    nodes_changed()
-    save_nodes(specs, engine=EngineName.LOCAL)
-    audit(actor=actor, subject="nodes", summary=f"Divided this machine into {parts} nodes.")
-    return [spec.name for spec in specs]
 
 
 def check_running_jobs_fit() -> None:

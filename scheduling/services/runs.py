@@ -7,7 +7,7 @@ from typing import Final
 
 import numpy as np
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, Q
 
 from cluster.algorithms.inventory import Inventory
 from cluster.engines.protocol import Ending, Outcome
@@ -18,19 +18,31 @@ from live.arrays import to_blob
 from live.revisions import bump, revision_of
 from scheduling.algorithms import wording
 from scheduling.algorithms.cores import cores_in
-from scheduling.algorithms.lifecycle import Event, State, advance, allows
+from scheduling.algorithms.lifecycle import ENDED, LIVE, Event, State, advance, allows, runs_again
 from scheduling.algorithms.network import network_cost
 from scheduling.algorithms.reasons import SEARCHING
 from scheduling.algorithms.search import is_searched
 from scheduling.algorithms.snapshot import Eviction, Plan, Reason, Snapshot, Start
 from scheduling.algorithms.tasks import task_names, tasks_of, totals
-from scheduling.models import QUEUE, RUNS, Allocation, Job, JobEvent, LastCycle, PartitionRows, Run
-from scheduling.services.charging import spend_gpu_time
+from scheduling.models import (
+    JOBS,
+    QUEUE,
+    RUNS,
+    Allocation,
+    Job,
+    JobEvent,
+    LastCycle,
+    PartitionRows,
+    Run,
+)
+from scheduling.services.charging import credit_runs, spend_gpu_time
 
 USUAL_CAUSES: Final = {
     Outcome.SUCCEEDED: "Every task finished.",
     Outcome.FAILED: "It failed.",
     Outcome.TIMED_OUT: "It reached its time limit.",
+    Outcome.OUT_OF_MEMORY: "It ran out of memory.",
+    Outcome.LOST: "It was lost.",
     Outcome.STOPPED: "It was stopped, and its nodes are free again.",
 }
 
@@ -61,6 +73,7 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
             best_by_generation=start.best_by_generation,
             started_at=now,
             use=start.use,
+            class_number=_class_number(start, snapshot),
             charged_until=now,
             **_rates(start, billing[start.job.partition]),
         )
@@ -91,10 +104,19 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
             victim.displaced_by.append(start.job.id)
             victim.save(update_fields=["displaced_by"])
     pending.update(attempts=F("attempts") + 1)
+    for run, start in zip(runs, starts, strict=True):
+        if run.class_number != start.job.class_number:
+            head = start.job.family if start.job.family in snapshot.siblings else start.job.id
+            set_class(head, run.class_number)
     record_transitions(
         (start.job.id, State.PENDING, Event.START, now, _placed(start, inventory))
         for start in starts
     )
+
+
+def set_class(job_id: int, number: int) -> None:
+    """Of a job, or of a verified job and its replicas that have yet to end."""
+    Job.objects.filter(Q(id=job_id) | Q(parent=job_id, state__in=LIVE)).update(class_number=number)
 
 
 @transaction.atomic
@@ -120,17 +142,27 @@ def tell_to_stop(job_id: int, *, by: datetime) -> None:
 def record_endings(endings: Sequence[Ending]) -> None:
     by_run = {ending.run_id: ending for ending in endings}
     live = Run.objects.filter(id__in=by_run, ended_at=None)
-    transitions = []
-    rows = live.select_for_update().values_list("id", "job_id", "job__state")
-    for run_id, job_id, state in rows:
+    transitions: list[tuple[int, str, Event | Outcome, datetime, str]] = []
+    rows = live.select_for_update().values_list(
+        *("id", "job_id", "job__state", "job__may_requeue"), F("job__retries") - F("job__retried")
+    )
+    for run_id, job_id, state, may_requeue, retries_left in rows:
         ending = by_run[run_id]
-        at = datetime.fromtimestamp(ending.at, UTC)
+        at, outcome = datetime.fromtimestamp(ending.at, UTC), ending.outcome
         Run.objects.filter(id=run_id).update(
-            ended_at=at, outcome=ending.outcome, exit_code=ending.exit_code
+            ended_at=at, outcome=outcome, exit_code=ending.exit_code, digest=ending.digest
         )
-        cause = ending.cause or USUAL_CAUSES[ending.outcome]
-        transitions.append((job_id, state, ending.outcome, at, cause))
-    spend_gpu_time([run_id for run_id, _, _ in rows])
+        cause = ending.cause or USUAL_CAUSES[outcome]
+        if runs_again(state, outcome, retries_left=retries_left, may_requeue=may_requeue):
+            if not (outcome is Outcome.LOST and may_requeue):
+                Job.objects.filter(id=job_id).update(retried=F("retried") + 1)
+            transitions.append((job_id, state, Event.RETRY, at, f"{cause} It will run again."))
+        else:
+            transitions.append((job_id, state, outcome, at, cause))
+    ended = [run_id for run_id, *_ in rows]
+    spend_gpu_time(ended)
+    # A replica earns its credit only once it is found valid.
+    credit_runs(Run.objects.filter(id__in=ended, outcome=Outcome.SUCCEEDED, digest=""))
     Allocation.objects.filter(run__in=by_run).update(node=None)
     record_transitions(transitions)
 
@@ -148,11 +180,14 @@ def record_transitions(
     ]
     by_state = defaultdict(list)
     for event in events:
-        by_state[event.state].append(event.job_id)
-    for state, ids in by_state.items():
-        Job.objects.filter(id__in=ids).update(state=state)
+        by_state[event.state, event.cause if event.state in ENDED else ""].append(event.job_id)
+    for (state, cause), ids in by_state.items():
+        Job.objects.filter(id__in=ids).exclude(state=state).update(state=state, cause=cause)
     JobEvent.objects.bulk_create(event for event in events if event.cause)
     bump(RUNS)
+    members = Job.objects.filter(id__in=[event.job_id for event in events], parent__isnull=False)
+    if Job.objects.filter(id__in=members.values("parent")).update(needs_tending=True):
+        bump(JOBS)
 
 
 @transaction.atomic
@@ -172,12 +207,18 @@ def store_queue(plan: Plan, now: datetime) -> None:
         nodes_revision=revision_of(NODES)[0]
         if plan.capacity.inventory is current_cluster().inventory
         else 0,
+        slots_in_use=[(*key, count) for key, count in plan.slots_in_use.items()],
     ).save()
     for key, rows in plan.rows.items():
         if key in current_cluster().partitions:
             fields = {"layout": rows.jobs(), "is_dirty": rows.is_dirty}
             PartitionRows.objects.update_or_create(partition_id=key, defaults=fields)
     bump(QUEUE)
+
+
+def _class_number(start: Start, snapshot: Snapshot) -> int:
+    kind = start.job.class_type
+    return snapshot.classes.of_slots(kind, start.slots) if kind and snapshot.classes else 0
 
 
 def _rates(start: Start, billing: Billing) -> dict[str, float]:

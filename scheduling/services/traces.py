@@ -12,7 +12,8 @@ from people.models import User
 from people.services import audit
 from scheduling.formats.openb import Pod, read_pods
 from scheduling.models import Job
-from scheduling.services.submission import Admission, JobRequest, submit_all
+from scheduling.services.admission import Admission, JobRequest
+from scheduling.services.submission import submit_all
 
 
 def import_jobs(source: Source, *, user: User | None, now: datetime) -> int:

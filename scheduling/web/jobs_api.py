@@ -1,9 +1,8 @@
-from typing import Any
+from typing import Any, Final
 
-from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.utils import timezone
-from drf_spectacular.utils import extend_schema, extend_schema_view
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status, viewsets
 from rest_framework.decorators import action
 from rest_framework.exceptions import PermissionDenied
@@ -14,22 +13,32 @@ from rest_framework.response import Response
 from people.web.access import user_of
 from people.web.fields import validated
 from scheduling.models import STATES, Job
-from scheduling.selectors.jobs import jobs_in_full, log_of, may_read, stored_queue
+from scheduling.selectors.jobs import jobs_in_full, log_of, logged_run, may_read, stored_queue
+from scheduling.selectors.listing import in_queue_order
 from scheduling.selectors.what_if import forecast
-from scheduling.services.control import cancel_job
-from scheduling.services.submission import Admission, JobRequest, check_submit_limits, submit_job
+from scheduling.services.control import cancel_job, hold_job, release_job
+from scheduling.services.submission import resubmit_job, submit_job, try_job
 from scheduling.web.job_serializers import (
     ForecastSerializer,
     JobDetailSerializer,
     JobSerializer,
-    SubmissionSerializer,
+    UsageSampleSerializer,
 )
+from scheduling.web.submissions import SubmissionSerializer, request_from
+
+FILTERS: Final = {
+    **{"state": "state__in", "user": "user__username", "partition": "partition__name"},
+    **{"parent": "parent", "index": "index"},
+}
 
 
 class JobFilterSerializer(serializers.Serializer):
     state = serializers.MultipleChoiceField(choices=STATES, required=False)
     user = serializers.CharField(required=False)
     partition = serializers.CharField(required=False)
+    parent = serializers.IntegerField(required=False, min_value=0, max_value=2**62)  # type: ignore[assignment]
+    index = serializers.IntegerField(required=False, min_value=0, max_value=2**31 - 1)
+    order = serializers.ChoiceField(["id", "queue"], default="id")
 
 
 class LogPartSerializer(serializers.Serializer):
@@ -43,7 +52,6 @@ class AnyAccept(DefaultContentNegotiation):
         return renderers[0], renderers[0].media_type
 
 
-@extend_schema_view(list=extend_schema(parameters=[JobFilterSerializer]))
 class JobViewSet(viewsets.ReadOnlyModelViewSet):
     queryset = jobs_in_full()
     lookup_value_regex = "[0-9]{1,18}"
@@ -54,23 +62,37 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     def get_serializer_context(self) -> dict[str, Any]:
         return {**super().get_serializer_context(), "queue": stored_queue()}
 
-    def filter_queryset(self, queryset: QuerySet[Job]) -> QuerySet[Job]:  # type: ignore[override]
-        wanted = validated(JobFilterSerializer, self.request.query_params)
-        columns = {"state": "state__in", "user": "user__username", "partition": "partition__name"}
-        return queryset.filter(**{columns[name]: value for name, value in wanted.items() if value})
+    @extend_schema(parameters=[JobFilterSerializer])
+    def list(self, request: Request) -> Response:
+        wanted = validated(JobFilterSerializer, request.query_params)
+        given = {
+            FILTERS[name]: wanted[name]
+            for name in FILTERS
+            if wanted.get(name, "") not in ("", set(), [])
+        }
+        jobs = Job.objects.filter(**{"parent": None, **given})
+        ids = (
+            in_queue_order(jobs)
+            if wanted["order"] == "queue"
+            else jobs.values_list("id", flat=True)
+        )
+        page = self.paginate_queryset(ids) or []
+        found = jobs_in_full().in_bulk(page)
+        listed = self.get_serializer([found[key] for key in page if key in found], many=True)
+        return self.get_paginated_response(listed.data)
 
     @extend_schema(
         request=SubmissionSerializer, responses={201: JobDetailSerializer, 200: ForecastSerializer}
     )
     def create(self, request: Request) -> Response:
-        fields = validated(SubmissionSerializer, request.data)
-        user, now = user_of(request), timezone.now()
-        if fields.pop("dry_run"):
-            job = Admission(now).admit(JobRequest(**fields), user)
-            check_submit_limits([job])
-            return Response(ForecastSerializer(forecast(job, now)).data)
-        job = submit_job(JobRequest(**fields), user=user, now=now)
-        return Response(self.get_serializer(job).data, status.HTTP_201_CREATED)
+        given = validated(SubmissionSerializer, request.data)
+        asked, user, now = request_from(given), user_of(request), timezone.now()
+        context = self.get_serializer_context() | {"warnings": list(asked.warnings)}
+        if given.get("dry_run"):
+            answer = try_job(asked, user=user, now=now)
+            return Response(ForecastSerializer(answer, context=context).data)
+        job = submit_job(asked, user=user, now=now)
+        return Response(JobDetailSerializer(job, context=context).data, status.HTTP_201_CREATED)
 
     @extend_schema(responses=ForecastSerializer)
     @action(detail=True)
@@ -87,12 +109,39 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         cancel_job(job_id=self.get_object().pk, actor=user_of(request), now=timezone.now())
         return self.retrieve(request)
 
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def hold(self, request: Request, pk: str) -> Response:
+        hold_job(job_id=self.get_object().pk, actor=user_of(request), now=timezone.now())
+        return self.retrieve(request)
+
+    @extend_schema(request=None)
+    @action(detail=True, methods=["post"])
+    def release(self, request: Request, pk: str) -> Response:
+        release_job(job_id=self.get_object().pk, actor=user_of(request), now=timezone.now())
+        return self.retrieve(request)
+
+    @extend_schema(request=None, responses={201: JobDetailSerializer})
+    @action(detail=True, methods=["post"])
+    def resubmit(self, request: Request, pk: str) -> Response:
+        job = resubmit_job(self.get_object(), user=user_of(request), now=timezone.now())
+        return Response(self.get_serializer(job).data, status.HTTP_201_CREATED)
+
+    @extend_schema(responses=UsageSampleSerializer(many=True))
+    @action(detail=True, pagination_class=None)
+    def usage(self, request: Request, pk: str) -> Response:
+        """What its latest run really used, over time."""
+        run = logged_run(self.get_object())
+        return Response(UsageSampleSerializer(run.samples.all() if run else [], many=True).data)
+
     @extend_schema(parameters=[LogPartSerializer], responses={(200, "text/plain"): str})
     @action(detail=True, content_negotiation_class=AnyAccept)
     def log(self, request: Request, pk: str) -> HttpResponse:
-        """At most 4 MiB. The header `Log-Offset` says where they start."""
+        """At most 4 MiB. The header `Log-Offset` says where they start, and `Log-Run` whose."""
         job = self.get_object()
         if not may_read(user_of(request), job):
             raise PermissionDenied("Only its owner or an admin may read a job's log.")
-        data, offset = log_of(job, **validated(LogPartSerializer, request.query_params))
-        return HttpResponse(data, "text/plain; charset=utf-8", headers={"Log-Offset": offset})
+        run = logged_run(job)
+        data, offset = log_of(run, **validated(LogPartSerializer, request.query_params))
+        headers = {"Log-Offset": offset, "Log-Run": run.pk if run else 0}
+        return HttpResponse(data, "text/plain; charset=utf-8", headers=headers)

@@ -6,9 +6,10 @@ from typing import Any, Final
 from django import forms
 from django.core.paginator import Paginator
 from django.db.models import Count
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, render
 
+from cluster.algorithms.host_classes import ClassType
 from cluster.selectors import current_cluster
 from fairshare.models import Qos
 from fairshare.selectors.standing import current_tree
@@ -16,7 +17,16 @@ from people.web.access import user_of
 from scheduling.algorithms.lifecycle import LIVE, Event, allows
 from scheduling.models import Job, LoadSample, Policy
 from scheduling.selectors import listing
-from scheduling.selectors.jobs import jobs_in_full, log_of, may_control, may_read, stored_queue
+from scheduling.selectors.classes import current_classes
+from scheduling.selectors.jobs import (
+    jobs_in_full,
+    log_of,
+    logged_run,
+    may_control,
+    may_read,
+    stored_queue,
+    warnings_for,
+)
 from scheduling.selectors.load import current_load
 from scheduling.selectors.overview import gpu_use, standing_of, use_by_model, use_by_partition
 from scheduling.selectors.pins import PinRules
@@ -39,7 +49,7 @@ class QueueFilter(forms.Form):
 
 def overview(request: HttpRequest) -> HttpResponse:
     user, load = user_of(request), current_load()
-    own = jobs_in_full().filter(user=user).order_by("-id")
+    own = jobs_in_full().filter(user=user, parent=None).order_by("-id")
     shown = list(own.filter(state__in=LIVE)[:OWN_JOBS_SHOWN])
     shown += own.exclude(state__in=LIVE)[: OWN_JOBS_SHOWN - len(shown)]
     context = {
@@ -82,20 +92,27 @@ def queue(request: HttpRequest) -> HttpResponse:
 
 def job(request: HttpRequest, job_id: int) -> HttpResponse:
     user, job = user_of(request), get_object_or_404(jobs_in_full(), pk=job_id)
-    rules = PinRules(current_tree())
+    controls = may_control(user, job)
     context: dict[str, Any] = {
         "job": job,
-        "pin": job.is_live and rules.of_job(job),
-        "warnings": rules.warnings_for(job),
+        "pin": job.is_live and PinRules(current_tree()).of_job(job),
+        "warnings": warnings_for(job),
         "wait": stored_queue().wait_of(job),
         "may_read": may_read(user, job),
-        "may_cancel": allows(job.state, Event.CANCEL) and may_control(user, job),
+        "may_cancel": controls and allows(job.state, Event.CANCEL),
+        "may_hold": controls and job.can_be_held,
+        "has_run": (run := logged_run(job)),
+        "began": job.run if job.kind == Job.Kind.PLAIN else run,
     }
+    if job.class_number:
+        context["class_name"] = current_classes().name(job.class_type, job.class_number)
+    if job.kind != Job.Kind.PLAIN:
+        context |= _members(job, request.GET)
     if job.run:
         inventory, distances = current_cluster().inventory, Policy.current().distances
         context["diagram"] = diagram(job.shape.groups, job.placements, inventory, distances)
     if context["may_read"]:
-        data, offset = log_of(job, limit=LOG_TAIL_BYTES)
+        data, offset = log_of(run, limit=LOG_TAIL_BYTES)
         context |= {"log": data.decode(errors="replace"), "log_is_cut": offset > 0}
     return render(request, "job.html", context)
 
@@ -109,6 +126,7 @@ def submit(request: HttpRequest) -> HttpResponse:
         "accounts": list(dict.fromkeys(map(tree.account_of, own))),
         "models": sorted(filter(None, cluster.inventory.models)),
         "qos": Qos.objects.all(),
+        "class_types": list(ClassType),
     }
     return render(request, "submit.html", context)
 
@@ -117,8 +135,18 @@ def placements(request: HttpRequest) -> HttpResponse:
     return render(request, "placements.html")
 
 
+def _members(head: Job, query: QueryDict) -> dict[str, Any]:
+    members = jobs_in_full().filter(parent=head).order_by("index")
+    if state := query.get("state"):
+        members = members.filter(state=state) if state in head.tally else members.none()
+    page = Paginator(members, ROWS_PER_PAGE).get_page(query.get("page"))
+    return {"page": page, **_table(page)}
+
+
 def _counts() -> dict[str, int]:
-    by_state = dict(Job.objects.order_by().values_list("state").annotate(Count("id")))
+    by_state = dict(
+        Job.objects.filter(parent=None).order_by().values_list("state").annotate(Count("id"))
+    )
     return {
         view: sum(by_state.get(state, 0) for state in states)
         for view, states in listing.VIEWS.items()

@@ -8,11 +8,13 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html
 
+from cluster.engines.protocol import STANDARD_OUTPUT
 from scheduling.algorithms import wording
 
 register = template.Library()
 register.filter("request_text", wording.request)
 register.filter("words", lambda text: text.split())
+register.filter("spaced", lambda name: name.replace("_", " "))
 register.filter("needs", wording.needs)
 register.filter("duration", wording.duration)
 
@@ -34,6 +36,13 @@ def expected(at: datetime) -> str:
 @register.filter
 def named(record: NamedTuple) -> Iterable[tuple[str, object]]:
     return record._asdict().items()
+
+
+@register.filter
+def compared(names: Iterable[str]) -> str:
+    return wording.listed(
+        ["standard output" if name == STANDARD_OUTPUT else name for name in names]
+    )
 
 
 @register.filter

@@ -1,12 +1,12 @@
 from collections import defaultdict
 
 from cluster.algorithms.inventory import MILLI_PER_CORE
-from cluster.models import NODES
+from cluster.models import CLASSES, NODES
 from fairshare.models import TREE
 from fairshare.selectors.standing import current_tree
 from live.topics import State, Topic, register
 from scheduling.algorithms.fragmentation import stranded_milli
-from scheduling.models import JOBS, POLICY, QUEUE, RUNS, LastCycle, Policy
+from scheduling.models import JOBS, POLICY, QUEUE, READINGS, RUNS, LastCycle, Policy, Run
 from scheduling.selectors.load import current_load
 from scheduling.selectors.pins import PinRules
 from scheduling.selectors.snapshot import recent_mix
@@ -14,8 +14,8 @@ from scheduling.selectors.snapshot import recent_mix
 
 def register_all() -> None:
     register(Topic("status", (POLICY, QUEUE), status_state))
-    register(Topic("jobs", (JOBS, RUNS, QUEUE)))
-    register(Topic("placements", (NODES, RUNS, JOBS, POLICY, TREE), placements_state))
+    register(Topic("jobs", (JOBS, RUNS, QUEUE, CLASSES, READINGS)))
+    register(Topic("placements", (NODES, RUNS, JOBS, POLICY, TREE, READINGS), placements_state))
 
 
 def status_state() -> State:
@@ -34,6 +34,16 @@ def placements_state() -> State:
     withheld_for = defaultdict(list)
     for job, pin in pins.items():
         withheld_for[pin.node].append(job)
+    flagged = dict(
+        Run.objects.filter(ended_at=None, idle_gpu_s__gt=0).values_list("id", "idle_gpus")
+    )
+    notes: dict[int, dict[str, tuple[str, str]]] = defaultdict(dict)
+    for run in load.runs:
+        for at, bays in run.slots if run.id in flagged else ():
+            idle = (bay for bay in bays if inventory.nodes[at].gpus[bay].index in flagged[run.id])
+            notes[at] |= {str(bay): ("idle", "Held, but idle") for bay in idle}
+    for (at, bay), who in load.outsiders.items():
+        notes[at][str(bay)] = "outsider", f"Busy outside Sharewood, with {who}"
     nodes = {
         spec.name: {
             "domain": spec.domain,
@@ -46,6 +56,7 @@ def placements_state() -> State:
             "gpus": [gpu.model for gpu in spec.gpus],
             "stranded": stranded[at][: len(spec.gpus)],
             "withheld_for": withheld_for.get(at, []),
+            "notes": notes.get(at, {}),
         }
         for at, (node, spec) in enumerate(zip(load.cluster.nodes, inventory.nodes, strict=True))
     }

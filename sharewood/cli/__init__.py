@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from cluster.formats.text import FormatError
-from sharewood.cli import files, offline, site
+from sharewood.cli import client, files, offline, site
+from sharewood.cli.submit import submit
 
 
 class Sharewood(click.Group):
@@ -27,5 +28,5 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-for command in (*site.COMMANDS, *files.COMMANDS, *offline.COMMANDS):
+for command in (submit, *client.COMMANDS, *site.COMMANDS, *files.COMMANDS, *offline.COMMANDS):
     main.add_command(command)

@@ -7,6 +7,8 @@ import click
 
 from cluster.formats.text import Source
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
 
 class TextFile(click.ParamType):
     name = "file"
@@ -21,7 +23,7 @@ class TextFile(click.ParamType):
 @contextmanager
 def opened_site() -> Iterator[None]:
     """Sets Django up, and turns its refusals into one line each."""
-    from django.core.exceptions import PermissionDenied, ValidationError
+    from django.core.exceptions import ImproperlyConfigured, PermissionDenied, ValidationError
     from django.db import DatabaseError
 
     from sharewood.bootstrap import open_site
@@ -31,7 +33,7 @@ def opened_site() -> Iterator[None]:
         yield
     except ValidationError as error:
         raise click.ClickException(" ".join(error.messages)) from None
-    except PermissionDenied as error:
+    except (PermissionDenied, ImproperlyConfigured) as error:
         raise click.ClickException(str(error)) from None
     except DatabaseError as error:
         raise click.ClickException(f"The database failed: {error}") from None

@@ -1,17 +1,20 @@
 """Commands that move a site's data in and out of files."""
 
+from pathlib import Path
+
 import click
 
 from cluster.formats.text import Source
 from sharewood.cli.common import TextFile, opened_site, warn
 
 file_argument = click.argument("file", type=TextFile())
+folder_argument = click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change.")
 
 
 @click.group("import")
 def import_() -> None:
-    """Read nodes, shares or jobs from a file. An import is all or nothing."""
+    """Read nodes, shares, jobs or a census. An import is all or nothing."""
 
 
 @import_.command("nodes")
@@ -72,9 +75,26 @@ def import_jobs(file: Source, user: str | None) -> None:
     click.echo(f"Jobs: {submitted} submitted.")
 
 
+@import_.command("census")
+@folder_argument
+def import_census(folder: Path) -> None:
+    """BOINC's hr_info.txt and perf_info.txt, which stand until the next census."""
+    from cluster.formats import census_files as boinc
+
+    credit = boinc.read_hr_info(Source.open(folder / boinc.HR_INFO))
+    speeds = boinc.read_perf_info(Source.open(folder / boinc.PERF_INFO))
+    with opened_site():
+        from django.utils import timezone
+
+        from cluster.services.census import store_census
+
+        store_census(credit, speeds, timezone.now())
+    click.echo(f"Classes with credit: {sum(map(len, credit.values()))}.")
+
+
 @click.group()
 def export() -> None:
-    """Print nodes or shares, in a form that `import` reads."""
+    """Write nodes, shares or the census, in a form that `import` reads."""
 
 
 @export.command("nodes")
@@ -102,6 +122,28 @@ def export_shares(cluster: str) -> None:
         text, warnings = write_dump(current_tree(), cluster)
     warn(warnings)
     click.echo(text, nl=False)
+
+
+@export.command("census")
+@folder_argument
+def export_census(folder: Path) -> None:
+    """BOINC's hr_info.txt and perf_info.txt, into a folder."""
+    with opened_site():
+        from cluster.algorithms.census import Speeds
+        from cluster.formats import census_files as boinc
+        from cluster.models import Census
+        from cluster.selectors import stored_credit
+
+        last = Census.current()
+        texts = {
+            boinc.HR_INFO: boinc.write_hr_info(stored_credit()),
+            boinc.PERF_INFO: boinc.write_perf_info(Speeds(last.mean_flops, last.deviation_flops)),
+        }
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in texts.items():
+        # Renamed into place, so that a reader never sees half of it.
+        with click.open_file(folder / name, "w", atomic=True) as file:
+            file.write(text)
 
 
 COMMANDS = (import_, export)

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 import click
 
 from cluster.formats.text import Source
-from sharewood.cli.common import TextFile
+from sharewood.cli.common import TextFile, json_option
 
 if TYPE_CHECKING:
     from scheduling.algorithms.strategies.base import Strategy
 
 strategy_option = click.option("--strategy", default="bestfit", show_default=True)
 seed_option = click.option("--seed", type=int, default=0, show_default=True)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
 @click.command()

@@ -44,14 +44,16 @@ def demo(context: click.Context, port: int) -> None:
 def serve(host: str, port: int, no_scheduler: bool) -> None:
     """The dashboard and the scheduler."""
     with opened_site():
-        from cluster.services import register_this_machine
         from people.models import User
         from scheduling.services.loop import run_scheduler
+        from scheduling.services.machine import register_this_machine
         from sharewood import server
 
         listener, address = server.listen(host, port)
-        register_this_machine()
+        notes = register_this_machine()
         click.echo(f"Sharewood is at {address}")
+        for note in notes:
+            click.echo(note, err=True)
         if not User.objects.filter(is_active=True).exists():
             click.echo("Nobody can log in yet. Run: sharewood adduser NAME --admin", err=True)
         server.serve(listener, [] if no_scheduler else [run_scheduler])
@@ -73,7 +75,8 @@ def scheduler() -> None:
 @click.option("--admin", is_flag=True, help="May do everything.")
 @click.option("--can-run", is_flag=True, help="May run commands, as the service's Unix user.")
 @click.option("--account", help="The account to join.  [default: root]")
-def adduser(name: str, admin: bool, can_run: bool, account: str | None) -> None:
+@click.option("--unix-user", default="", help="The Unix account that their jobs run as.")
+def adduser(name: str, admin: bool, can_run: bool, account: str | None, unix_user: str) -> None:
     """Add a login, or open that of an imported user."""
     with opened_site():
         from django.contrib.auth.password_validation import validate_password
@@ -86,7 +89,9 @@ def adduser(name: str, admin: bool, can_run: bool, account: str | None) -> None:
         if password:
             validate_password(password)
         with transaction.atomic():
-            user = enable_login(name=name, admin=admin, can_run=can_run, password=password)
+            user = enable_login(
+                name=name, admin=admin, can_run=can_run, password=password, unix_user=unix_user
+            )
             add_member(user=user, account=account)
         how = "a password or a token" if user.has_usable_password() else "a token"
         click.echo(f"{name} can log in, with {how}.")
@@ -102,6 +107,21 @@ def token(name: str) -> None:
         click.echo(issue_token(user=user_named(name)))
 
 
+@click.command()
+def census() -> None:
+    """Add up credit by host class now, and print each class's slots."""
+    with opened_site():
+        from django.utils import timezone
+
+        from cluster.formats.census_files import status_report
+        from cluster.selectors import current_quotas, stored_credit
+        from cluster.services.census import take_census
+        from scheduling.selectors.classes import slots_in_use
+
+        take_census(timezone.now())
+        click.echo(status_report(current_quotas(), stored_credit(), slots_in_use()), nl=False)
+
+
 def _ask_password() -> str:
     return click.prompt(
         "Password (empty for none)",
@@ -113,4 +133,4 @@ def _ask_password() -> str:
     )
 
 
-COMMANDS = (demo, serve, scheduler, adduser, token)
+COMMANDS = (demo, serve, scheduler, adduser, token, census)

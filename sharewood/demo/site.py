@@ -11,8 +11,8 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from cluster.algorithms.inventory import GpuSpec, HostFacts, NodeSpec
-from cluster.models import NODES, EngineName, Node, Partition
-from cluster.services import register_this_machine, save_nodes
+from cluster.models import NODES, ClassPolicy, EngineName, Gpu, Node, Partition
+from cluster.services.nodes import save_nodes
 from fairshare.algorithms.listing import Listed, merged
 from fairshare.models import SharePolicy
 from fairshare.selectors.standing import current_standing
@@ -20,11 +20,13 @@ from fairshare.services.tree import add_member, apply_changes
 from live.revisions import bump
 from people.services import enable_login
 from scheduling.models import Job, QueuePolicy
+from scheduling.services.machine import register_this_machine
 
 PARTITION: Final = "batch"
 INTERACTIVE: Final = "interactive"
 URGENT: Final = "urgent"
 NODES_PER_RACK: Final = 8
+FAULTY_NODE: Final = "r7n1"
 # domain, GPU model and architecture, GPUs per node, GiB per GPU, cores
 RACKS: Final = (
     ("north", "H100", "Hopper", 8, 80, 128),
@@ -73,7 +75,9 @@ def _build_site() -> None:
     Partition.objects.filter(name=URGENT).update(
         priority_tier=2, max_time_s=300, allowed_accounts=["climate", "vision"]
     )
+    Gpu.objects.filter(node__name=FAULTY_NODE, index=0).update(fault_rate=0.8)
     QueuePolicy(slice_s=5).save()
+    ClassPolicy(census_period_s=20).save()
     bump(NODES)
     # Short enough that ranks move while somebody watches.
     SharePolicy(half_life_s=600, period_s=3).save()
@@ -97,7 +101,13 @@ def _nodes() -> Iterator[NodeSpec]:
                     model, (PARTITION,)
                 ),
                 facts=HostFacts(
-                    os="Linux", cpu_arch="x86_64", gpu_arch=architecture, driver="570.86.15"
+                    os="Linux",
+                    cpu_vendor="AuthenticAMD" if gpus == 8 else "GenuineIntel",
+                    cpu_model="EPYC 9554" if gpus == 8 else "Xeon Gold 6338",
+                    cpu_arch="x86_64",
+                    gpu_arch=architecture,
+                    driver="550.144.03" if rack == 5 else "570.86.15",
+                    flops=cpus * 4e10,
                 ),
             )
 

@@ -4,18 +4,20 @@ import contextlib
 import logging
 import random
 import threading
-from typing import Final
+from typing import Any, Final
 
 from django.core.exceptions import ValidationError
 from django.db import DatabaseError, connection
 from django.db.models import Count, Q
 from django.utils import timezone
 
+from cluster.engines.protocol import STANDARD_OUTPUT, Recipe
 from people.models import User
 from scheduling.algorithms.lifecycle import State
 from scheduling.algorithms.tasks import PARAMETER_SERVER, Shape, TaskGroup
 from scheduling.models import Job
-from scheduling.services.submission import Admission, JobRequest, submit_all
+from scheduling.services.admission import Admission, JobRequest
+from scheduling.services.submission import submit_all
 from sharewood.demo.site import INTERACTIVE, PARTITION, URGENT
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,17 @@ FIRST_WAVE: Final = 190
 QUEUE_LENGTH: Final = 45
 WAITING_PER_USER: Final = 4
 SUBJECTS: Final = ("resnet", "llm", "diffusion", "whisper", "fold", "bert", "ppo", "unet", "gnn")
+EXTRAS: Final[dict[str, dict[str, Any]]] = {
+    "pretrain": {"host_class": "gpu-fine"},
+    "allreduce": {"host_class": "gpu-coarse"},
+    "sweep": {"array": "0-23%6"},
+    "verify": {
+        "host_class": "gpu-fine",
+        "replicas": 2,
+        "quorum": 2,
+        "recipe": Recipe(compare=[STANDARD_OUTPUT]),
+    },
+}
 
 
 def keep_busy(stopping: threading.Event) -> None:
@@ -40,7 +53,7 @@ def keep_busy(stopping: threading.Event) -> None:
 
 
 def _top_up(rng: random.Random, most: int) -> None:
-    if Job.objects.filter(state=State.PENDING).count() >= QUEUE_LENGTH:
+    if Job.objects.filter(state=State.PENDING, parent=None).count() >= QUEUE_LENGTH:
         return
     # Only made-up users, and not those at the back of the queue, or they would fill it.
     users = list(
@@ -69,7 +82,7 @@ def _request(rng: random.Random) -> JobRequest:
 
     server = TaskGroup(PARAMETER_SERVER, rng.randint(1, 2), cpu_milli=4000, memory_mib=16384)
     share = TaskGroup(cpu_milli=2000, memory_mib=8192, gpus=1, gpu_milli=rng.choice([250, 500]))
-    kinds: list[tuple[int, str, Shape]] = [
+    kinds: list[tuple[float, str, Shape]] = [
         (4, "notebook", (share,)),
         (
             7,
@@ -81,6 +94,8 @@ def _request(rng: random.Random) -> JobRequest:
         (4, "finetune", (task(rng.choice([2, 4]), models=rng.choice([(), ("A100",), ("V100",)])),)),
         (2, "pretrain", (task(8, rng.choice([1, 1, 2]), (rng.choice(["H100", "A100"]),)),)),
         (2, "allreduce", (task(2, rng.randint(3, 6)),)),
+        (2, "verify", (task(4, models=("L40S",)),)),
+        (0.3, "sweep", (task(1),)),
         (2, "train", (server, task(rng.choice([1, 2]), rng.randint(3, 8)))),
     ]
     _, kind, shape = rng.choices(kinds, [weight for weight, _, _ in kinds])[0]
@@ -90,4 +105,5 @@ def _request(rng: random.Random) -> JobRequest:
         partition={"preprocess": INTERACTIVE, "deadline": URGENT}.get(kind, PARTITION),
         duration_s=rng.randint(10, 90),
         time_limit_s=rng.choice([80, 120, 300]),
+        **EXTRAS.get(kind, {}),
     )

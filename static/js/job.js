@@ -53,11 +53,41 @@ const explain = latestOnly(
 // Each answer costs the server several cycles' work.
 const keepExplained = throttled(() => waits() && explain(), 5000);
 
+const drawUsage = latestOnly(
+  () => api("GET", `jobs/${byId("progress").dataset.job}/usage/`),
+  (samples) => {
+    byId("usage").hidden = samples.length === 0;
+    if (samples.length) draw(byId("usage-chart"), () => usageFigure(samples));
+  },
+  () => {},
+);
+const keepUsageDrawn = throttled(() => byId("usage").dataset.engine === "local" && drawUsage(), 5000);
+
+function usageFigure(samples) {
+  const times = samples.map(({ at }) => new Date(at));
+  const gib = (name) => samples.map((sample) => sample[name] / 1024);
+  const hasGpu = samples.some(({ gpu_percent }) => gpu_percent !== null);
+  const ofGpus = [
+    line("GPU memory", "gold", times, gib("gpu_memory_mib")),
+    line("GPU use (right)", "accent", times, samples.map(({ gpu_percent }) => gpu_percent), { yaxis: "y2" }),
+  ];
+  return {
+    traces: [line("Memory", "blue", times, gib("memory_mib")), ...(hasGpu ? ofGpus : [])],
+    layout: {
+      showlegend: true,
+      xaxis: axis({ type: "date", showgrid: false }),
+      yaxis: axis({ rangemode: "tozero", ticksuffix: " GiB", hoverformat: ".2f" }),
+      yaxis2: axis({ overlaying: "y", side: "right", showgrid: false, tickmode: "auto", range: [0, 104], ticksuffix: "%" }),
+    },
+  };
+}
+
 function show() {
   if (waits()) keepExplained();
   else fill(byId("advice"));
   drawLinks();
   drawSearch();
+  keepUsageDrawn();
   if (logWindow && isAtEnd) logWindow.scrollTop = logWindow.scrollHeight;
 }
 
@@ -69,12 +99,14 @@ addEventListener("resize", drawLinks);
 show();
 
 // A log grows without any revision, so it is polled.
-setInterval(() => logWindow && "follow" in byId("progress").dataset && refetch(), 1000);
+setInterval(() => byId("usage").dataset.engine !== "simulated" && "follow" in byId("progress").dataset && refetch(), 1000);
 
 document.addEventListener("click", async ({ target }) => {
-  if (target.id !== "cancel" || !confirm("Cancel this job?")) return;
+  const { action } = target.dataset;
+  if (!action || (action === "cancel" && !confirm("Cancel this job?"))) return;
   try {
-    await api("POST", `jobs/${byId("progress").dataset.job}/cancel/`);
+    const { id } = await api("POST", `jobs/${byId("progress").dataset.job}/${action}/`);
+    if (action === "resubmit") location.assign(`/jobs/${id}/`);
   } catch (error) {
     byId("problem").textContent = error.message;
   }

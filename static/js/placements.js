@@ -115,6 +115,7 @@ function paintNode(view, node) {
     cell.style.setProperty("--held", top ? `linear-gradient(to top, ${bands}, transparent 0)` : null);
     cell.classList.toggle("stranded", node.stranded[bay] > 0);
     cell.classList.toggle("held", top > 0);
+    for (const mark of ["idle", "outsider"]) cell.classList.toggle(mark, node.notes[bay]?.[0] === mark);
     cell.classList.toggle("picked", holders.some(([, , isPicked]) => isPicked));
   });
 }
@@ -165,7 +166,8 @@ function describe({ name, bay, holders }) {
   });
   return [
     `${name}${bay < 0 ? "" : `, ${node.gpus[bay] || "GPU"}`}: ${node.state}, ${node.free_cpus} of ${node.cpus} cores free`,
-    ...(jobs.length || bay < 0 ? jobs : ["Free"]),
+    ...jobs,
+    node.notes[bay]?.[1] ?? (jobs.length === 0 && bay >= 0 && "Free"),
     node.stranded[bay] && `${node.stranded[bay] / 10}% is stranded: none of the usual tasks fits it`,
     node.withheld_for.length && `Withheld for pinned job ${node.withheld_for.slice(0, JOBS_LISTED).join(", ")}`,
   ].filter(Boolean).join("\n");

@@ -4,7 +4,7 @@ import { outlook } from "./forecast.js";
 import { counted } from "./format.js";
 import { subscribe } from "./live.js";
 
-const LISTS = ["gpu_models", "labels", "nodes"];
+const LISTS = ["gpu_models", "labels", "nodes", "compare"];
 const form = byId("submission");
 const groups = byId("groups");
 

@@ -1,5 +1,6 @@
 """The contract that every engine keeps, and what the local one adds."""
 
+import sys
 import time
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import psutil
 import pytest
 
 from cluster.engines.local import LocalEngine
-from cluster.engines.protocol import Launch, Outcome, TaskLaunch
+from cluster.engines.protocol import Launch, Outcome, Recipe, TaskLaunch
 from cluster.engines.simulated import SimulatedEngine
 from tests.support import eventually
 
@@ -122,7 +123,7 @@ def test_a_run_whose_supervisor_dies_fails_and_its_task_is_ended(local):
     local.launch(launch_of("echo $PPID $$; exec sleep 500"))
     supervisor, task = map(int, eventually(lambda: log_of(local)).split())
     psutil.Process(supervisor).kill()
-    assert "supervisor was lost" in ending_of(local).cause
+    assert ending_of(local).outcome == Outcome.LOST
     assert eventually(lambda: is_gone(task))
 
 
@@ -161,3 +162,61 @@ def test_a_task_has_its_grace_time_to_save_its_work_even_if_suspended(local):
     local.stop(1, time.time() + 60)
     assert ending_of(local).outcome == Outcome.STOPPED
     assert "saved" in log_of(local)
+
+
+def python_job(code, *, tasks=1, limit_s=60, memory_mib=0, **recipe):
+    places = [
+        TaskLaunch(f"worker-{rank}", f"n{rank}", [], [rank], memory_mib) for rank in range(tasks)
+    ]
+    how = Recipe(**{"arguments": [sys.executable, "-c", code], **recipe})
+    return Launch(1, 9, time.time(), limit_s, "", None, places, recipe=how)
+
+
+def test_two_tasks_meet_at_the_master_address(local):
+    code = """
+import json, os, socket, time
+at, rank = (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])), os.environ["RANK"]
+assert json.loads(os.environ["TF_CONFIG"])["task"] == {"type": "worker", "index": int(rank)}
+assert len(os.sched_getaffinity(0)) == 1 and os.environ["CUDA_VISIBLE_DEVICES"] == ""
+if rank == "0":
+    print(socket.create_server(at).accept()[0].recv(99).decode())
+else:
+    while (link := socket.socket()).connect_ex(at):
+        time.sleep(0.02)
+    link.send(f"hello from {rank} of {os.environ['WORLD_SIZE']}".encode())
+"""
+    local.launch(python_job(code, tasks=2))
+    assert (ending_of(local).outcome, log_of(local)) == (Outcome.SUCCEEDED, "hello from 1 of 2\n")
+
+
+def test_a_job_that_outgrows_its_memory_is_ended(local):
+    code = "import time; data = b'x' * 300 * 2**20; time.sleep(50)"
+    local.launch(python_job(code, memory_mib=100))
+    assert ending_of(local).outcome == Outcome.OUT_OF_MEMORY
+    assert "of 100 MiB" in ending_of(local).cause
+
+
+def test_a_warning_signal_comes_before_the_limit(local):
+    code = """
+import signal
+for awaited in ([signal.SIGUSR1, signal.SIGTERM],) * 2:
+    signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    print(signal.sigwait(awaited).name, flush=True)
+"""
+    local.launch(python_job(code, limit_s=3, warning_signal="SIGUSR1", warning_s=1))
+    assert (ending_of(local).outcome, log_of(local)) == (Outcome.TIMED_OUT, "SIGUSR1\nSIGTERM\n")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "words"),
+    [
+        ({"folder": "/no/such/folder"}, "working folder /no/such/folder cannot be used"),
+        ({"arguments": ["nonesuch; true"]}, "the command nonesuch; true was not found"),
+        ({"compare": ["result.bin"]}, "left no file result.bin"),
+    ],
+)
+def test_what_is_missing_is_named(local, recipe, words):
+    local.launch(python_job("pass", **recipe))
+    ending = ending_of(local)
+    assert (ending.outcome, ending.digest) == (Outcome.FAILED, "")
+    assert words in ending.cause

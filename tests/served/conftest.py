@@ -10,6 +10,9 @@ import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
 
+from scheduling.algorithms.lifecycle import ENDED
+from tests.support import eventually
+
 PASSWORD = "correct horse"
 SET_UP = f"""
 from sharewood.bootstrap import open_site
@@ -21,6 +24,12 @@ for name in ("boss", "ann", "carol"):
     user = enable_login(name=name, password="{PASSWORD}", **rights)
     add_member(user=user, account=None)
     print(name, issue_token(user=user))
+"""
+DIVIDE = """
+from sharewood.bootstrap import open_site
+open_site()
+from scheduling.services.machine import divide_this_machine
+divide_this_machine({}, actor=None)
 """
 NODES = "name,cpus,memory_mib,gpus,gpu_model,rack\nn1,32,65536,4,A100,r1\nn2,32,65536,4,A100,r2\n"
 SHARES = """
@@ -44,10 +53,11 @@ expect.set_options(timeout=20_000)
 class Server:
     def __init__(self, home, tokens=None):
         self.home, self.tokens, self.processes = home, tokens, []
+        self.environment = {}
         self.errors = home.parent / f"{home.name}.stderr"
 
     def python(self, *arguments):
-        environment = {**os.environ, "SHAREWOOD_HOME": str(self.home)}
+        environment = {**os.environ, "SHAREWOOD_HOME": str(self.home), **self.environment}
         environment.pop("DJANGO_SETTINGS_MODULE", None)
         with self.errors.open("a") as errors:
             process = subprocess.Popen(
@@ -71,8 +81,12 @@ class Server:
         (self.home.parent / "import").write_text(content)
         self.command("import", kind, self.home.parent / "import")
 
-    def start(self, *arguments, port=0):
-        self.process = self.python("-m", "sharewood", *(arguments or ["serve"]), "--port", port)
+    def divide(self, parts, gpus=0):
+        sizes = f"parts={parts}, cpus=4, memory_mib=4096, gpus={gpus}, gpu_model='A100-SXM4'"
+        assert self.python("-c", DIVIDE.format(sizes)).wait() == 0
+
+    def start(self, *arguments, port=0, program=("-m", "sharewood")):
+        self.process = self.python(*program, *(arguments or ["serve"]), "--port", port)
         announced = re.search(r"(http://\S+:(\d+))/", self.process.stdout.readline())
         assert announced, self.errors.read_text()
         self.url, self.port = announced.groups()
@@ -90,6 +104,9 @@ class Server:
 
     def job(self, key):
         return self.call("GET", f"jobs/{key}/")
+
+    def ended(self, key):
+        return eventually(lambda: (job := self.job(key))["state"] in ENDED and job, 60)
 
     def key(self, name):
         rows = self.call("GET", "associations/")["results"]
@@ -122,11 +139,16 @@ def blank(tmp_path):
 
 
 @pytest.fixture
-def server(prepared, blank):
+def unstarted(prepared, blank):
     shutil.copytree(prepared.home, blank.home)
     blank.tokens = prepared.tokens
-    blank.start()
     return blank
+
+
+@pytest.fixture
+def server(unstarted):
+    unstarted.start()
+    return unstarted
 
 
 @pytest.fixture(scope="module")

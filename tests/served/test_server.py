@@ -8,6 +8,7 @@ from filelock import FileLock
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from tests.served.conftest import Server
 from tests.support import eventually
 
 TOPICS = ["placements", "tree", "ranks"]
@@ -130,6 +131,8 @@ def test_a_scheduler_waits_while_another_has_the_site_and_then_takes_over(server
 )
 def test_a_server_that_cannot_start_says_why_in_one_line(server, command, words):
     port = server.port if command == "serve" else 0
-    assert server.python("-m", "sharewood", command, "--port", port).wait(60) == 1
-    (line,) = server.errors.read_text().splitlines()
+    other = Server(server.home)
+    other.errors = server.errors.with_suffix(".other")
+    assert other.python("-m", "sharewood", command, "--port", port).wait(60) == 1
+    (line,) = other.errors.read_text().splitlines()
     assert words in line

@@ -2,9 +2,9 @@ import pytest
 from django.contrib import admin
 
 from cluster.models import Node
-from cluster.services import register_this_machine
 from people.models import AuditEntry
 from scheduling.models import PriorityPolicy
+from scheduling.services.machine import register_this_machine
 from tests.support import HOSTILE, eventually
 
 

@@ -4,8 +4,8 @@ import pytest
 from django.core.management import call_command
 from rest_framework.test import APIClient
 
-from cluster.services import register_this_machine
 from scheduling.models import Job
+from scheduling.services.machine import register_this_machine
 from tests.support import sharewood
 
 REFUSED = [

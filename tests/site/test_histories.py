@@ -25,8 +25,9 @@ from scheduling.models import (
 from scheduling.selectors.jobs import stored_queue
 from scheduling.selectors.snapshot import take_snapshot
 from scheduling.selectors.what_if import forecast
+from scheduling.services.admission import JobRequest
 from scheduling.services.control import cancel_job
-from scheduling.services.submission import JobRequest, submit_job
+from scheduling.services.submission import submit_job
 from tests.site.conftest import SHARES
 
 SEEDS = range(int(os.environ.get("SHAREWOOD_SEEDS", 3)))

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from cluster.models import EngineName
-from cluster.services import save_nodes
+from cluster.services.nodes import save_nodes
 from tests.support import eventually, node
 
 

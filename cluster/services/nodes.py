@@ -8,10 +8,9 @@ from typing import NamedTuple
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from cluster.algorithms.host_classes import classify
+from cluster.algorithms.host_classes import cpu_classes, cpu_traits, gpu_traits
 from cluster.algorithms.inventory import NodeSpec
-from cluster.engines.machine import this_machine
-from cluster.models import NODES, EngineName, Gpu, HostClass, Node, Partition
+from cluster.models import NODES, Gpu, HostClass, Node, Partition
 from cluster.selectors import current_cluster
 from live.revisions import bump
 
@@ -51,13 +50,6 @@ def save_nodes(specs: Sequence[NodeSpec], *, engine: str) -> Saved:
     return Saved([spec.name for spec in added], [spec.name for spec in changed])
 
 
-@transaction.atomic
-def register_this_machine() -> None:
-    """Unless it is already there, whole or divided."""
-    if not Node.objects.filter(engine=EngineName.LOCAL).exists():
-        save_nodes([this_machine()], engine=EngineName.LOCAL)
-
-
 def nodes_changed() -> None:
     """Finish any transaction that wrote to nodes, GPUs or partitions."""
     bump(NODES)
@@ -74,7 +66,7 @@ def nodes_changed() -> None:
 
 def _columns(spec: NodeSpec) -> dict[str, object]:
     own = {name: getattr(spec, name) for name in ("name", "cpus", "memory_mib", "rack", "domain")}
-    return {**own, "labels": list(spec.labels), **asdict(spec.facts)}
+    return {**own, "fault_rate": spec.fault_rate, "labels": list(spec.labels), **asdict(spec.facts)}
 
 
 def _replace_parts(specs: Sequence[NodeSpec], engine: str) -> None:
@@ -98,17 +90,19 @@ def _replace_parts(specs: Sequence[NodeSpec], engine: str) -> None:
 
 
 def _classify(nodes: Sequence[Node], specs: Sequence[NodeSpec]) -> None:
-    """Classes are numbered as they first appear and never deleted, so no number is reused."""
+    """GPU classes are numbered as they first appear and never deleted, so none is reused."""
     classes = {(known.type, known.traits): known for known in HostClass.objects.all()}
     numbered = Counter(kind for kind, _ in classes)
     Membership = Node.host_classes.through
     members = []
     for node, spec in zip(nodes, specs, strict=True):
-        for kind, traits in classify(spec).items():
+        numbers = cpu_classes(spec.facts.os, spec.facts.cpu_vendor, spec.facts.cpu_model)
+        own = {kind: cpu_traits(kind, number) for kind, number in numbers.items()}
+        for kind, traits in (own | gpu_traits(spec)).items():
             if (kind, traits) not in classes:
                 numbered[kind] += 1
                 classes[kind, traits] = HostClass.objects.create(
-                    type=kind, number=numbered[kind], traits=traits
+                    type=kind, number=numbers.get(kind, numbered[kind]), traits=traits
                 )
             members.append(Membership(node_id=node.pk, hostclass=classes[kind, traits]))
     Membership.objects.all().delete()

@@ -1,0 +1,65 @@
+"""All that a supervisor's tasks have started, however they detach themselves."""
+
+import contextlib
+import ctypes
+import signal
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Final
+
+import psutil
+
+PR_SET_CHILD_SUBREAPER: Final = 36
+RUN_FOLDER_VARIABLE: Final = "SHAREWOOD_RUN_FOLDER"
+
+
+def adopt_orphans() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def descendants(pid: int | None = None) -> list[psutil.Process]:
+    try:
+        return psutil.Process(pid).children(recursive=True)
+    except psutil.NoSuchProcess:
+        return []
+
+
+def signal_all(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+@contextlib.contextmanager
+def frozen() -> Iterator[set[psutil.Process]]:
+    stopped: set[psutil.Process] = set()
+    # A process may fork just before it stops.
+    while fresh := set(descendants()) - stopped:
+        signal_all(fresh, signal.SIGSTOP)
+        stopped |= fresh
+    yield stopped
+    signal_all(stopped, signal.SIGCONT)
+
+
+def memory_mib(processes: Sequence[psutil.Process], *, exact_above: float = 0) -> int:
+    """Resident sizes count shared pages once for each process, but are quicker to read."""
+
+    def total(is_exact: bool) -> int:
+        used = 0
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                info = process.memory_full_info() if is_exact else process.memory_info()
+                used += getattr(info, "pss", info.rss)
+        return used // 2**20
+
+    resident = total(is_exact=False)
+    return total(is_exact=True) if resident > exact_above else resident
+
+
+def end_strays(run_folder: str) -> None:
+    """Kill what a dead supervisor left running, so that its GPUs are really free."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.environ().get(RUN_FOLDER_VARIABLE) == run_folder:
+                process.kill()

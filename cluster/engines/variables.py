@@ -1,0 +1,135 @@
+"""The environment variables through which tasks learn their places and find each other."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Final
+
+from cluster.engines.protocol import Launch
+
+TENSORFLOW_ROLES: Final = ("ps", "chief", "evaluator")
+
+
+def job_variables(launch: Launch) -> dict[str, str]:
+    labels = launch.labels
+    variables: dict[str, object] = {
+        "SHAREWOOD_JOB_ID": launch.job_id,
+        "SHAREWOOD_ATTEMPT": labels.attempt,
+        "SHAREWOOD_SUBMIT_DIR": launch.recipe.folder,
+    }
+    if labels.index is not None:
+        variables["SHAREWOOD_INDEX" if labels.array else "SHAREWOOD_REPLICA"] = labels.index
+    return _as_text(variables)
+
+
+def task_variables(
+    launch: Launch, rank: int, hosts: Mapping[str, str], ports: Sequence[int]
+) -> dict[str, str]:
+    """`hosts` has each node's address. `ports` has the master's, and then one for each task."""
+    tasks, task = launch.tasks, launch.tasks[rank]
+    roles = [one.role if one.role in TENSORFLOW_ROLES else "worker" for one in tasks]
+    addresses: dict[str, list[str]] = {role: [] for role in roles}
+    for one, role, port in zip(tasks, roles, ports[1:], strict=True):
+        addresses[role].append(f"{hosts[one.node]}:{port}")
+    own = {"type": roles[rank], "index": roles[:rank].count(roles[rank])}
+    return _as_text(
+        {
+            "SHAREWOOD_TASK": task.name,
+            "SHAREWOOD_ROLE": task.role,
+            "SHAREWOOD_NODE": task.node,
+            "RANK": rank,
+            # PyTorch code takes it as the index of its GPU, and a task sees only its own GPUs.
+            "LOCAL_RANK": 0 if task.gpus else [one.node for one in tasks[:rank]].count(task.node),
+            "WORLD_SIZE": len(tasks),
+            "MASTER_ADDR": hosts[tasks[0].node],
+            "MASTER_PORT": ports[0],
+            "TF_CONFIG": json.dumps({"cluster": addresses, "task": own}),
+        }
+    )
+
+
+def slurm_variables(launch: Launch) -> dict[str, str]:
+    """What sbatch would give the script, and the table that the stand-in for srun reads."""
+    recipe, labels, first = launch.recipe, launch.labels, launch.tasks[0]
+    ranks = _ranks(launch)
+    per_node = Counter(node for node, *_ in ranks)
+    counts = [(count, len(list(run))) for count, run in groupby(per_node.values())]
+    own = [task for task in launch.tasks if task.node == first.node]
+    gpus = [gpu for task in own for gpu in task.gpus]
+    variables: dict[str, object] = {
+        **dict.fromkeys(["JOB_ID", "JOBID"], launch.job_id),
+        **dict.fromkeys(["NTASKS", "NPROCS"], recipe.ranks),
+        **dict.fromkeys(["JOB_NODELIST", "NODELIST"], ",".join(per_node)),
+        **dict.fromkeys(["JOB_NUM_NODES", "NNODES"], len(per_node)),
+        **dict.fromkeys(["PROCID", "LOCALID", "NODEID"], 0),
+        "JOB_NAME": labels.name,
+        "JOB_USER": labels.user,
+        "JOB_ACCOUNT": labels.account,
+        "JOB_PARTITION": labels.partition,
+        "CLUSTER_NAME": "sharewood",
+        "SUBMIT_DIR": recipe.folder,
+        "RESTART_COUNT": labels.attempt - 1 or "",
+        "TASKS_PER_NODE": ",".join(
+            f"{n}(x{times})" if times > 1 else str(n) for n, times in counts
+        ),
+        "NTASKS_PER_NODE": counts[0][0] if len(counts) == 1 else "",
+        "CPUS_PER_TASK": recipe.cpus_per_rank or "",
+        "CPUS_ON_NODE": sum(len(task.cores) for task in own),
+        "MEM_PER_NODE": sum(task.memory_mib for task in own) or "",
+        "GPUS_ON_NODE": len(gpus) or "",
+        "JOB_GPUS": ",".join(map(str, gpus)),
+    }
+    if labels.array:
+        names = ("JOB_ID", "TASK_ID", "TASK_MIN", "TASK_MAX", "TASK_COUNT")
+        figures = (labels.family, labels.index, *labels.array)
+        variables |= {f"ARRAY_{name}": figure for name, figure in zip(names, figures, strict=True)}
+    nodes = list(per_node)
+    table = "\n".join(f"{nodes.index(node)};{local};{own};{node}" for node, local, own in ranks)
+    named = {f"SLURM_{name}": value for name, value in variables.items()}
+    return {
+        **_as_text({**named, "SLURMD_NODENAME": first.node, "SHAREWOOD_RANKS": table}),
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus)),
+    }
+
+
+def file_name(pattern: str, launch: Launch) -> str:
+    """With sbatch's placeholders filled in."""
+    labels = launch.labels
+    values = {
+        **dict.fromkeys("jJ", launch.job_id),
+        **dict.fromkeys("nt", 0),
+        "A": labels.family if labels.array else launch.job_id,
+        # Slurm's own figure for a job that is no array.
+        "a": labels.index if labels.array else 4294967294,
+        "x": labels.name.replace("/", "_"),
+        "u": labels.user,
+        "N": launch.tasks[0].node,
+        "s": "batch",
+        "%": "%",
+    }
+    return re.sub(
+        r"%([0-9]?)([jJntAaxuNs%])",
+        lambda match: str(values[match[2]]).zfill(int(match[1] or 0) * (match[2] in "jJntAa")),
+        pattern,
+    )
+
+
+def _ranks(launch: Launch) -> list[tuple[str, int, str]]:
+    """Each of srun's processes: its node, its number there, and the GPUs that it sees."""
+    recipe, ranks = launch.recipe, []
+    each, spare = divmod(recipe.ranks, len(launch.tasks))
+    seen: Counter[str] = Counter()
+    for number, task in enumerate(launch.tasks):
+        for own in range(each + (number < spare)):
+            gpus = [gpu for one in launch.tasks if one.node == task.node for gpu in one.gpus]
+            if count := recipe.gpus_per_rank:
+                gpus = list(task.gpus[own * count : (own + 1) * count])
+            ranks.append((task.node, seen[task.node], ",".join(map(str, gpus))))
+            seen[task.node] += 1
+    return ranks
+
+
+def _as_text(variables: Mapping[str, object]) -> dict[str, str]:
+    return {name: str(value) for name, value in variables.items() if value != ""}

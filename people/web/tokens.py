@@ -1,0 +1,33 @@
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers, status
+from rest_framework.authtoken.serializers import AuthTokenSerializer
+from rest_framework.permissions import AllowAny
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from people.services import issue_token
+from people.web.access import user_of
+from people.web.fields import validated
+
+
+class TokenView(APIView):
+    authentication_classes = []
+    permission_classes = [AllowAny]
+
+    @extend_schema(request=AuthTokenSerializer, responses={201: AuthTokenSerializer})
+    def post(self, request: Request) -> Response:
+        """A new token, for a name and a password."""
+        user = validated(AuthTokenSerializer, request.data, {"request": request._request})["user"]
+        return Response({"token": issue_token(user=user)}, status.HTTP_201_CREATED)
+
+
+class CallerSerializer(serializers.Serializer):
+    name = serializers.CharField(source="username")
+    is_admin = serializers.BooleanField()
+
+
+class CallerView(APIView):
+    @extend_schema(responses=CallerSerializer)
+    def get(self, request: Request) -> Response:
+        return Response(CallerSerializer(user_of(request)).data)

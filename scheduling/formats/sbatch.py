@@ -1,0 +1,157 @@
+"""A Slurm batch script, as a request in the API's own terms."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final, NamedTuple, TypeVar
+
+from cluster.formats.slurm_values import expand_hosts, parse_mib, parse_time_s
+from cluster.formats.text import Source
+from scheduling.formats.sbatch_options import RESOURCES, read_options
+
+T = TypeVar("T")
+D = TypeVar("D")
+
+COPIED: Final = {
+    "job-name": "name",
+    **{name: name for name in ("partition", "account", "qos", "array", "dependency")},
+    **{name: name for name in ("output", "error")},
+}
+SWITCHES: Final = ("exclusive", "oversubscribe", "hold")
+USUAL_NICE: Final = 100
+USUAL_WARNING_S: Final = 60
+
+
+class Ranks(NamedTuple):
+    """The processes that the script's srun starts."""
+
+    ranks: int = 0
+    cpus_per_rank: int = 0
+    gpus_per_rank: int = 0
+
+
+class Gpus(NamedTuple):
+    number: int = 0
+    model: str = ""
+
+
+class Script:
+    def __init__(self, source: Source, flags: Sequence[str] = ()) -> None:
+        self.source, self.options = source, read_options(source, flags)
+
+    def settings(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {
+            field: self.options[name].value
+            for name, field in COPIED.items()
+            if name in self.options
+        }
+        fields |= {name: True for name in SWITCHES if name in self.options}
+        if warning := self._read("signal", parse_signal, None):
+            fields["warning_signal"], fields["warning_s"] = warning
+        return fields | {
+            "time_limit_s": self._read("time", parse_time_s, None),
+            "nice": self._read("nice", lambda text: _count(text, 0) if text else USUAL_NICE, 0),
+            "requeue": "no-requeue" not in self.options,
+            "append": self._read("open-mode", lambda text: text.lower().startswith("a"), False),
+        }
+
+    def folder(self) -> str:
+        return self._read("chdir", str, "")
+
+    def environment(self, callers: Mapping[str, str]) -> dict[str, str]:
+        kept: dict[str, str] = {}
+        for part in self._read("export", str, "ALL").split(","):
+            name, is_set, value = part.partition("=")
+            if part.upper() == "ALL":
+                kept = {**callers, **kept}
+            elif is_set or name in callers:
+                kept[name] = value if is_set else callers[name]
+        return kept
+
+    def resources(self) -> tuple[dict[str, Any] | None, Ranks]:
+        """A group with a task for each node or, if the script leaves nodes open, for each rank."""
+        if not RESOURCES & self.options.keys():
+            return None, Ranks()
+        hosts = self._read("nodelist", expand_hosts, None) or []
+        on_node = self._read("gres", _gres, Gpus())
+        on_node = self._read("gpus-per-node", _gpus, on_node)
+        in_all, on_rank = (self._read(name, _gpus, Gpus()) for name in ("gpus", "gpus-per-task"))
+        nodes, ranks = self._nodes_and_ranks(len(hosts), in_all.number // (on_rank.number or 10**9))
+        if not nodes and (
+            on_node.number or "mem" in self.options or (in_all.number and not on_rank.number)
+        ):
+            nodes = 1
+        count = nodes or ranks
+        each = math.ceil(ranks / count)
+        gpus = max(on_node.number, each * on_rank.number, math.ceil(in_all.number / count))
+        cpus_per_rank = self._read("cpus-per-task", _count, 0)
+        cpus = max(each * (cpus_per_rank or 1), gpus * self._read("cpus-per-gpu", _count, 0))
+        shares = {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": gpus}
+        memory = sum(self._read(name, parse_mib, 0.0) * times for name, times in shares.items())
+        group = {
+            "count": count,
+            "cpus": cpus,
+            "memory_mib": math.ceil(memory),
+            "gpus": gpus,
+            "gpu_models": [own.model for own in (on_node, in_all, on_rank) if own.model and gpus],
+            "labels": self._read("constraint", _features, None) or [],
+            "nodes": hosts,
+            "one_per_node": nodes > 1,
+        }
+        return group, Ranks(ranks, cpus_per_rank, on_rank.number)
+
+    def _nodes_and_ranks(self, named: int, implied_ranks: int) -> tuple[int, int]:
+        nodes = self._read("nodes", lambda text: _count(text.partition("-")[0]), named)
+        ranks = self._read("ntasks", _count, implied_ranks)
+        if per_node := self._read("ntasks-per-node", _count, 0):
+            needed = math.ceil(ranks / per_node)
+            if nodes and needed > nodes:
+                cause = f"{ranks} tasks do not fit on {nodes} nodes at {per_node} each"
+                raise self.source.error(self.options["ntasks-per-node"].line, cause)
+            nodes = nodes or needed or 1
+        ranks = ranks or (nodes or 1) * (per_node or 1)
+        if nodes > ranks:
+            self.source.warn(f"{ranks} tasks cannot use {nodes} nodes, so it gets {ranks}")
+        return min(nodes, ranks), ranks
+
+    def _read(self, name: str, parse: Callable[[str], T], default: D) -> T | D:
+        if name not in self.options:
+            return default
+        value, line = self.options[name]
+        try:
+            return parse(value)
+        except ValueError as error:
+            raise self.source.error(line, f"--{name}: {error}") from None
+
+
+def parse_signal(text: str) -> tuple[str, int]:
+    """The signal, and how many seconds before the time limit it is sent."""
+    if not (match := re.fullmatch(r"(?:[RB]{1,2}:)?(\w{1,12})(?:@([0-9]{1,5}))?", text.upper())):
+        raise ValueError(f"{text[:40]!r} is not a signal such as USR1@120")
+    return match[1], int(match[2] or USUAL_WARNING_S)
+
+
+def _count(text: str, least: int = 1) -> int:
+    if not re.fullmatch("[0-9]{1,6}", text) or int(text) < least:
+        raise ValueError(f"{text[:40]!r} is not a whole number from {least} to 999999")
+    return int(text)
+
+
+def _gpus(text: str) -> Gpus:
+    if "," in text:
+        raise ValueError("several kinds at once are not supported")
+    model, _, number = text.rpartition(":")
+    return Gpus(_count(number, 0), model) if model or number.isdecimal() else Gpus(1, number)
+
+
+def _gres(text: str) -> Gpus:
+    kind, _, rest = re.sub("^gres[:/]", "", text).partition(":")
+    if kind.lower() not in ("gpu", "none"):
+        raise ValueError(f"{kind[:40]} is not supported, only gpu")
+    return _gpus(rest or "1") if kind.lower() == "gpu" else Gpus()
+
+
+def _features(text: str) -> list[str]:
+    if re.search(r"[|*\[(]", text):
+        raise ValueError("only features joined by & are supported")
+    return re.split("[&,]", text)

@@ -1,0 +1,48 @@
+from scheduling.models.cycle import QUEUE, LastCycle, LoadSample, PartitionRows
+from scheduling.models.jobs import (
+    JOBS,
+    READINGS,
+    RUNS,
+    STATES,
+    Allocation,
+    Dependency,
+    Disagreement,
+    Job,
+    JobEvent,
+    JobShape,
+    Run,
+    UsageSample,
+)
+from scheduling.models.policy import (
+    POLICY,
+    PartitionStrategy,
+    PinRule,
+    Policy,
+    PriorityPolicy,
+    QueuePolicy,
+)
+
+__all__ = [
+    "JOBS",
+    "POLICY",
+    "QUEUE",
+    "READINGS",
+    "RUNS",
+    "STATES",
+    "Allocation",
+    "Dependency",
+    "Disagreement",
+    "Job",
+    "JobEvent",
+    "JobShape",
+    "LastCycle",
+    "LoadSample",
+    "PartitionRows",
+    "PartitionStrategy",
+    "PinRule",
+    "Policy",
+    "PriorityPolicy",
+    "QueuePolicy",
+    "Run",
+    "UsageSample",
+]

@@ -1,0 +1,53 @@
+"""What one cycle leaves for the next, and for the pages."""
+
+from typing import Final
+
+from django.db import models
+
+from cluster.models import Partition
+from live.models import SingleRow
+
+QUEUE: Final = "queue"
+"""The revision of the last cycle's queue."""
+
+
+class PartitionRows(models.Model):
+    """Of a partition whose jobs share cores. It may still list jobs that have ended."""
+
+    partition = models.OneToOneField(
+        Partition, primary_key=True, on_delete=models.CASCADE, related_name="+"
+    )
+    layout = models.JSONField(default=list, help_text="The job ids in each row.")
+    is_dirty = models.BooleanField(default=False)
+    turns = models.JSONField(default=list)
+
+    def __str__(self) -> str:
+        return f"Rows of {self.partition}"
+
+
+class LastCycle(SingleRow):
+    """Order, priorities and reasons change for all jobs at once, so they are stored as arrays."""
+
+    at = models.DateTimeField(null=True)
+    arrays = models.BinaryField(default=b"")
+    reasons = models.JSONField(default=list)
+    reservations = models.JSONField(default=list)
+    nodes_revision = models.BigIntegerField(default=0, help_text="Reservations number its nodes.")
+    slots_in_use = models.JSONField(default=list, help_text="Of the window: type, class and count.")
+
+    def __str__(self) -> str:
+        return f"Cycle at {self.at}"
+
+
+class LoadSample(models.Model):
+    at = models.DateTimeField(db_index=True)
+    gpus_used = models.FloatField()
+    gpus = models.PositiveIntegerField()
+    running = models.PositiveIntegerField()
+    waiting = models.PositiveIntegerField()
+
+    class Meta:
+        ordering = ["at"]
+
+    def __str__(self) -> str:
+        return f"Load at {self.at}"

@@ -1,0 +1,281 @@
+"""Jobs, their runs, and what became of them."""
+
+import shlex
+from functools import cached_property
+from typing import Final
+
+from django.db import models
+from django.db.models import Q
+
+from cluster.algorithms.names import MAX_NAME
+from cluster.algorithms.oversubscribe import CoreUse
+from cluster.engines.protocol import Recipe
+from cluster.models import EngineName, Node, Partition
+from fairshare.models import Association, Qos
+from people.models import User
+from scheduling.algorithms import tasks
+from scheduling.algorithms.lifecycle import LIVE, State
+
+JOBS: Final = "jobs"
+"""The revision of what users do: submitting and cancelling."""
+RUNS: Final = "runs"
+"""The revision of what the scheduler does: starts and endings."""
+READINGS: Final = "readings"
+"""The revision of which GPUs are held but idle."""
+
+STATES: Final = [(state.value, state.value) for state in State]
+
+CORE_USES: Final = [(use.value, use.name.lower().replace("_", " ")) for use in CoreUse]
+
+
+class JobShape(models.Model):
+    """Groups of tasks. Jobs that ask for the same share one row, and one fit test per cycle."""
+
+    digest = models.CharField(max_length=64, unique=True)
+    stored_groups = models.JSONField()
+
+    def __str__(self) -> str:
+        return f"Shape {self.pk}"
+
+    @cached_property
+    def groups(self) -> tasks.Shape:
+        return tuple(map(tasks.TaskGroup.from_json, self.stored_groups))
+
+
+class Job(models.Model):
+    """What was asked for. Each attempt at it is a Run.
+
+    An array or a verified job never runs itself. Its elements or replicas are jobs of their own,
+    its members, which take their command from it.
+    """
+
+    class Kind(models.TextChoices):
+        PLAIN = "plain"
+        ARRAY = "array"
+        VERIFIED = "verified"
+
+    kind = models.CharField(max_length=20, choices=Kind, default=Kind.PLAIN)
+    parent = models.ForeignKey(
+        "self", null=True, on_delete=models.CASCADE, related_name="members", db_index=False
+    )
+    index = models.PositiveIntegerField(null=True, help_text="Among its parent's members.")
+    name = models.CharField(max_length=MAX_NAME)
+    user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="jobs")
+    association = models.ForeignKey(Association, on_delete=models.PROTECT, related_name="jobs")
+    partition = models.ForeignKey(Partition, on_delete=models.PROTECT, related_name="jobs")
+    qos = models.ForeignKey(Qos, null=True, on_delete=models.SET_NULL, verbose_name="QOS")
+    shape = models.ForeignKey(JobShape, on_delete=models.PROTECT, related_name="+")
+    duration_s = models.FloatField(null=True, help_text="Stands in for the command if simulated.")
+    time_limit_s = models.PositiveIntegerField(null=True)
+    nice = models.IntegerField(default=0)
+    asked_use = models.PositiveSmallIntegerField(
+        "cores", choices=CORE_USES, default=CoreUse.SOLE.value
+    )
+    submitted_at = models.DateTimeField()
+    state = models.CharField(
+        max_length=20, choices=STATES, default=State.PENDING.value, db_index=True
+    )
+    attempts = models.PositiveIntegerField(default=0)
+    retries = models.PositiveSmallIntegerField(default=0)
+    retried = models.PositiveSmallIntegerField(default=0)
+    may_requeue = models.BooleanField(default=False, help_text="If a run is lost.")
+    hold = models.TextField(blank=True, help_text="Why it is held, if it is.")
+    held_by = models.ForeignKey(User, null=True, on_delete=models.SET_NULL, related_name="+")
+    cause = models.TextField(blank=True, help_text="Of its end.")
+
+    class_type = models.CharField(max_length=20, blank=True)
+    class_number = models.PositiveIntegerField(default=0, help_text="0 until it is committed.")
+    replicas = models.PositiveSmallIntegerField(null=True)
+    quorum = models.PositiveSmallIntegerField(null=True)
+    verdict = models.CharField(max_length=20, blank=True)
+
+    array = models.TextField(blank=True)
+    tally = models.JSONField(default=dict, help_text="How many elements are in each state.")
+    unfinished = models.PositiveIntegerField(default=1, help_text="What submit limits count.")
+    needs_tending = models.BooleanField(default=False, help_text="One of its members has changed.")
+
+    command = models.TextField(blank=True)
+    stored_recipe = models.JSONField(default=dict)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [
+            models.UniqueConstraint(fields=["parent", "index"], name="one_member_per_index")
+        ]
+        indexes = [
+            models.Index(fields=["parent", "state"], name="members_by_state"),
+            models.Index(fields=["id"], condition=Q(needs_tending=True), name="jobs_to_tend"),
+        ]
+
+    def __str__(self) -> str:
+        return f"Job {self.pk}: {self.name}"
+
+    def get_absolute_url(self) -> str:
+        return f"/jobs/{self.pk}/"
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in LIVE
+
+    @property
+    def can_be_held(self) -> bool:
+        return self.state == State.PENDING or (self.is_live and self.kind != self.Kind.PLAIN)
+
+    @property
+    def head(self) -> "Job":
+        return self.parent or self
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(**self.head.stored_recipe)
+
+    @property
+    def command_line(self) -> str:
+        return self.head.command or shlex.join(self.recipe.arguments)
+
+    @property
+    def exit_code(self) -> int | None:
+        if self.kind == self.Kind.PLAIN:
+            return self.run.exit_code if self.run else None
+        return None if self.is_live else int(self.state != State.COMPLETED)
+
+    @cached_property
+    def run(self) -> "Run | None":
+        """The attempt that the job's state speaks of. A requeued job has none yet."""
+        runs = list(self.runs.all())
+        return runs[-1] if runs and self.state != State.PENDING else None
+
+    @property
+    def placements(self) -> "list[Allocation]":
+        return list(self.run.allocations.all()) if self.run else []
+
+    @property
+    def node_names(self) -> list[str]:
+        return list(dict.fromkeys(task.node_name for task in self.placements))
+
+
+class Run(models.Model):
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="runs")
+    attempt = models.PositiveIntegerField()
+    engine = models.CharField(max_length=20, choices=EngineName)
+    account = models.CharField(max_length=MAX_NAME, help_text="As it was called at the start.")
+    strategy = models.CharField(max_length=40)
+    network_cost = models.FloatField()
+    best_by_generation = models.JSONField(default=list)
+    started_at = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True)
+    outcome = models.CharField(max_length=20, blank=True)
+    exit_code = models.IntegerField(null=True)
+    class_number = models.PositiveIntegerField(default=0)
+    digest = models.CharField(max_length=64, blank=True)
+    idle_gpus = models.JSONField("idle GPUs", default=list, help_text="Those that are flagged now.")
+    idle_gpu_s = models.FloatField("held but idle (GPU-seconds)", default=0)
+    use = models.PositiveSmallIntegerField("cores", choices=CORE_USES)
+    suspended_at = models.DateTimeField(null=True)
+    suspended_s = models.FloatField("suspended before that (s)", default=0)
+    displaced_by = models.JSONField(default=list, help_text="The jobs that it is suspended for.")
+    stop_by = models.DateTimeField(null=True, help_text="Set once it has been told to end.")
+    gpu_milli = models.PositiveIntegerField("thousandths of GPUs")
+    billing_rate = models.FloatField(help_text="Usage per second.")
+    suspended_rate = models.FloatField(help_text="The same without its cores.")
+    charged_until = models.DateTimeField(null=True, help_text="Empty once it is charged in full.")
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [
+            models.UniqueConstraint(fields=["job", "attempt"], name="one_run_per_attempt")
+        ]
+        indexes = [
+            models.Index(fields=["id"], condition=Q(ended_at=None), name="live_runs"),
+            models.Index(
+                fields=["id"], condition=Q(charged_until__isnull=False), name="runs_to_charge"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"Run {self.attempt} of job {self.job_id}"
+
+
+class Allocation(models.Model):
+    """What one task of a run holds, or held."""
+
+    run = models.ForeignKey(Run, on_delete=models.CASCADE, related_name="allocations")
+    task = models.CharField(max_length=MAX_NAME + 10)
+    node = models.ForeignKey(
+        Node,
+        null=True,
+        on_delete=models.PROTECT,
+        related_name="allocations",
+        help_text="Set only while the task holds it, so a busy node cannot be deleted.",
+    )
+    node_name = models.CharField(max_length=MAX_NAME)
+    cores = models.JSONField()
+    memory_mib = models.PositiveIntegerField("memory (MiB)")
+    gpus = models.JSONField("GPUs")
+    gpu_milli = models.PositiveSmallIntegerField("thousandths of each GPU")
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"{self.task} on {self.node_name}"
+
+
+class JobEvent(models.Model):
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="history")
+    at = models.DateTimeField()
+    event = models.CharField(max_length=20)
+    state = models.CharField(max_length=20, choices=STATES)
+    cause = models.TextField()
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return self.cause
+
+
+class Dependency(models.Model):
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="dependencies")
+    condition = models.CharField(max_length=20)
+    on = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="dependants")
+
+    class Meta:
+        ordering = ["id"]
+        verbose_name_plural = "dependencies"
+
+    def __str__(self) -> str:
+        return f"{self.condition}:{self.on_id}"
+
+
+class Disagreement(models.Model):
+    """A node on which a replica was outvoted."""
+
+    at = models.DateTimeField()
+    replica = models.ForeignKey(Job, null=True, on_delete=models.SET_NULL, related_name="+")
+    node = models.ForeignKey(Node, on_delete=models.CASCADE, related_name="disagreements")
+    gpus = models.JSONField("GPUs")
+    is_alone = models.BooleanField(
+        "only node", help_text="A replica with several nodes does not count towards draining any."
+    )
+    is_cleared = models.BooleanField("cleared", default=False)
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"Replica {self.replica_id} outvoted on {self.node}"
+
+
+class UsageSample(models.Model):
+    run = models.ForeignKey(Run, on_delete=models.CASCADE, related_name="samples")
+    at = models.DateTimeField()
+    memory_mib = models.PositiveIntegerField()
+    gpu_percent = models.FloatField(null=True)
+    gpu_memory_mib = models.PositiveIntegerField(null=True)
+
+    class Meta:
+        ordering = ["at"]
+
+    def __str__(self) -> str:
+        return f"Use at {self.at}"

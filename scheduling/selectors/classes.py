@@ -1,0 +1,91 @@
+"""Host classes as the planner takes them, and as their page and API show them."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from django.db.models import Count, F
+
+from cluster.algorithms.host_classes import UNCOMMITTED, ClassType
+from cluster.models import CLASSES, NODES, HostClass, Node
+from cluster.selectors import classes_by_node, current_cluster, current_quotas
+from live.revisions import per_revision
+from scheduling.algorithms.lifecycle import State
+from scheduling.algorithms.quorum import Verdict
+from scheduling.algorithms.redundancy import HostClasses, Siblings
+from scheduling.models import JOBS, RUNS, Allocation, Job, LastCycle
+from scheduling.selectors.rules import idle_cluster
+
+
+class ClassRow(NamedTuple):
+    type: str
+    number: int
+    traits: str
+    nodes: list[str]
+    credit: float
+    quota: int
+    slots_in_use: int
+
+
+@per_revision(NODES, CLASSES)
+def current_classes() -> HostClasses:
+    """A node that was drained for wrong results belongs to none."""
+    by_node = classes_by_node()
+    trusted = [
+        {} if node.is_quarantined and node.state != Node.State.UP else by_node[node.pk]
+        for node in current_cluster().nodes
+    ]
+    of_nodes = {
+        kind.value: np.array([own.get(kind, 0) for own in trusted], dtype=np.int64)
+        for kind in ClassType
+    }
+    traits = {(own.type, own.number): own.traits for own in HostClass.objects.all()}
+    return HostClasses(idle_cluster(), of_nodes, traits, current_quotas())
+
+
+@per_revision(NODES, JOBS, RUNS)
+def waiting_siblings() -> dict[int, Siblings]:
+    replicas = Job.objects.filter(state=State.PENDING, parent__kind=Job.Kind.VERIFIED).order_by()
+    rows = list(replicas.values_list("parent", "parent__class_number").annotate(Count("id")))
+    nodes = nodes_of_replicas([head for head, _, _ in rows])
+    return {head: Siblings(1 if number else count, nodes[head]) for head, number, count in rows}
+
+
+def nodes_of_replicas(heads: Collection[int]) -> dict[int, frozenset[int]]:
+    """Those that each verified job's replicas hold, or gave a result or an error on."""
+    position, nodes = (
+        current_cluster().inventory.position,
+        defaultdict[int, frozenset[int]](frozenset),
+    )
+    tasks = Allocation.objects.filter(
+        run__job__parent__in=heads, run__attempt=F("run__job__attempts")
+    )
+    counted = tasks.exclude(run__job__state=State.PENDING).exclude(
+        run__job__verdict=Verdict.SET_ASIDE
+    )
+    for head, name in counted.values_list("run__job__parent", "node_name"):
+        if name in position:
+            nodes[head] |= {position[name]}
+    return nodes
+
+
+def slots_in_use() -> dict[tuple[str, int], int]:
+    stored = LastCycle.objects.values_list("slots_in_use", flat=True).first() or ()
+    return {(kind, number): count for kind, number, count in stored}
+
+
+def class_rows() -> list[ClassRow]:
+    """For each type, its uncommitted work and then the classes that have nodes or credit."""
+    quotas, used, names = current_classes().quotas, slots_in_use(), defaultdict(list)
+    for key, name in Node.host_classes.through.objects.values_list("hostclass", "node__name"):
+        names[key].append(name)
+    classes = [HostClass(type=kind, number=UNCOMMITTED, traits="uncommitted") for kind in quotas]
+    classes += [own for own in HostClass.objects.exclude(number=0) if own.credit or own.pk in names]
+    return [
+        ClassRow(
+            *(own.type, own.number, own.traits, sorted(names[own.pk]), own.credit),
+            *(quotas[own.type].of(own.number), used.get((own.type, own.number), 0)),
+        )
+        for own in sorted(classes, key=lambda own: (list(quotas).index(own.type), own.number))
+    ]

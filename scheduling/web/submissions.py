@@ -1,0 +1,270 @@
+"""What `POST jobs/` takes, and the request that it stands for."""
+
+import signal
+from collections.abc import Callable, Mapping
+from dataclasses import fields as fields_of
+from pathlib import PurePosixPath
+from typing import Any, Final
+
+from rest_framework import serializers
+
+from cluster.algorithms.host_classes import ClassType
+from cluster.algorithms.inventory import (
+    MAX_CPUS,
+    MAX_GPUS,
+    MAX_MEMORY_MIB,
+    MILLI_PER_CORE,
+    WHOLE_GPU,
+)
+from cluster.algorithms.names import MAX_NAME
+from cluster.engines.protocol import STANDARD_OUTPUT, Recipe
+from cluster.formats.text import FormatError, Source
+from cluster.models import validate_name
+from people.web.fields import StrictSerializer, validated
+from scheduling.algorithms.arrays import Array
+from scheduling.algorithms.dependencies import parse_dependencies
+from scheduling.algorithms.tasks import (
+    MAX_BANDWIDTH,
+    MAX_GROUPS,
+    MAX_SECONDS,
+    MAX_TASKS,
+    TaskGroup,
+    task_count,
+)
+from scheduling.formats.sbatch import Script
+from scheduling.formats.sbatch_options import is_batch_script
+from scheduling.services.admission import JobRequest
+
+MAX_COMMAND: Final = 1_000_000
+MAX_PATH: Final = 4096
+MAX_REPLICAS: Final = 20
+MAX_RETRIES: Final = 100
+
+
+class NameField(serializers.CharField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(max_length=MAX_NAME, validators=[validate_name], **options)
+
+
+class NamesField(serializers.ListField):
+    def __init__(self, **options: Any) -> None:
+        none: Any = ()
+        super().__init__(child=NameField(), default=none, **options)
+
+    def to_internal_value(self, data: Any) -> Any:
+        # Labels are `key=value` or a bare word, and an object is the natural way to write pairs.
+        if isinstance(data, dict):
+            data = [f"{key}={value}" for key, value in data.items()]
+        return tuple(sorted(set(super().to_internal_value(data))))
+
+
+class FiniteField(serializers.FloatField):
+    def to_internal_value(self, data: Any) -> float:
+        number = super().to_internal_value(data)
+        if isinstance(data, bool) or number != number:
+            self.fail("invalid")
+        return number
+
+
+class TaskGroupSerializer(StrictSerializer):
+    role = NameField(default="worker", help_text="`ps` marks a parameter server.")
+    count = serializers.IntegerField(default=1, min_value=1, max_value=MAX_TASKS)
+    cpus = serializers.IntegerField(default=1, min_value=1, max_value=MAX_CPUS)
+    memory_mib = serializers.IntegerField(default=0, min_value=0, max_value=MAX_MEMORY_MIB)
+    gpus = serializers.IntegerField(default=0, min_value=0, max_value=MAX_GPUS)
+    gpu_milli = serializers.IntegerField(
+        default=0, min_value=0, max_value=WHOLE_GPU, help_text="Thousandths of one GPU."
+    )
+    gpu_memory_mib = serializers.IntegerField(default=0, min_value=0, max_value=MAX_MEMORY_MIB)
+    gpu_models = NamesField(max_length=100)
+    labels = NamesField(max_length=100)
+    nodes = NamesField(max_length=MAX_TASKS, help_text="Only these nodes will do.")
+    bandwidth = FiniteField(default=1.0, min_value=0, max_value=MAX_BANDWIDTH)
+    one_per_node = serializers.BooleanField(default=False, help_text="No two share a node.")
+
+    def validate(self, fields: dict[str, Any]) -> TaskGroup:
+        gpus, milli = fields.pop("gpus"), fields.pop("gpu_milli")
+        if gpus > 1 and 0 < milli < WHOLE_GPU:
+            raise serializers.ValidationError(
+                {"gpu_milli": "A task takes whole GPUs or a part of one, not parts of several."}
+            )
+        for name in ("gpu_models", "gpu_memory_mib"):
+            if fields[name] and not (gpus or milli):
+                raise serializers.ValidationError({name: "The task asks for no GPU."})
+        return TaskGroup(
+            role=fields.pop("role").lower(),
+            size=fields.pop("count"),
+            cpu_milli=fields.pop("cpus") * MILLI_PER_CORE,
+            gpus=gpus or int(milli > 0),
+            gpu_milli=milli or WHOLE_GPU,
+            **fields,
+        )
+
+    def to_representation(self, group: TaskGroup) -> dict[str, Any]:
+        stated = {"count": group.size, "cpus": group.cpus}
+        stated["gpu_milli"] = group.gpu_milli if group.shares_gpu else 0
+        return super().to_representation(group._asdict() | stated)
+
+
+class VerbatimField(serializers.CharField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"allow_blank": True, "trim_whitespace": False, **options})
+
+
+class SubmissionSerializer(StrictSerializer):
+    """A field that is left out, or null, takes the script's value or else its default."""
+
+    name = NameField()
+    partition = NameField()
+    account = NameField()
+    qos = NameField()
+    tasks = TaskGroupSerializer(many=True, allow_empty=False, max_length=MAX_GROUPS)  # type: ignore[call-arg]
+    duration_s = FiniteField(min_value=0, max_value=MAX_SECONDS)
+    time_limit_s = serializers.IntegerField(min_value=1, max_value=MAX_SECONDS)
+    nice = serializers.IntegerField(min_value=0, max_value=2**31 - 1)
+    oversubscribe = serializers.BooleanField(help_text="Share cores under YES:n.")
+    exclusive = serializers.BooleanField(help_text="Take whole nodes.")
+
+    command = serializers.CharField(allow_blank=True, max_length=MAX_COMMAND)
+    arguments = serializers.ListField(child=VerbatimField(), max_length=10_000)
+    sbatch = serializers.ListField(
+        child=VerbatimField(), max_length=100, help_text="Options that win over the script's."
+    )
+    folder = VerbatimField(max_length=MAX_PATH)
+    environment = serializers.DictField(child=VerbatimField())
+    output = VerbatimField(max_length=MAX_PATH)
+    error = VerbatimField(max_length=MAX_PATH)
+    append = serializers.BooleanField()
+    warning_signal = serializers.CharField(max_length=20)
+    warning_s = serializers.IntegerField(min_value=0, max_value=MAX_SECONDS)
+
+    array = serializers.CharField(max_length=20_000)
+    dependency = serializers.CharField(max_length=20_000)
+    retries = serializers.IntegerField(min_value=0, max_value=MAX_RETRIES)
+    requeue = serializers.BooleanField(help_text="Run again if a run is lost.")
+    hold = serializers.BooleanField()
+
+    host_class = serializers.CharField(help_text=f"One of {', '.join(ClassType)}.")
+    replicas = serializers.IntegerField(min_value=1, max_value=MAX_REPLICAS)
+    quorum = serializers.IntegerField(min_value=1, max_value=MAX_REPLICAS)
+    compare = serializers.ListField(
+        child=serializers.CharField(max_length=MAX_PATH), max_length=100
+    )
+    dry_run = serializers.BooleanField(help_text="Only say what would happen.")
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        fields = super().get_fields()
+        for field in fields.values():
+            field.required, field.allow_null = False, True
+        return fields
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            data = {name: value for name, value in data.items() if value is not None}
+        return super().to_internal_value(data)
+
+    def validate_tasks(self, groups: list[TaskGroup]) -> tuple[TaskGroup, ...]:
+        if task_count(tuple(groups)) > MAX_TASKS:
+            raise serializers.ValidationError(f"A job has at most {MAX_TASKS} tasks.")
+        return tuple(groups)
+
+    def validate_folder(self, folder: str) -> str:
+        if folder and not folder.startswith("/"):
+            raise serializers.ValidationError(f"The folder {folder} is not an absolute path.")
+        return folder
+
+    def validate_environment(self, variables: dict[str, str]) -> dict[str, str]:
+        for name in variables:
+            if "=" in name or not name.isprintable() or not name:
+                raise serializers.ValidationError(f"{name[:40]!a} is not a variable's name.")
+        return variables
+
+    def validate_warning_signal(self, name: str) -> str:
+        known = {key: own.name for own in signal.Signals for key in (own.name[3:], str(own.value))}
+        if not (found := known.get(name.upper().removeprefix("SIG"))):
+            raise serializers.ValidationError(f"There is no signal {name}.")
+        return found
+
+    def validate_array(self, text: str) -> str:
+        _parsed(Array.parse, text)
+        return text
+
+    def validate_dependency(self, text: str) -> Any:
+        return _parsed(parse_dependencies, text)
+
+    def validate_host_class(self, kind: str) -> str:
+        if kind.lower() not in list(ClassType):
+            known = ", ".join(ClassType)
+            raise serializers.ValidationError(f"Unknown type {kind[:40]}. The types are: {known}.")
+        return kind.lower()
+
+    def validate_compare(self, names: list[str]) -> list[str]:
+        for name in names:
+            path = PurePosixPath(name)
+            if path.is_absolute() or ".." in path.parts or not path.parts:
+                raise serializers.ValidationError(f"{name} is not a file in the job's folder.")
+        return names
+
+
+def request_from(given: Mapping[str, Any]) -> JobRequest:
+    """`given` is a submission's validated data."""
+    fields = {name: value for name, value in given.items() if name not in ("dry_run", "sbatch")}
+    if "sbatch" in given or is_batch_script(given.get("command", "")):
+        try:
+            fields = _with_script(fields, given.get("sbatch", ()))
+        except FormatError as error:
+            raise serializers.ValidationError({"command": [str(error)]}) from None
+    if "tasks" not in fields:
+        raise serializers.ValidationError({"tasks": ["This field is required."]})
+    fields |= _verification(fields)
+    fields["appends"], fields["after"] = fields.pop("append", False), fields.pop("dependency", ())
+    own = [field.name for field in fields_of(Recipe) if field.name in fields]
+    recipe = Recipe(**{name: fields.pop(name) for name in own})
+    return JobRequest(**fields, recipe=recipe)
+
+
+def _with_script(given: dict[str, Any], flags: list[str]) -> dict[str, Any]:
+    source = Source("The script", given.get("command", "").replace("\r\n", "\n"))
+    script, folder = Script(source, flags), given.get("folder", "")
+    group, ranks = script.resources()
+    own = {
+        "tasks": [group or {}],
+        "folder": str(PurePosixPath(folder, script.folder())) if script.folder() else folder,
+        "environment": script.environment(given.get("environment", {})),
+    }
+    scripted = validated(SubmissionSerializer, script.settings() | own)
+    if not group and "tasks" in given:
+        del own["tasks"]
+    fields = scripted | given | {name: scripted[name] for name in own} | ranks._asdict()
+    if fields["folder"]:
+        fields.setdefault("output", "slurm-%A_%a.out" if "array" in fields else "slurm-%j.out")
+    return fields | {
+        "ranks": ranks.ranks or task_count(fields["tasks"]),
+        "warnings": source.warnings,
+    }
+
+
+def _verification(fields: Mapping[str, Any]) -> dict[str, Any]:
+    replicas = fields.get("replicas", 0)
+    if (quorum := fields.get("quorum", replicas // 2 + 1)) > (replicas or 1):
+        cause = f"A quorum of {quorum} needs at least {quorum} replicas."
+        raise serializers.ValidationError({"quorum": [cause]})
+    if not replicas:
+        if fields.get("compare"):
+            raise serializers.ValidationError({"compare": ["Only replicas can be compared."]})
+        return {"quorum": None}
+    if "array" in fields:
+        raise serializers.ValidationError({"replicas": ["An array cannot have replicas."]})
+    has_gpus = any(group.gpus for group in fields["tasks"])
+    return {
+        "quorum": quorum,
+        "compare": fields.get("compare") or [STANDARD_OUTPUT],
+        "host_class": fields.get("host_class", "gpu-fine" if has_gpus else "fine"),
+    }
+
+
+def _parsed(parse: Callable[[str], Any], text: str) -> Any:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise serializers.ValidationError(f"{str(error)[0].upper()}{str(error)[1:]}.") from None

@@ -1,0 +1,114 @@
+"""How the client commands reach a server. Nothing here may import Django or numpy."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from email.message import Message
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+from urllib.request import Request, urlopen
+
+import click
+from platformdirs import user_config_path
+
+DEFAULT_URL: Final = "http://127.0.0.1:8000"
+TIMEOUT_S: Final = 60
+PAGE: Final = 1000
+
+
+class Unreachable(click.ClickException):
+    pass
+
+
+class Connection(NamedTuple):
+    url: str
+    token: str = ""
+
+    @classmethod
+    def current(cls, url: str | None = None) -> "Connection":
+        """A remembered token goes only to the server that it came from."""
+        file = _login_file()
+        saved = cls(**json.loads(file.read_bytes())) if file.exists() else cls(DEFAULT_URL)
+        url = (url or os.environ.get("SHAREWOOD_URL") or saved.url).strip().rstrip("/")
+        url = url if "://" in url else f"http://{url}"
+        if not url.startswith(("http://", "https://")):
+            raise click.ClickException(f"{url} is not an http or https address.")
+        token = os.environ.get("SHAREWOOD_TOKEN") or (saved.token if url == saved.url else "")
+        return cls(url, token.strip())
+
+    def remember(self) -> None:
+        _login_file().parent.mkdir(parents=True, exist_ok=True)
+        _login_file().touch(mode=0o600)
+        _login_file().write_text(json.dumps(self._asdict()))
+
+    def get(self, route: str, **query: Any) -> Any:
+        return self._json(self.call(route, query)[0])
+
+    def post(self, route: str, body: object = None) -> Any:
+        return self._json(self.call(route, {}, json.dumps(body or {}).encode())[0])
+
+    def every(self, route: str, **query: Any) -> list[Any]:
+        rows: list[Any] = []
+        while True:
+            page = self.get(route, limit=PAGE, offset=len(rows), **query)
+            rows += page["results"]
+            if not page["next"]:
+                return rows
+
+    def call(
+        self, route: str, query: dict[str, Any], body: bytes | None = None
+    ) -> tuple[bytes, Message]:
+        given = urlencode({name: own for name, own in query.items() if own is not None}, doseq=True)
+        try:
+            request = Request(
+                f"{self.url}/api/v1/{route}?{given}", body, {"Content-Type": "application/json"}
+            )
+            if self.token:
+                request.add_unredirected_header("Authorization", f"Token {self.token}")
+            with urlopen(request, timeout=TIMEOUT_S) as reply:
+                return reply.read(), reply.headers
+        except HTTPError as error:
+            raise self._refusal(error) from None
+        except (OSError, HTTPException, ValueError) as error:
+            cause = getattr(error, "reason", error)
+            hint = "SHAREWOOD_URL or `sharewood login URL` names another address."
+            raise Unreachable(f"Cannot reach Sharewood at {self.url}: {cause}. {hint}") from None
+
+    def _json(self, data: bytes) -> Any:
+        try:
+            return json.loads(data)
+        except ValueError:
+            raise click.ClickException(f"{self.url} does not answer as Sharewood does.") from None
+
+    def _refusal(self, error: HTTPError) -> click.ClickException:
+        if error.code == 401:
+            return click.ClickException(
+                f"You are not logged in to {self.url}. Run: sharewood login"
+            )
+        if error.code >= 500:
+            return Unreachable(f"Sharewood at {self.url} answered {error.code} {error.reason}.")
+        return click.ClickException(" ".join(_sentences(self._json(error.read()))))
+
+
+def forget_login() -> None:
+    _login_file().unlink(missing_ok=True)
+
+
+def _login_file() -> Path:
+    return user_config_path("sharewood") / "login.json"
+
+
+def _sentences(errors: Any, field: str = "") -> Iterator[str]:
+    if isinstance(errors, dict):
+        for name, inner in errors.items():
+            yield from _sentences(inner, field if name.isdecimal() else name)
+    elif isinstance(errors, list):
+        for inner in errors:
+            yield from _sentences(inner, field)
+    else:
+        # Django REST framework's own messages do not say which field they are about.
+        yield f"{field}: {errors}" if re.match("Ensure|A valid|This|Surrogate", errors) else errors

@@ -1,0 +1,172 @@
+"""The client commands, against a real server that runs real jobs on two local nodes."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.served.conftest import PASSWORD, Server
+from tests.support import eventually
+
+
+@pytest.fixture(scope="module")
+def server(prepared, tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("client") / "home", prepared.tokens)
+    shutil.copytree(prepared.home, server.home)
+    server.divide(2, gpus=2)
+    server.start()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def run(server, tmp_path):
+    def run(*arguments, status=0, typed="", **variables):
+        own = {"SHAREWOOD_URL": server.url, "SHAREWOOD_TOKEN": server.tokens["ann"], **variables}
+        result = subprocess.run(
+            [sys.executable, "-m", "sharewood", *map(str, arguments)],
+            env={**os.environ, "XDG_CONFIG_HOME": str(tmp_path), **own},
+            cwd=tmp_path,
+            input=typed,
+            capture_output=True,
+            errors="replace",
+            start_new_session=True,
+        )
+        assert result.returncode == status, result.stderr
+        assert "Traceback" not in result.stderr
+        return result
+
+    return run
+
+
+@pytest.fixture
+def sbatch(run, tmp_path):
+    def sbatch(text, *flags):
+        (tmp_path / "job.sh").write_text(text)
+        return int(run("submit", *flags, "job.sh").stdout)
+
+    return sbatch
+
+
+def test_a_command_runs_in_the_callers_folder_and_environment(run, tmp_path):
+    code = "import os, sys; e = os.environ; print(os.getcwd(), e['MINE'], sys.argv[1:]); "
+    code += "print(e['CUDA_VISIBLE_DEVICES'].count(','), 'SHAREWOOD_TOKEN' in e); sys.exit(3)"
+    words = [sys.executable, "-c", code, "$(touch x); a", "", "--gpus"]
+    result = run("submit", "--gpus", 2, "--time", "4h", "--wait", "--", *words, status=3, MINE="x")
+    assert result.stdout == f"{tmp_path} x {words[3:]}\n1 False\n"
+    assert "exited with code 3" in result.stderr
+
+
+def test_a_day_at_the_terminal(run, server):
+    assert "would start now" in run("submit", "--dry-run", "--gpus", "0.5", "true").stdout
+    job = int(
+        run("submit", "--hold", "--mem", "1GB", "-J", "nap", "sh", "-c", "echo up; sleep 60").stdout
+    )
+    eventually(lambda: "Held by ann" in run("queue", "--me").stdout)
+    assert (
+        str(job)
+        in run(
+            _SHAREWOOD_COMPLETE="bash_complete", COMP_WORDS="sharewood show ", COMP_CWORD="2"
+        ).stdout
+    )
+    run("release", job)
+    eventually(lambda: run("logs", job).stdout == "up\n")
+    assert json.loads(run("show", job, "--json").stdout)["tasks"][0]["memory_mib"] == 1024
+    assert "Released by ann" in run("show", job).stdout
+    assert "3/4" in run("nodes").stdout
+    assert "\n      ann " in run("shares").stdout
+    assert "not waiting" in run("hold", job, status=1).stderr
+    run("cancel", job)
+    assert run("logs", "-f", job).stdout == "up\n"
+    assert server.job(job)["state"] == "cancelled"
+
+
+def test_a_login_is_remembered_and_its_token_goes_nowhere_else(run, server, tmp_path):
+    nobody = {"SHAREWOOD_TOKEN": "", "SHAREWOOD_URL": ""}
+    run("login", server.url, typed="ann\nwrong\n", status=1, **nobody)
+    run("login", server.url, typed=f"ann\n{PASSWORD}\n", **nobody)
+    assert (tmp_path / "sharewood/login.json").stat().st_mode & 0o777 == 0o600
+    run("queue", **nobody)
+    other = {"SHAREWOOD_TOKEN": "", "SHAREWOOD_URL": f"localhost:{server.port}"}
+    assert "not logged in" in run("queue", status=1, **other).stderr
+
+
+def test_a_client_names_the_address_that_it_cannot_reach_and_imports_no_django(run, unused_port):
+    url = f"http://127.0.0.1:{unused_port}"
+    errors = run("queue", status=1, SHAREWOOD_URL=url, PYTHONPROFILEIMPORTTIME="1").stderr
+    assert f"Cannot reach Sharewood at {url}" in errors
+    assert ("click" in errors, "django" in errors, "numpy" in errors) == (True, False, False)
+
+
+def test_a_script_for_one_gpu(sbatch, server, tmp_path):
+    job = sbatch("""#!/bin/bash
+#SBATCH --job-name=mnist         # a short name
+#SBATCH --nodes=1
+#SBATCH --ntasks=1
+#SBATCH --cpus-per-task=2
+#SBATCH --mem-per-cpu=1G
+#SBATCH --gres=gpu:1
+#SBATCH --time=00:05:00
+#SBATCH --mail-type=end
+
+cd "$SLURM_SUBMIT_DIR"
+echo "$SLURM_JOB_NAME $SLURM_JOB_ID $SLURM_CPUS_PER_TASK $SLURM_MEM_PER_NODE"
+echo "${#CUDA_VISIBLE_DEVICES}" >&2
+""")
+    assert server.ended(job)["time_limit_s"] == 300
+    assert (tmp_path / f"slurm-{job}.out").read_text() == f"mnist {job} 2 2048\n1\n"
+
+
+def test_a_script_for_an_array(sbatch, run, server, tmp_path):
+    job = sbatch("""#!/bin/bash -l
+#SBATCH -J sweep
+#SBATCH -a 0-4:2%2
+#SBATCH -o logs/%x-%A_%2a.out
+#SBATCH -e logs/%x-%A_%a.err
+RATES=(0.1 x 0.2 x 0.3)
+echo "${RATES[$SLURM_ARRAY_TASK_ID]} of $SLURM_ARRAY_TASK_COUNT"
+echo careful >&2
+""")
+    assert server.ended(job)["tally"] == {"completed": 3}
+    assert (tmp_path / f"logs/sweep-{job}_04.out").read_text() == "0.3 of 3\n"
+    assert (tmp_path / f"logs/sweep-{job}_0.err").read_text() == "careful\n"
+    assert "0.2 of 3" in run("logs", f"{job}_2").stdout
+
+
+def test_a_script_whose_srun_starts_tasks_on_two_nodes(sbatch, server):
+    job = sbatch("""#!/bin/bash
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=2
+#SBATCH --gpus-per-task=1
+export MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+echo once
+srun bash -c 'echo $SLURM_PROCID/$SLURM_NTASKS $SLURM_LOCALID $CUDA_VISIBLE_DEVICES $MASTER_ADDR'
+""")
+    assert len({task["node"] for task in server.ended(job)["placements"]}) == 2
+    ranks = [f"{rank}/4 {rank % 2} {rank} localhost" for rank in range(4)]
+    assert sorted(server.call("GET", f"jobs/{job}/log/").splitlines()) == [*ranks, "once"]
+
+
+def test_scripts_in_a_chain(sbatch, server, tmp_path):
+    step = "#!/bin/bash\r\n#SBATCH -t 10\r\n{}\r\n"
+    first = sbatch(step.format("sleep 1; echo data > made"), "--parsable")
+    second = sbatch(step.format("cp made used; exit 2"), f"--dependency=afterok:{first}")
+    third = sbatch(step.format(f"#SBATCH -d afternotok:{second}\r\ncp used mended"))
+    assert [server.ended(job)["exit_code"] for job in (first, second, third)] == [0, 2, 0]
+    assert (tmp_path / "mended").read_text() == "data\n"
+
+
+def test_a_script_that_names_a_gpu_type(sbatch, server):
+    job = sbatch("""#!/bin/bash
+#SBATCH --partition=local
+#SBATCH --gres=gpu:a100:2
+#SBATCH --time=1-00:00
+echo "$SLURM_GPUS_ON_NODE"
+""")
+    ended = server.ended(job)
+    assert (ended["name"], ended["time_limit_s"]) == ("job.sh", 86400)
+    assert ended["tasks"][0]["gpu_models"] == ["A100-SXM4"]
+    assert server.call("GET", f"jobs/{job}/log/") == "2\n"
