@@ -10,8 +10,9 @@ from typing import Any, Final
 from cluster.algorithms.inventory import MAX_CPUS, MAX_GPUS, MAX_MEMORY_MIB, GpuSpec, NodeSpec
 from cluster.algorithms.names import name_fault
 from cluster.algorithms.oversubscribe import Oversubscribe
+from cluster.formats.host_lists import MAX_HOSTS, expand_hosts
 from cluster.formats.slurm_lines import Line, LineReader
-from cluster.formats.slurm_values import MAX_HOSTS, expand_hosts, parse_mib, parse_time_s
+from cluster.formats.slurm_values import parse_mib, parse_time_s
 from cluster.formats.text import Source
 
 _SYNONYMS: Final = {"feature": "features", "procs": "cpus", "shared": "oversubscribe"}

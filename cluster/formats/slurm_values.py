@@ -1,12 +1,10 @@
-"""Times, sizes and host lists, as Slurm spells them. A bad one raises ValueError."""
+"""Times, sizes and signals, as Slurm spells them. A bad one raises ValueError."""
 
 import math
 import re
 from typing import Final
 
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
-
-MAX_HOSTS: Final = 20_000
+USUAL_WARNING_S: Final = 60
 
 _TIME = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
 _SPAN = re.compile(
@@ -15,7 +13,7 @@ _SPAN = re.compile(
 )
 _UNIT_S: Final = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?([KMGTP]?)(?:i?B)?", re.IGNORECASE)
-_HOSTS = re.compile(r"(?:[\w.-]|\[[0-9]{1,18}(?:[-,][0-9]{1,18})*\])+", re.ASCII)
+_SIGNAL = re.compile(r"(?:[RB]{1,2}:)?(\w{1,12})(?:@([0-9]{1,5}))?")
 
 
 def parse_time_s(text: str) -> int | None:
@@ -40,25 +38,8 @@ def parse_mib(text: str) -> float:
     return float(match[1]) * 1024.0 ** ("KMGTP".index(match[2].upper() or "M") - 1)
 
 
-def expand_hosts(text: str) -> list[str]:
-    """In the order written."""
-    patterns = [part for part in re.split(r"[,\s](?![^\[]*\])", text) if part]
-    for pattern in patterns:
-        if not _HOSTS.fullmatch(pattern):
-            raise ValueError(f"{pattern[:60]!r} is not a host list")
-    # ClusterShell would try to expand any range, however large.
-    if sum(map(_host_count, patterns)) > MAX_HOSTS:
-        raise ValueError(f"the host list {text[:60]!r} is longer than the limit of {MAX_HOSTS}")
-    try:
-        return [host for one in patterns for host in NodeSet(one, resolver=RESOLVER_NOGROUP)]
-    except NodeSetException as error:
-        raise ValueError(f"{text[:60]!r} is not a host list: {error}") from None
-
-
-def _host_count(pattern: str) -> int:
-    def width(numbers: str) -> int:
-        first, *_, last = [int(number) for number in numbers.split("-")] * 2
-        return abs(last - first) + 1
-
-    brackets = re.findall(r"\[(.*?)\]", pattern)
-    return math.prod(sum(map(width, ranges.split(","))) for ranges in brackets)
+def parse_signal(text: str) -> tuple[str, int]:
+    """The signal, and how many seconds before the time limit it is sent."""
+    if not (match := _SIGNAL.fullmatch(text.upper())):
+        raise ValueError(f"{text[:40]!r} is not a signal such as USR1@120")
+    return match[1], int(match[2] or USUAL_WARNING_S)

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, NamedTuple, TypeVar
 
-from cluster.formats.slurm_values import expand_hosts, parse_mib, parse_time_s
+from cluster.formats.host_lists import expand_hosts
+from cluster.formats.slurm_values import parse_mib, parse_signal, parse_time_s
 from cluster.formats.text import Source
 from scheduling.formats.sbatch_options import RESOURCES, read_options
 
@@ -19,7 +20,6 @@ COPIED: Final = {
 }
 SWITCHES: Final = ("exclusive", "oversubscribe", "hold")
 USUAL_NICE: Final = 100
-USUAL_WARNING_S: Final = 60
 
 
 class Ranks(NamedTuple):
@@ -122,13 +122,6 @@ class Script:
             return parse(value)
         except ValueError as error:
             raise self.source.error(line, f"--{name}: {error}") from None
-
-
-def parse_signal(text: str) -> tuple[str, int]:
-    """The signal, and how many seconds before the time limit it is sent."""
-    if not (match := re.fullmatch(r"(?:[RB]{1,2}:)?(\w{1,12})(?:@([0-9]{1,5}))?", text.upper())):
-        raise ValueError(f"{text[:40]!r} is not a signal such as USR1@120")
-    return match[1], int(match[2] or USUAL_WARNING_S)
 
 
 def _count(text: str, least: int = 1) -> int:

@@ -81,8 +81,9 @@ class Admission:
         self._causes: dict[tuple[Shape, str], str | None] = {}
 
     def admit(self, request: JobRequest, user: User) -> Job:
-        request = replace(request, tasks=self._with_known_models(request.tasks))
-        return self.admit_among(self._partitions_for(request), request, user)
+        partitions = self._partitions_for(request)
+        request = replace(request, tasks=self._with_known_models(request.tasks, partitions))
+        return self.admit_among(partitions, request, user)
 
     def admit_among(self, partitions: Sequence[Partition], request: JobRequest, user: User) -> Job:
         """The unsaved job, in the first partition that can run it and has its pin's node."""
@@ -173,18 +174,20 @@ class Admission:
         nodes = inventory.in_partition(partition)
         return inventory.gpus[nodes].sum(), inventory.cpus[nodes].sum()
 
-    def _with_known_models(self, shape: Shape) -> Shape:
-        """GPU models as the cluster spells them. A word of one will do: a100 for A100-SXM4-80GB."""
-        models = [model for model in self.cluster.inventory.models if model]
+    def _with_known_models(self, shape: Shape, partitions: Sequence[Partition]) -> Shape:
+        """GPU models as the first partition that has them spells them."""
+        inventory = self.cluster.inventory
+        everywhere = sorted(filter(None, inventory.models))
 
         def spelled(asked: str) -> list[str]:
-            if same := [model for model in models if model.lower() == asked.lower()]:
-                return same
-            joined = "[-_ ]?".join(map(re.escape, re.split("[-_ ]", asked)))
-            word = f"(?<![a-z0-9]){joined}(?![a-z0-9])"
-            if having := [model for model in models if re.search(word, model, re.IGNORECASE)]:
-                return having
-            known = ", ".join(sorted(models)) or "none"
+            for partition in partitions:
+                nodes = inventory.in_partition(partition.name)
+                own = [model for model in everywhere if inventory.gpus_of([model])[nodes].any()]
+                if found := _models_called(asked, own):
+                    return found
+            if found := _models_called(asked, everywhere):
+                return found
+            known = ", ".join(everywhere) or "none"
             raise ValidationError({"tasks": f"Unknown GPU model {asked}. The models are: {known}."})
 
         return tuple(
@@ -224,6 +227,13 @@ class Admission:
             message = f"QOS {name} is not open to {self.tree.label(key)}, which has: {known}."
             raise ValidationError({"qos": message})
         return self.qos.get(name)
+
+
+def _models_called(asked: str, models: Sequence[str]) -> list[str]:
+    """Failing the whole name, a word of it will do: a100 for A100-SXM4-80GB."""
+    joined = "[-_ ]?".join(map(re.escape, re.split("[-_ ]", asked)))
+    word = re.compile(f"(?<![a-z0-9]){joined}(?![a-z0-9])", re.IGNORECASE)
+    return list(filter(word.fullmatch, models)) or list(filter(word.search, models))
 
 
 def _check_may_run(user: User) -> None:

@@ -16,7 +16,7 @@ from scheduling.services.members import issue, record
 from scheduling.services.verification import tend_verified
 
 # Keeps the transaction short. The next cycle follows at once.
-MAX_TENDED: Final = 200
+MAX_TENDED: Final = 100
 
 
 @transaction.atomic

@@ -37,7 +37,7 @@ from scheduling.services.watching import WATCH_S, Watcher
 
 log = logging.getLogger(__name__)
 
-POLL_S: Final = 0.05
+POLL_S: Final = 0.025
 # Bounds on one cycle's transactions, which make submissions wait while they last.
 MAX_STARTS: Final = 1000
 MAX_ENDINGS: Final = 2000

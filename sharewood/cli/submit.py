@@ -11,16 +11,15 @@ from typing import Any, Final
 
 import click
 
-from cluster.formats.slurm_values import parse_mib, parse_time_s
+from cluster.formats.slurm_values import parse_mib, parse_signal, parse_time_s
 from cluster.formats.text import Source
-from scheduling.formats.sbatch import parse_signal
 from scheduling.formats.sbatch_options import is_batch_script, read_options
 from sharewood.cli import tables
 from sharewood.cli.client import Log
 from sharewood.cli.common import json_option, warn
 from sharewood.cli.connection import Connection
 
-MAX_SCRIPT_BYTES: Final = 1_000_000
+MAX_SCRIPT: Final = 1_000_000
 # The token is a secret, and the rest describe the job that is submitting, if it is one.
 LEFT_BEHIND: Final = ("SHAREWOOD_TOKEN", "SHAREWOOD_INDEX", "SHAREWOOD_REPLICA", "SLURM_")
 
@@ -171,10 +170,12 @@ def _script(name: str) -> str:
     """A batch script, or one that is not executable, is stored as it now is."""
     if not _is_file(name):
         return ""
-    with Path(name).open("rb") as file:
-        data = file.read(MAX_SCRIPT_BYTES + 1)
-    is_program = shutil.which(name) and not is_batch_script(data.decode(errors="replace"))
-    return "" if is_program else data.decode("utf-8-sig")
+    with Path(name).open(errors="replace") as file:
+        is_program = shutil.which(name) and not is_batch_script(file.read(MAX_SCRIPT))
+    if is_program:
+        return ""
+    with Path(name).open(encoding="utf-8-sig") as file:
+        return file.read(MAX_SCRIPT + 1)
 
 
 def _name_of(words: Sequence[str]) -> str:

@@ -5,16 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from tabulate import tabulate
-
 Row = Mapping[str, Any]
 
 
 def table(rows: Iterable[Sequence[object]], headings: Sequence[str] = ()) -> str:
-    text = tabulate(
-        rows, headings, tablefmt="plain", disable_numparse=True, preserve_whitespace=True
-    )
-    return "\n".join(line.rstrip() for line in text.split("\n"))
+    # Importing a table library would add a fifth to the time that `sharewood queue` takes.
+    cells = [list(map(str, row)) for row in (headings, *rows) if row]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def jobs(rows: Iterable[Row]) -> str:

@@ -94,7 +94,7 @@ def _request(rng: random.Random) -> JobRequest:
         (4, "finetune", (task(rng.choice([2, 4]), models=rng.choice([(), ("A100",), ("V100",)])),)),
         (2, "pretrain", (task(8, rng.choice([1, 1, 2]), (rng.choice(["H100", "A100"]),)),)),
         (2, "allreduce", (task(2, rng.randint(3, 6)),)),
-        (2, "verify", (task(4, models=("L40S",)),)),
+        (1, "verify", (task(4, models=("L40S",)),)),
         (0.3, "sweep", (task(1),)),
         (2, "train", (server, task(rng.choice([1, 2]), rng.randint(3, 8)))),
     ]

@@ -153,7 +153,9 @@ srun bash -c 'echo $SLURM_PROCID/$SLURM_NTASKS $SLURM_LOCALID $CUDA_VISIBLE_DEVI
 def test_scripts_in_a_chain(sbatch, server, tmp_path):
     step = "#!/bin/bash\r\n#SBATCH -t 10\r\n{}\r\n"
     first = sbatch(step.format("sleep 1; echo data > made"), "--parsable")
-    second = sbatch(step.format("cp made used; exit 2"), f"--dependency=afterok:{first}")
+    second = sbatch(
+        step.format("cp made used; exit 2").replace("\n", ""), f"--dependency=afterok:{first}"
+    )
     third = sbatch(step.format(f"#SBATCH -d afternotok:{second}\r\ncp used mended"))
     assert [server.ended(job)["exit_code"] for job in (first, second, third)] == [0, 2, 0]
     assert (tmp_path / "mended").read_text() == "data\n"

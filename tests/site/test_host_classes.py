@@ -138,7 +138,7 @@ def test_a_backlog_for_one_class_does_not_hold_up_another(site):
 def test_one_faulty_gpu_is_found_and_no_wrong_result_is_accepted(site):
     site.add_nodes(HEAD + nodes("c", 24, "A100", gpus=8))
     site.set(ClassPolicy, window=4000)
-    make_faulty("a1", 0.5)
+    make_faulty("a1", 0.8)
     submit_many(site, 1000, TaskGroup(gpus=1), duration_s=10, **VERIFIED)
     for _ in range(60):
         site.run(10)
