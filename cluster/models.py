@@ -9,12 +9,15 @@ from cluster.algorithms.host_classes import ClassType
 from cluster.algorithms.inventory import MAX_CPUS, MAX_MEMORY_MIB
 from cluster.algorithms.names import MAX_NAME, name_fault
 from cluster.algorithms.oversubscribe import Oversubscribe
+from cluster.engines.slurm.commands import Slurm
 from live.models import SingleRow
 
 NODES: Final = "nodes"
 """The revision of nodes, GPUs, partitions and maintenance windows."""
 CLASSES: Final = "classes"
 """The revision of the census, the window's settings and disagreements."""
+SLURM: Final = "slurm"
+"""The revision of the link to Slurm, and of its last reading."""
 
 
 def between(least: float, most: float) -> list[MinValueValidator | MaxValueValidator]:
@@ -36,6 +39,7 @@ def name_field(*, unique: bool = False) -> models.CharField:
 class EngineName(models.TextChoices):
     SIMULATED = "simulated", "simulated"
     LOCAL = "local", "local"
+    SLURM = "slurm", "slurm"
 
 
 class PreemptMode(models.TextChoices):
@@ -168,6 +172,7 @@ class Node(models.Model):
     is_quarantined = models.BooleanField(
         default=False, editable=False, help_text="It was drained for giving wrong results."
     )
+    is_closed_by_slurm = models.BooleanField(default=False, editable=False)
     is_discovered = models.BooleanField(
         default=False, editable=False, help_text="Its hardware is read again at each start."
     )
@@ -309,3 +314,46 @@ class MachinePolicy(SingleRow):
     @property
     def kept_indexes(self) -> set[int]:
         return set(map(int, self.kept_gpus.replace(",", " ").split()))
+
+
+class SlurmLink(SingleRow):
+    class Mode(models.TextChoices):
+        MIRROR = "mirror", "mirror: Slurm decides"
+        MANAGE = "manage", "manage: Sharewood decides, and Slurm runs the jobs"
+
+    mode = models.CharField(max_length=20, choices=Mode, blank=True)
+    cluster = models.CharField(max_length=MAX_NAME)
+    version = models.CharField(max_length=40)
+    programs = models.TextField("folder of its commands")
+    conf = models.TextField("SLURM_CONF", blank=True)
+    site = models.CharField(max_length=20, help_text="Marks the jobs that this site submits.")
+    period_s = models.PositiveIntegerField(
+        "read every (s)",
+        default=10,
+        validators=between(1, 3600),
+        help_text="At most. When Slurm is slow, Sharewood waits nine times as long as it took.",
+    )
+    writes_back = models.BooleanField(
+        "write share edits back",
+        default=False,
+        help_text="The service's Unix user must be an operator or an admin in Slurm.",
+    )
+    hides_names = models.BooleanField("hide the names of other people's jobs", default=False)
+    read_at = models.DateTimeField("last reading", null=True)
+    history_until = models.DateTimeField(null=True)
+    problem = models.TextField(blank=True, help_text="Why the last attempt to read failed.")
+    warnings = models.TextField("passed over in the last reading", blank=True)
+
+    class Meta:
+        verbose_name = verbose_name_plural = "link to Slurm"
+
+    def __str__(self) -> str:
+        return "Link to Slurm"
+
+    @property
+    def is_mirror(self) -> bool:
+        return self.mode == self.Mode.MIRROR
+
+    @property
+    def slurm(self) -> Slurm:
+        return Slurm(self.programs, self.conf)

@@ -10,7 +10,17 @@ from cluster.algorithms.slots import Quotas, allocate
 from cluster.engines.local import LocalEngine
 from cluster.engines.protocol import Engine
 from cluster.engines.simulated import SimulatedEngine
-from cluster.models import NODES, ClassPolicy, EngineName, Gpu, HostClass, Node, Partition
+from cluster.engines.slurm.engine import SlurmEngine
+from cluster.models import (
+    NODES,
+    ClassPolicy,
+    EngineName,
+    Gpu,
+    HostClass,
+    Node,
+    Partition,
+    SlurmLink,
+)
 from live.revisions import per_revision
 
 
@@ -76,7 +86,11 @@ def local_engine() -> LocalEngine:
 
 
 def new_engines() -> dict[str, Engine]:
-    return {
+    engines: dict[str, Engine] = {
         EngineName.SIMULATED: SimulatedEngine(),
         EngineName.LOCAL: local_engine(),
     }
+    if (link := SlurmLink.current()).mode:
+        folder = settings.HOME / "runs"
+        engines[EngineName.SLURM] = SlurmEngine(folder, link.slurm, link.site, settings.JOB_UIDS)
+    return engines

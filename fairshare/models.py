@@ -38,6 +38,7 @@ class Association(models.Model):
     is_default = models.BooleanField("the user's default", default=False)
     coordinators = models.ManyToManyField(User, blank=True, related_name="coordinated")
     usage = models.FloatField("own usage", default=0)
+    slurm_fairshare = models.FloatField(null=True, help_text="As sshare gives it, on a mirror.")
     is_removed = models.BooleanField("removed", default=False)
 
     class Meta:
@@ -168,6 +169,7 @@ class Edit(HoldsChanges):
     note = models.TextField(blank=True)
     size = models.PositiveIntegerField()
     lines = models.JSONField(help_text="The first changes, in the words of their time.")
+    not_taken = models.JSONField(default=list, help_text="What Slurm refused or left undone.")
 
     class Meta:
         ordering = ["id"]

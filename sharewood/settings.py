@@ -4,7 +4,7 @@ from pathlib import Path
 import django_stubs_ext
 import environ
 
-from sharewood.home import home_folder, private_file, run_as_uids, secret_key
+from sharewood.home import allowed_uids, home_folder, private_file, run_as_uids, secret_key
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
@@ -19,6 +19,7 @@ DEBUG = False
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("SHAREWOOD_HOSTS", default=[])]
 
 RUN_AS_UIDS = run_as_uids()
+JOB_UIDS = allowed_uids()
 
 DATABASES = {
     "default": {

@@ -34,7 +34,7 @@ class LocalEngine:
         self._watched.add(launch.run_id)
         folder = self._run_folder(launch.run_id)
         try:
-            self._make(folder)
+            folder.make(for_group=bool(self._uids))
             folder.set_paused(launch.suspended_at is not None)
             with folder.lock.open("ab") as lock:
                 if _try_lock(lock) and not folder.started.exists():
@@ -83,16 +83,6 @@ class LocalEngine:
             return ending
         end_strays(str(folder.path))
         return Ending(run_id, now, Outcome.LOST, None, "It was lost, as happens in a reboot.")
-
-    def _make(self, folder: RunFolder) -> None:
-        """Root's folders are opened to the group of the site's home, so that pages show the log."""
-        for path in (self._folder, folder.path):
-            path.mkdir(exist_ok=True)
-        folder.log.touch()
-        for path, mode in ((self._folder, 0o750), (folder.path, 0o750), (folder.log, 0o640)):
-            if self._uids:
-                os.chown(path, 0, self._folder.parent.stat().st_gid)
-            path.chmod(mode)
 
     def _with_account(self, launch: Launch) -> Launch:
         if not self._uids:

@@ -16,6 +16,7 @@ class TaskLaunch:
     cores: Sequence[int] = ()
     """Numbered across the engine's nodes."""
     memory_mib: int = 0
+    gpu_model: str = ""
 
     @property
     def role(self) -> str:
@@ -94,6 +95,8 @@ class Outcome(StrEnum):
     OUT_OF_MEMORY = "out of memory"
     STOPPED = "stopped"
     LOST = "lost"
+    NOT_STARTED = "not started"
+    """The engine found no room after all. Nothing ran, so the job may safely wait again."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import json
 import os
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from cluster.engines.protocol import Ending, Launch, LogPart, Outcome
 
@@ -20,14 +21,24 @@ class RunFolder:
         self.log = path / "log"
         self.work = path / "work"
 
+    def make(self, *, for_group: bool) -> None:
+        """Root's folders are opened to the group of the site's home, so that pages show the log."""
+        for path in (self.path.parent, self.path):
+            path.mkdir(exist_ok=True)
+        self.log.touch()
+        for path, mode in ((self.path.parent, 0o750), (self.path, 0o750), (self.log, 0o640)):
+            if for_group:
+                os.chown(path, 0, self.path.parents[1].stat().st_gid)
+            path.chmod(mode)
+
     def write_launch(self, launch: Launch) -> None:
-        self._write("launch.json", asdict(launch))
+        self.write("launch.json", asdict(launch))
 
     def read_launch(self) -> Launch:
         return Launch.from_json(json.loads((self.path / "launch.json").read_bytes()))
 
     def write_ending(self, ending: Ending) -> None:
-        self._write("ending.json", asdict(ending))
+        self.write("ending.json", asdict(ending))
 
     def read_ending(self) -> Ending | None:
         try:
@@ -38,10 +49,14 @@ class RunFolder:
 
     def write_stop(self, by: float) -> None:
         if self.read_stop() != by:
-            self._write(self.stop.name, by)
+            self.write(self.stop.name, by)
 
     def read_stop(self) -> float | None:
-        return json.loads(self.stop.read_bytes()) if self.stop.exists() else None
+        return self.read(self.stop.name)
+
+    def read(self, name: str) -> Any:
+        path = self.path / name
+        return json.loads(path.read_bytes()) if path.exists() else None
 
     def read_log(self, limit: int, offset: int | None) -> LogPart:
         try:
@@ -58,7 +73,7 @@ class RunFolder:
         else:
             self.pause.unlink(missing_ok=True)
 
-    def _write(self, name: str, record: object) -> None:
+    def write(self, name: str, record: object) -> None:
         partial = self.path / f"{name}.partial"
         with partial.open("w") as file:
             json.dump(record, file)

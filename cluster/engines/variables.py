@@ -133,3 +133,14 @@ def _ranks(launch: Launch) -> list[tuple[str, int, str]]:
 
 def _as_text(variables: Mapping[str, object]) -> dict[str, str]:
     return {name: str(value) for name, value in variables.items() if value != ""}
+
+
+def script_of(launch: Launch) -> str:
+    """Its command, with a line that names an interpreter. Empty if it runs a program."""
+    shell = "#!/bin/bash\n" if launch.recipe.ranks else "#!/bin/sh\n"
+    return launch.command and shell * (launch.command[:2] != "#!") + launch.command
+
+
+def replica_folder(launch: Launch) -> str:
+    labels = launch.labels
+    return f"sharewood-{labels.family}/replica-{labels.index}.{labels.attempt}"

@@ -76,10 +76,8 @@ class Workplace:
     def _install_program(self) -> list[str]:
         if self.recipe.ranks:
             shutil.copytree(SLURM_STAND_INS, self._tools, dirs_exist_ok=True)
-        script = self.launch.command
-        if script:
-            shell = "#!/bin/bash\n" if self.recipe.ranks else "#!/bin/sh\n"
-            (self._tools / "script").write_bytes((shell * (script[:2] != "#!") + script).encode())
+        if script := variables.script_of(self.launch):
+            (self._tools / "script").write_bytes(script.encode())
         for path in [*self._tools.iterdir(), self._tools]:
             path.chmod(0o700)
             if self.account:
@@ -89,13 +87,13 @@ class Workplace:
     def _enter_folder(self) -> None:
         """The tasks inherit it."""
         given = self.recipe.folder or (self.account.home if self.account else "")
-        folder, labels = Path(given or self.folder.work), self.launch.labels
+        folder = Path(given or self.folder.work)
         try:
             if not given:
                 folder.mkdir(exist_ok=True)
             os.chdir(folder)
             if given and self.recipe.compare:
-                folder /= f"sharewood-{labels.family}/replica-{labels.index}.{labels.attempt}"
+                folder /= variables.replica_folder(self.launch)
                 # A folder that is already there could hold an old result.
                 folder.mkdir(parents=True)
                 os.chdir(folder)

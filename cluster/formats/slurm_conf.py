@@ -7,11 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
-from cluster.algorithms.inventory import MAX_CPUS, MAX_GPUS, MAX_MEMORY_MIB, GpuSpec, NodeSpec
+from cluster.algorithms.inventory import MAX_CPUS, MAX_MEMORY_MIB, GpuSpec, NodeSpec
 from cluster.algorithms.names import name_fault
 from cluster.algorithms.oversubscribe import Oversubscribe
 from cluster.formats.host_lists import MAX_HOSTS, expand_hosts
 from cluster.formats.slurm_lines import Line, LineReader
+from cluster.formats.slurm_replies.resources import gpu_models
 from cluster.formats.slurm_values import parse_mib, parse_time_s
 from cluster.formats.text import Source
 
@@ -66,17 +67,18 @@ def read_slurm_conf(source: Source) -> SlurmConf:
         featured = [name for name, node in conf.nodes.items() if feature in node.labels]
         node_sets[line.values["nodeset"]] = featured + _members(conf, line, {})
     settings = {kind: lines[-1] for kind, lines in by_kind.items() if lines}
-    _read_settings(conf, settings)
+    read_settings(conf, settings)
     for line in by_kind["partitionname"]:
         name = line.read("partitionname", _name)
         if name in conf.partitions:
             raise line.error(f"partition {name} is defined twice")
-        conf.partitions[name] = _partition(line, settings.get("preemptmode"))
+        conf.partitions[name] = partition_fields(line, settings.get("preemptmode"))
         for node in set(_members(conf, line, node_sets)):
             joined = tuple(sorted([*conf.nodes[node].partitions, name]))
             conf.nodes[node] = replace(conf.nodes[node], partitions=joined)
     if source.path and (topology := source.path.with_name("topology.conf")).exists():
-        _read_topology(conf, Source.open(topology))
+        lines = LineReader().lines(Source.open(topology))
+        place_in_racks(conf, [line for line in lines if line.kind == "switchname"])
     if unused:
         source.warn(f"these settings are not used: {', '.join(unused.values())}.")
     return conf
@@ -125,15 +127,10 @@ def _add_nodes(conf: SlurmConf, line: Line, unused: dict[str, str]) -> None:
 
 
 def _gpu_models(gres: str, unused: dict[str, str]) -> list[str]:
-    models: list[str] = []
-    for item in filter(None, re.sub(r"\(.*?\)", "", gres).split(",")):
-        kind, *parts = (part for part in item.split(":") if part != "no_consume")
+    for kind in re.findall(r"(?:^|,)([^:,]+)", re.sub(r"\(.*?\)", "", gres)):
         if kind.lower() != "gpu":
             unused[f"gres:{kind}"] = f"Gres={kind}"
-            continue
-        count = parts.pop() if len(parts) > 1 or (parts and not parts[0][:1].isalpha()) else "1"
-        models += [_name(parts[0]) if parts else ""] * _whole(0, MAX_GPUS - len(models))(count)
-    return models
+    return [model and _name(model) for model in gpu_models(gres)]
 
 
 def _members(conf: SlurmConf, line: Line, node_sets: dict[str, list[str]]) -> list[str]:
@@ -146,7 +143,7 @@ def _members(conf: SlurmConf, line: Line, node_sets: dict[str, list[str]]) -> li
     return members
 
 
-def _partition(line: Line, site_preemption: Line | None) -> dict[str, Any]:
+def partition_fields(line: Line, site_preemption: Line | None = None) -> dict[str, Any]:
     accounts = line.read("allowaccounts", lambda text: _names(text.lower()))
     weights = line.read("tresbillingweights", _billing)
     preemption = line if "preemptmode" in line.values else site_preemption or line
@@ -166,7 +163,7 @@ def _partition(line: Line, site_preemption: Line | None) -> dict[str, Any]:
     }
 
 
-def _read_settings(conf: SlurmConf, settings: dict[str, Line]) -> None:
+def read_settings(conf: SlurmConf, settings: dict[str, Line]) -> None:
     if line := settings.get("prioritydecayhalflife"):
         conf.half_life_s = line.read(line.kind, _time_s) or 0
     if line := settings.get("preempttype"):
@@ -178,15 +175,16 @@ def _read_settings(conf: SlurmConf, settings: dict[str, Line]) -> None:
         conf.queue["slices_time"] = "GANG" in line.values[line.kind].upper()
 
 
-def _read_topology(conf: SlurmConf, source: Source) -> None:
+def place_in_racks(conf: SlurmConf, switches: list[Line]) -> None:
     """A node's rack is its leaf switch, and its domain is the switch above that."""
-    switches = [line for line in LineReader().lines(source) if line.kind == "switchname"]
     above = {
         below: line.read("switchname", _name)
         for line in reversed(switches)
         for below in line.read("switches", expand_hosts)
     }
     for line in reversed(switches):
+        if "switches" in line.values:
+            continue
         rack = line.read("switchname", _name)
         for name in _members(conf, line, {}):
             conf.nodes[name] = replace(conf.nodes[name], rack=rack, domain=above.get(rack, ""))

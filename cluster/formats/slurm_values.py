@@ -24,12 +24,18 @@ def parse_time_s(text: str) -> int | None:
     if text and not _SPAN.sub("", text):
         spans = (float(number) * _UNIT_S[unit[0]] for number, unit in _SPAN.findall(text))
         return math.ceil(sum(spans)) or None
-    if not (match := _TIME.fullmatch(text)):
+    if (seconds := parse_span_s(text)) is None:
         raise ValueError(f"{text[:40]!r} is not a time such as 90m, 4h, 1:30:00 or 3-12")
+    return math.ceil(seconds / 60) * 60 or None
+
+
+def parse_span_s(text: str) -> int | None:
+    """As Slurm prints one. None for a word such as UNLIMITED or INVALID."""
+    if not (match := _TIME.fullmatch(text)):
+        return None
     parts = [int(part) for part in match[2].split(":")]
     units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
-    seconds = int(match[1] or 0) * 86400 + sum(map(math.prod, zip(parts, units, strict=False)))
-    return math.ceil(seconds / 60) * 60 or None
+    return int(match[1] or 0) * 86400 + sum(map(math.prod, zip(parts, units, strict=False)))
 
 
 def parse_mib(text: str) -> float:

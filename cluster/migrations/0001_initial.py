@@ -192,7 +192,11 @@ class Migration(migrations.Migration):
                 (
                     "engine",
                     models.CharField(
-                        choices=[("simulated", "simulated"), ("local", "local")],
+                        choices=[
+                            ("simulated", "simulated"),
+                            ("local", "local"),
+                            ("slurm", "slurm"),
+                        ],
                         default="simulated",
                         max_length=20,
                     ),
@@ -309,6 +313,7 @@ class Migration(migrations.Migration):
                         help_text="It was drained for giving wrong results.",
                     ),
                 ),
+                ("is_closed_by_slurm", models.BooleanField(default=False, editable=False)),
                 (
                     "is_discovered",
                     models.BooleanField(
@@ -340,7 +345,11 @@ class Migration(migrations.Migration):
                 (
                     "engine",
                     models.CharField(
-                        choices=[("simulated", "simulated"), ("local", "local")],
+                        choices=[
+                            ("simulated", "simulated"),
+                            ("local", "local"),
+                            ("slurm", "slurm"),
+                        ],
                         default="simulated",
                         max_length=20,
                     ),
@@ -461,6 +470,78 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["id"],
+            },
+        ),
+        migrations.CreateModel(
+            name="SlurmLink",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "mode",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("mirror", "mirror: Slurm decides"),
+                            ("manage", "manage: Sharewood decides, and Slurm runs the jobs"),
+                        ],
+                        max_length=20,
+                    ),
+                ),
+                ("cluster", models.CharField(max_length=150)),
+                ("version", models.CharField(max_length=40)),
+                ("programs", models.TextField(verbose_name="folder of its commands")),
+                ("conf", models.TextField(blank=True, verbose_name="SLURM_CONF")),
+                (
+                    "site",
+                    models.CharField(
+                        help_text="Marks the jobs that this site submits.", max_length=20
+                    ),
+                ),
+                (
+                    "period_s",
+                    models.PositiveIntegerField(
+                        default=10,
+                        help_text="At most. When Slurm is slow, Sharewood waits nine times as long as it took.",
+                        validators=[
+                            django.core.validators.MinValueValidator(1),
+                            django.core.validators.MaxValueValidator(3600),
+                        ],
+                        verbose_name="read every (s)",
+                    ),
+                ),
+                (
+                    "writes_back",
+                    models.BooleanField(
+                        default=False,
+                        help_text="The service's Unix user must be an operator or an admin in Slurm.",
+                        verbose_name="write share edits back",
+                    ),
+                ),
+                (
+                    "hides_names",
+                    models.BooleanField(
+                        default=False, verbose_name="hide the names of other people's jobs"
+                    ),
+                ),
+                ("read_at", models.DateTimeField(null=True, verbose_name="last reading")),
+                ("history_until", models.DateTimeField(null=True)),
+                (
+                    "problem",
+                    models.TextField(blank=True, help_text="Why the last attempt to read failed."),
+                ),
+                (
+                    "warnings",
+                    models.TextField(blank=True, verbose_name="passed over in the last reading"),
+                ),
+            ],
+            options={
+                "verbose_name": "link to Slurm",
+                "verbose_name_plural": "link to Slurm",
             },
         ),
         migrations.CreateModel(

@@ -77,6 +77,14 @@ def merged(tree: Tree, listing: Sequence[Listed], usage_of: Callable[[int], floa
     return changes
 
 
+def replaced(tree: Tree, listing: Sequence[Listed]) -> list[Change]:
+    """The changes that leave the tree with exactly what is listed."""
+    unlisted = tree.entries.keys() - {tree.root, *keys_for(tree, listing)}
+    return merged(tree, listing, lambda key: 0) + [
+        Change(key, tree.entries[key], None) for key in unlisted
+    ]
+
+
 def standalone(listing: Sequence[Listed]) -> tuple[Tree, list[Fraction]]:
     """The listing as a tree of its own, in the listed order, and each entry's own usage."""
     bare = Tree({1: Entry(None, ROOT)})

@@ -7,12 +7,15 @@ from cluster.formats.text import Source
 from fairshare.algorithms.listing import Listed
 from fairshare.algorithms.tree import parse_shares
 from fairshare.formats.dump import is_dump, read_dump
+from fairshare.formats.sacctmgr import read_associations_json
 from fairshare.formats.shares_csv import read_shares_csv
 from fairshare.formats.sshare import is_sshare, read_sshare
 
 
 def read_shares(source: Source) -> list[Listed]:
     if source.text.lstrip().startswith("{"):
+        if '"shares_raw"' in source.text:
+            return read_associations_json(source)
         return [_from_json(record) for record in Record.parse(source).records("associations")]
     if is_dump(source):
         return read_dump(source)

@@ -49,6 +49,10 @@ class Migration(migrations.Migration):
                     models.BooleanField(default=False, verbose_name="the user's default"),
                 ),
                 ("usage", models.FloatField(default=0, verbose_name="own usage")),
+                (
+                    "slurm_fairshare",
+                    models.FloatField(help_text="As sshare gives it, on a mirror.", null=True),
+                ),
                 ("is_removed", models.BooleanField(default=False, verbose_name="removed")),
             ],
             options={
@@ -86,6 +90,10 @@ class Migration(migrations.Migration):
                 (
                     "lines",
                     models.JSONField(help_text="The first changes, in the words of their time."),
+                ),
+                (
+                    "not_taken",
+                    models.JSONField(default=list, help_text="What Slurm refused or left undone."),
                 ),
             ],
             options={

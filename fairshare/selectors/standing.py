@@ -1,13 +1,19 @@
+import shlex
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import orjson
 from django.db.models import TextField
 from django.db.models.functions import Cast
 
+from cluster.algorithms.inventory import Ints
+from cluster.models import SlurmLink
+from fairshare.algorithms.changes import Change, applied
 from fairshare.algorithms.fair_tree import Ties
 from fairshare.algorithms.standing import Standing, heir
 from fairshare.algorithms.tree import Entry, Tree
+from fairshare.formats.sacctmgr_commands import commands_for
 from fairshare.models import TREE, USAGE, Association, GpuTime, SharePolicy
 from live.revisions import per_revision
 from people.models import User
@@ -63,3 +69,33 @@ def spent_gpu_time() -> dict[tuple[int, int | None], float]:
     for key, qos, amount in GpuTime.objects.values_list("association_id", "qos_id", "gpu_milli_s"):
         spent[heir(key, parents, standing.tree), qos] += amount
     return spent
+
+
+@per_revision(TREE, USAGE)
+def slurm_factors() -> dict[int, float]:
+    """On a mirror, Slurm's fair-share factors where they differ from those worked out here."""
+    standing, reported = current_standing(), Association.objects.exclude(slurm_fairshare=None)
+    position = standing.tree.position
+    return {
+        key: factor
+        for key, factor in reported.values_list("id", "slurm_fairshare")
+        if factor is not None and key in position
+        if abs(factor - standing.ranking.fairshare[position[key]]) > 1e-6
+    }
+
+
+def shown_places(standing: Standing) -> Ints:
+    ranking, factors = standing.ranking, slurm_factors()
+    places = ranking.place.copy()
+    for key in factors.keys() & standing.tree.position.keys():
+        rank = max(1, round(factors[key] * ranking.users))
+        places[standing.tree.position[key]] = ranking.users + 1 - rank
+    return places
+
+
+def slurm_commands(changes: Sequence[Change]) -> list[str]:
+    """On a mirror, those that would make the changes. Raises TreeError if none could."""
+    if not (link := SlurmLink.current()).is_mirror:
+        return []
+    tree = current_tree()
+    return list(map(shlex.join, commands_for(tree, applied(tree, changes), changes, link.cluster)))

@@ -10,7 +10,7 @@ from fairshare.algorithms import edits
 from fairshare.algorithms.changes import Change, applied, combined, without
 from fairshare.algorithms.tree import Tree
 from fairshare.models import Draft
-from fairshare.selectors.standing import current_standing, current_tree
+from fairshare.selectors.standing import current_standing, current_tree, slurm_commands
 from fairshare.services.tree import changes_in_file, check_is_editor, checked, refusing_bad_trees
 from people.models import User
 
@@ -66,6 +66,7 @@ def _extend(draft: Draft, more: Callable[[Tree], Sequence[Change]]) -> None:
     tree, changes = current_tree(), draft.changes
     with refusing_bad_trees():
         changes = combined(changes, more(applied(tree, changes) if changes else tree))
-    checked(tree, changes, draft.owner)
+        checked(tree, changes, draft.owner)
+        slurm_commands(changes)
     draft.changes = changes
     draft.save()

@@ -12,7 +12,7 @@ from django.db.models import Max
 from django.utils import timezone
 
 from cluster.formats.text import Source
-from cluster.models import Partition
+from cluster.models import Partition, SlurmLink
 from fairshare.algorithms.authority import overreach
 from fairshare.algorithms.changes import Change, applied, describe, overtaken
 from fairshare.algorithms.limits import not_enforced
@@ -74,7 +74,13 @@ def apply_changes(
         raise Conflict(others, tree)
     checked(tree, changes, actor)
     check_none_busy(tree, changes, busy)
-    lines = lines_for(changes, tree)
+    return record_changes(changes, actor=actor, note=note)
+
+
+@transaction.atomic
+def record_changes(changes: Sequence[Change], *, actor: User | None, note: str) -> Edit:
+    """Unchecked, for what has already been made so."""
+    lines = lines_for(changes, current_tree())
     changes = _with_stored_keys(changes)
     _store(changes)
     bump(TREE)
@@ -99,6 +105,8 @@ def check_none_busy(tree: Tree, changes: Iterable[Change], busy: Collection[int]
 @transaction.atomic
 def add_member(*, user: User, account: str | None) -> None:
     """Give the user an association in the account. With none named, any that they have will do."""
+    if SlurmLink.current().is_mirror:
+        return
     tree = current_tree()
     parent = tree.accounts.get(account.lower()) if account else tree.root
     if parent is None:
@@ -130,9 +138,13 @@ def warnings_for(changes: Iterable[Change]) -> list[str]:
     ]
 
 
-def _with_stored_keys(changes: Sequence[Change]) -> list[Change]:
+def new_keys() -> Iterator[int]:
     """Rows are never deleted, so counting on from the last id reuses none."""
-    ids = count(Association.objects.aggregate(last=Max("id"))["last"] + 1)
+    return count(Association.objects.aggregate(last=Max("id"))["last"] + 1)
+
+
+def _with_stored_keys(changes: Sequence[Change]) -> list[Change]:
+    ids = new_keys()
     stored = {change.key: next(ids) for change in changes if change.key < 0}
 
     def rekeyed(entry: Entry | None) -> Entry | None:

@@ -37,6 +37,10 @@ def set_usage(amounts: Mapping[int, float]) -> None:
     _update_each("usage = %s", amounts)
 
 
+def set_slurm_factors(factors: Mapping[int, float]) -> None:
+    _update_each("slurm_fairshare = %s", factors)
+
+
 def add_gpu_time(amounts: Mapping[tuple[int, int | None], float]) -> None:
     """By association and QOS."""
     stored = GpuTime.objects.filter(association__in={key for key, _ in amounts})

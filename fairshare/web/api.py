@@ -1,5 +1,6 @@
 """Reading the tree. `scheduling` adds the writes, since they must look at live jobs."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from django.http import HttpResponse
@@ -10,12 +11,14 @@ from rest_framework.exceptions import NotFound, ValidationError
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from cluster.algorithms.inventory import Ints
+from cluster.models import SlurmLink
 from fairshare.algorithms.explanation import path_to, recovery, what_holds_back, where_they_part
 from fairshare.algorithms.standing import Standing
 from fairshare.formats.dump import write_dump
 from fairshare.models import Association, SharePolicy
 from fairshare.selectors.history import history_of
-from fairshare.selectors.standing import current_standing, current_tree
+from fairshare.selectors.standing import current_standing, current_tree, shown_places, slurm_factors
 from fairshare.web.serializers import AssociationSerializer, ExplanationSerializer
 from people.web.fields import validated
 
@@ -32,11 +35,11 @@ class AssociationReads(viewsets.GenericViewSet):
     def list(self, request: Request) -> Response:
         standing = current_standing()
         keys = self.paginate_queryset(standing.tree.keys.tolist()) or []
-        return self.get_paginated_response([association(standing, key) for key in keys])
+        return self.get_paginated_response(associations(standing, keys))
 
     def retrieve(self, request: Request, pk: str) -> Response:
         standing = current_standing()
-        return Response(association(standing, self.key_in(standing)))
+        return Response(associations(standing, [self.key_in(standing)])[0])
 
     @extend_schema(parameters=[VersusSerializer], responses=ExplanationSerializer)
     @action(detail=True)
@@ -48,7 +51,7 @@ class AssociationReads(viewsets.GenericViewSet):
         answer: dict[str, Any] = {"path": path, "history": history_of(key), "text": None}
         answer |= {"recovery": [], "versus_path": [], "versus_text": None}
         if standing.tree.entries[key].is_user:
-            answer["text"] = what_holds_back(path)
+            answer["text"] = what_holds_back(path) + _slurm_differs(standing, key)
             answer["recovery"] = recovery(standing, key, SharePolicy.current().half_life_s)
         if (versus := validated(VersusSerializer, request.query_params).get("versus")) is not None:
             entries = [standing.tree.entries.get(one) for one in (key, versus)]
@@ -62,7 +65,7 @@ class AssociationReads(viewsets.GenericViewSet):
     @action(detail=False)
     def export(self, request: Request) -> HttpResponse:
         """The tree for `sacctmgr load`, with any warnings as comments at the top."""
-        text, warnings = write_dump(current_tree(), "sharewood")
+        text, warnings = write_dump(current_tree(), SlurmLink.current().cluster or "sharewood")
         comments = "".join(f"# {warning}\n" for warning in warnings)
         return HttpResponse(comments + text, content_type="text/plain; charset=utf-8")
 
@@ -72,10 +75,27 @@ class AssociationReads(viewsets.GenericViewSet):
         return key
 
 
-def association(standing: Standing, key: int) -> dict[str, Any]:
+def _slurm_differs(standing: Standing, key: int) -> str:
+    if (theirs := slurm_factors().get(key)) is None:
+        return ""
+    ours = standing.ranking.fairshare[standing.tree.position[key]]
+    return (
+        f" The rank shown is Slurm's own: its factor is {theirs:.6f}, where these shares and this "
+        f"usage give {ours:.6f}."
+    )
+
+
+def associations(standing: Standing, keys: Iterable[int]) -> list[dict[str, Any]]:
+    places, factors = shown_places(standing), slurm_factors()
+    return [_association(standing, key, places, factors.get(key)) for key in keys]
+
+
+def _association(
+    standing: Standing, key: int, places: Ints, slurms: float | None
+) -> dict[str, Any]:
     tree, ranking = standing.tree, standing.ranking
     entry, at = tree.entries[key], tree.position[key]
-    rank = int(ranking.rank[at])
+    factor = int(ranking.rank[at]) / (ranking.users or 1) if slurms is None else slurms
     return {
         "id": key,
         "account": tree.account_of(key),
@@ -84,8 +104,9 @@ def association(standing: Standing, key: int) -> dict[str, Any]:
         "partition": entry.partition or None,
         "shares": entry.shown_shares,
         "usage": float(ranking.usage[at]),
-        "fairshare": rank / ranking.users if entry.is_user else None,
-        "place": ranking.users + 1 - rank if entry.is_user else None,
+        "fairshare": factor if entry.is_user else None,
+        "place": int(places[at]) if entry.is_user else None,
+        "is_slurms_figure": slurms is not None,
         "description": entry.description,
         "organization": entry.organization,
         "options": entry.options,

@@ -1,16 +1,20 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from cluster.models import SlurmLink
 from fairshare.selectors.standing import current_tree, edits_shares
 from people.web.access import user_of
 
 
 def shares(request: HttpRequest) -> HttpResponse:
     user, tree = user_of(request), current_tree()
+    link = SlurmLink.current()
     viewer = {
         "isAdmin": user.is_admin,
         "own": tree.users.get(user.username, []),
         "coordinates": sorted(tree.coordinated.get(user.username, ())),
         "draft": user.drafts.values_list("id", flat=True).last(),
+        "isMirror": link.is_mirror,
+        "writesBack": link.writes_back,
     }
     return render(request, "shares.html", {"viewer": viewer, "edits": edits_shares(user)})

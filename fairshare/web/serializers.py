@@ -39,6 +39,7 @@ class AssociationSerializer(serializers.Serializer):
     usage = serializers.FloatField(help_text="Decayed, and with all that is below an account.")
     fairshare = serializers.FloatField(allow_null=True, help_text="1 for the best user.")
     place = serializers.IntegerField(allow_null=True, help_text="1 for the best user.")
+    is_slurms_figure = serializers.BooleanField(help_text="Slurm's differs, and is given.")
     description = serializers.CharField()
     organization = serializers.CharField()
     options = serializers.DictField(child=serializers.CharField())
@@ -123,10 +124,11 @@ class DraftSerializer(serializers.Serializer):
 class EditSerializer(serializers.ModelSerializer):
     actor = serializers.CharField(allow_null=True)
     lines = serializers.ListField(child=serializers.CharField())
+    not_taken = serializers.ListField(child=serializers.CharField())
 
     class Meta:
         model = Edit
-        fields = ["id", "at", "actor", "note", "size", "lines"]
+        fields = ["id", "at", "actor", "note", "size", "lines", "not_taken"]
 
 
 class StepSerializer(serializers.Serializer):

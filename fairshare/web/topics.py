@@ -3,7 +3,7 @@ from django.utils import timezone
 
 from fairshare.models import TREE, USAGE
 from fairshare.selectors.history import movement
-from fairshare.selectors.standing import current_standing, current_tree
+from fairshare.selectors.standing import current_standing, current_tree, shown_places
 from live.topics import State, Topic, register
 
 
@@ -29,7 +29,7 @@ def ranks_state() -> State:
     rows = zip(
         ranking.effective_usage.astype(float).round(4).tolist(),
         np.where(np.isinf(ranking.level_fs), -1, level_fs).tolist(),
-        ranking.place.tolist(),
+        shown_places(standing).tolist(),
         movement(standing, timezone.now()).tolist(),
         strict=True,
     )

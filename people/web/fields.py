@@ -1,9 +1,11 @@
-"""Serializer parts that every app's API uses."""
+"""Parts that every app's API uses."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from rest_framework import serializers
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.request import Request
 
 
 class StrictSerializer(serializers.Serializer):
@@ -27,3 +29,10 @@ def validated(
     parsed = serializer(data=data, context=context or {})
     parsed.is_valid(raise_exception=True)
     return parsed.validated_data
+
+
+class AnyAccept(DefaultContentNegotiation):
+    """For a route that answers with a file, whatever type the caller asks for."""
+
+    def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
+        return renderers[0], renderers[0].media_type

@@ -213,7 +213,7 @@ class NodeAdmin(ClusterAdmin):
         self, request: HttpRequest, nodes: QuerySet[Node], state: str, reason: str = ""
     ) -> None:
         names = ", ".join(nodes.values_list("name", flat=True))
-        nodes.update(state=state, reason=reason, is_quarantined=False)
+        nodes.update(state=state, reason=reason, is_quarantined=False, is_closed_by_slurm=False)
         self.changed(request, f"Set to {state}: {names}. {reason}".strip())
 
 

@@ -40,6 +40,7 @@ _ENDING_A_RUN: Final[dict[Event | Outcome, State]] = {
     Outcome.TIMED_OUT: State.TIMEOUT,
     Outcome.OUT_OF_MEMORY: State.FAILED,
     Outcome.LOST: State.FAILED,
+    Outcome.NOT_STARTED: State.PENDING,
     Event.RETRY: State.PENDING,
     # Nobody here asked for the stop, so it came from outside.
     Outcome.STOPPED: State.FAILED,
@@ -65,6 +66,7 @@ TRANSITIONS: Final[dict[tuple[State, Event | Outcome], State]] = {
     (State.REQUEUING, Event.CANCEL): State.CANCELLING,
     (State.REQUEUING, Outcome.STOPPED): State.PENDING,
     (State.REQUEUING, Outcome.LOST): State.PENDING,
+    (State.REQUEUING, Outcome.NOT_STARTED): State.PENDING,
     # It ended by itself before the eviction reached it.
     (State.REQUEUING, Outcome.SUCCEEDED): State.COMPLETED,
     (State.REQUEUING, Outcome.FAILED): State.FAILED,

@@ -68,7 +68,11 @@ class RoomMaker:
     def _for_pinned(self, need: Need, pin: Pin, node: int) -> Room:
         floor, name = self.floor, self.floor.inventory.names[node]
         spoken_for = self._leaving | self.snapshot.pins.keys()
-        evictable = [run for run in self.snapshot.running if run.job not in spoken_for]
+        evictable = [
+            run
+            for run in self.snapshot.running
+            if run.job not in spoken_for and not run.is_mirrored
+        ]
 
         def room_without(jobs: Sequence[int]) -> Capacity:
             return floor.room_without(need, {*self._leaving, *jobs}, ())

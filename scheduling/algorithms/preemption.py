@@ -42,7 +42,7 @@ def preemptible(snapshot: Snapshot) -> list[tuple[int, Victim]]:
     for run in snapshot.running if snapshot.preempt_by != "off" else ():
         qos = snapshot.caps.qos.get(run.qos or 0) if snapshot.preempt_by == "qos" else None
         rules = qos if qos and qos.preempt_mode else snapshot.partitions[run.partition]
-        if rules.preempt_mode == "off" or run.job in snapshot.pins:
+        if rules.preempt_mode == "off" or run.job in snapshot.pins or run.is_mirrored:
             continue
         total = totals(run.shape)
         size = total.gpu_milli / WHOLE_GPU + total.cpus / CORES_WORTH_A_GPU

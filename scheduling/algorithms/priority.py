@@ -29,6 +29,14 @@ def queue_order(snapshot: Snapshot) -> tuple[Ints, Queue]:
         ]
     )
     priority = factors.sum(axis=1) - np.array(jobs["nice"])
+    if theirs := snapshot.slurm_waits:
+        priority = np.array(
+            [
+                theirs[key].priority if key in theirs else own
+                for key, own in zip(jobs["id"], priority, strict=True)
+            ],
+            dtype=float,
+        )
     tier = np.array([partition.tier for partition in partitions])
     order = np.lexsort((ids, submitted_at, -priority, -tier))
     families = np.array(jobs["family"], dtype=np.int64)

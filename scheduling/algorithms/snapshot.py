@@ -79,6 +79,15 @@ class Reason(NamedTuple):
     text: str
 
 
+class SlurmWait(NamedTuple):
+    """What Slurm says of one of its own waiting jobs."""
+
+    priority: int = 0
+    code: str = "None"
+    expected_at: float | None = None
+    dependency: str = ""
+
+
 class Need(NamedTuple):
     """A job as the placing code takes it."""
 
@@ -158,6 +167,7 @@ class Snapshot:
     classes: HostClasses | None = None
     siblings: Mapping[int, Siblings] = field(default_factory=dict)
     """By verified job."""
+    slurm_waits: Mapping[int, SlurmWait] = field(default_factory=dict)
 
     def ms(self, at: float) -> int:
         return round((at - self.now) * 1000)

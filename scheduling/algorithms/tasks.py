@@ -1,9 +1,10 @@
 """What a job asks for, and where its tasks end up."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
-from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU
+from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU, Inventory
 from cluster.algorithms.oversubscribe import CoreUse
 
 PARAMETER_SERVER: Final = "ps"
@@ -89,6 +90,8 @@ class RunningJob(NamedTuple):
     """Jobs that preempted it by suspending it."""
     stop_by: float | None = None
     """Set once it has been told to end."""
+    is_mirrored: bool = False
+    """Slurm started it of its own accord, so Sharewood never stops or pauses it."""
 
     def active_s(self, now: float) -> float:
         until = now if self.suspended_at is None else self.suspended_at
@@ -128,3 +131,11 @@ def totals(shape: Shape) -> Totals:
         sum(group.size * group.memory_mib for group in shape),
         sum(group.size * group.gpus * group.gpu_milli for group in shape),
     )
+
+
+def gpu_milli_by_model(inventory: Inventory, shape: Shape, slots: Sequence[Slot]) -> dict[str, int]:
+    held: Counter[str] = Counter()
+    for task, (node, bays) in zip(tasks_of(shape), slots, strict=True):
+        for bay in bays:
+            held[inventory.nodes[node].gpus[bay].model] += task.gpu_milli
+    return dict(held)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, NamedTuple, TypeVar
 
 from cluster.formats.host_lists import expand_hosts
+from cluster.formats.slurm_replies.resources import Gpus
 from cluster.formats.slurm_values import parse_mib, parse_signal, parse_time_s
 from cluster.formats.text import Source
 from scheduling.formats.sbatch_options import RESOURCES, read_options
@@ -28,11 +29,6 @@ class Ranks(NamedTuple):
     ranks: int = 0
     cpus_per_rank: int = 0
     gpus_per_rank: int = 0
-
-
-class Gpus(NamedTuple):
-    number: int = 0
-    model: str = ""
 
 
 class Script:

@@ -279,6 +279,21 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="SlurmQueue",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("waits", models.JSONField(default=list)),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
             name="Job",
             fields=[
                 (
@@ -299,7 +314,11 @@ class Migration(migrations.Migration):
                     "index",
                     models.PositiveIntegerField(help_text="Among its parent's members.", null=True),
                 ),
-                ("name", models.CharField(max_length=150)),
+                ("name", models.TextField()),
+                (
+                    "private_name",
+                    models.TextField(blank=True, help_text="Its real one, while names are hidden."),
+                ),
                 (
                     "duration_s",
                     models.FloatField(
@@ -364,6 +383,19 @@ class Migration(migrations.Migration):
                 (
                     "needs_tending",
                     models.BooleanField(default=False, help_text="One of its members has changed."),
+                ),
+                (
+                    "slurm_id",
+                    models.CharField(
+                        blank=True,
+                        help_text="Only if Slurm decides for it.",
+                        max_length=40,
+                        verbose_name="id in Slurm",
+                    ),
+                ),
+                (
+                    "slurm_digest",
+                    models.BigIntegerField(default=0, help_text="Of Slurm's last record of it."),
                 ),
                 ("command", models.TextField(blank=True)),
                 ("stored_recipe", models.JSONField(default=dict)),
@@ -678,8 +710,18 @@ class Migration(migrations.Migration):
                 (
                     "engine",
                     models.CharField(
-                        choices=[("simulated", "simulated"), ("local", "local")], max_length=20
+                        choices=[
+                            ("simulated", "simulated"),
+                            ("local", "local"),
+                            ("slurm", "slurm"),
+                            ("mirrored", "mirrored"),
+                        ],
+                        max_length=20,
                     ),
+                ),
+                (
+                    "engine_id",
+                    models.CharField(blank=True, max_length=40, verbose_name="id in the engine"),
                 ),
                 (
                     "account",
@@ -727,6 +769,8 @@ class Migration(migrations.Migration):
                     models.DateTimeField(help_text="Set once it has been told to end.", null=True),
                 ),
                 ("gpu_milli", models.PositiveIntegerField(verbose_name="thousandths of GPUs")),
+                ("cpus", models.PositiveIntegerField(verbose_name="core count")),
+                ("gpu_milli_by_model", models.JSONField(default=dict)),
                 ("billing_rate", models.FloatField(help_text="Usage per second.")),
                 ("suspended_rate", models.FloatField(help_text="The same without its cores.")),
                 (
@@ -822,6 +866,10 @@ class Migration(migrations.Migration):
             index=models.Index(
                 condition=models.Q(("needs_tending", True)), fields=["id"], name="jobs_to_tend"
             ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["slurm_id"], name="jobs_by_slurm_id"),
         ),
         migrations.AddConstraint(
             model_name="job",

@@ -1,6 +1,7 @@
-from scheduling.models.cycle import QUEUE, LastCycle, LoadSample, PartitionRows
+from scheduling.models.cycle import QUEUE, LastCycle, LoadSample, PartitionRows, SlurmQueue
 from scheduling.models.jobs import (
     JOBS,
+    MIRRORED,
     READINGS,
     RUNS,
     STATES,
@@ -24,6 +25,7 @@ from scheduling.models.policy import (
 
 __all__ = [
     "JOBS",
+    "MIRRORED",
     "POLICY",
     "QUEUE",
     "READINGS",
@@ -44,5 +46,6 @@ __all__ = [
     "PriorityPolicy",
     "QueuePolicy",
     "Run",
+    "SlurmQueue",
     "UsageSample",
 ]

@@ -51,3 +51,12 @@ class LoadSample(models.Model):
 
     def __str__(self) -> str:
         return f"Load at {self.at}"
+
+
+class SlurmQueue(SingleRow):
+    """Slurm's priorities, reasons and estimates, which change for all its jobs at once."""
+
+    waits = models.JSONField(default=list)
+
+    def __str__(self) -> str:
+        return "Slurm's queue"

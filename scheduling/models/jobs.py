@@ -1,5 +1,7 @@
 """Jobs, their runs, and what became of them."""
 
+import hashlib
+import json
 import shlex
 from functools import cached_property
 from typing import Final
@@ -23,6 +25,9 @@ RUNS: Final = "runs"
 READINGS: Final = "readings"
 """The revision of which GPUs are held but idle."""
 
+MIRRORED: Final = "mirrored"
+"""The engine of a run that Slurm started of its own accord."""
+
 STATES: Final = [(state.value, state.value) for state in State]
 
 CORE_USES: Final = [(use.value, use.name.lower().replace("_", " ")) for use in CoreUse]
@@ -36,6 +41,17 @@ class JobShape(models.Model):
 
     def __str__(self) -> str:
         return f"Shape {self.pk}"
+
+    @classmethod
+    def of(cls, shape: tasks.Shape) -> "JobShape":
+        groups = [group._asdict() for group in shape]
+        return cls(
+            digest=hashlib.sha256(json.dumps(groups).encode()).hexdigest(), stored_groups=groups
+        )
+
+    def stored(self) -> "JobShape":
+        defaults = {"stored_groups": self.stored_groups}
+        return JobShape.objects.get_or_create(digest=self.digest, defaults=defaults)[0]
 
     @cached_property
     def groups(self) -> tasks.Shape:
@@ -59,7 +75,8 @@ class Job(models.Model):
         "self", null=True, on_delete=models.CASCADE, related_name="members", db_index=False
     )
     index = models.PositiveIntegerField(null=True, help_text="Among its parent's members.")
-    name = models.CharField(max_length=MAX_NAME)
+    name = models.TextField()
+    private_name = models.TextField(blank=True, help_text="Its real one, while names are hidden.")
     user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="jobs")
     association = models.ForeignKey(Association, on_delete=models.PROTECT, related_name="jobs")
     partition = models.ForeignKey(Partition, on_delete=models.PROTECT, related_name="jobs")
@@ -94,6 +111,11 @@ class Job(models.Model):
     unfinished = models.PositiveIntegerField(default=1, help_text="What submit limits count.")
     needs_tending = models.BooleanField(default=False, help_text="One of its members has changed.")
 
+    slurm_id = models.CharField(
+        "id in Slurm", max_length=40, blank=True, help_text="Only if Slurm decides for it."
+    )
+    slurm_digest = models.BigIntegerField(default=0, help_text="Of Slurm's last record of it.")
+
     command = models.TextField(blank=True)
     stored_recipe = models.JSONField(default=dict)
 
@@ -105,6 +127,7 @@ class Job(models.Model):
         indexes = [
             models.Index(fields=["parent", "state"], name="members_by_state"),
             models.Index(fields=["id"], condition=Q(needs_tending=True), name="jobs_to_tend"),
+            models.Index(fields=["slurm_id"], name="jobs_by_slurm_id"),
         ]
 
     def __str__(self) -> str:
@@ -116,6 +139,13 @@ class Job(models.Model):
     @property
     def is_live(self) -> bool:
         return self.state in LIVE
+
+    @property
+    def label(self) -> str:
+        """The id that its owner knows it by."""
+        if self.slurm_id:
+            return self.slurm_id.replace("[]", f"[{self.array[:30]}]")
+        return f"{self.parent_id}_{self.index}" if self.parent_id else str(self.pk)
 
     @property
     def can_be_held(self) -> bool:
@@ -157,7 +187,8 @@ class Job(models.Model):
 class Run(models.Model):
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="runs")
     attempt = models.PositiveIntegerField()
-    engine = models.CharField(max_length=20, choices=EngineName)
+    engine = models.CharField(max_length=20, choices=[*EngineName.choices, (MIRRORED, MIRRORED)])
+    engine_id = models.CharField("id in the engine", max_length=40, blank=True)
     account = models.CharField(max_length=MAX_NAME, help_text="As it was called at the start.")
     strategy = models.CharField(max_length=40)
     network_cost = models.FloatField()
@@ -176,6 +207,8 @@ class Run(models.Model):
     displaced_by = models.JSONField(default=list, help_text="The jobs that it is suspended for.")
     stop_by = models.DateTimeField(null=True, help_text="Set once it has been told to end.")
     gpu_milli = models.PositiveIntegerField("thousandths of GPUs")
+    cpus = models.PositiveIntegerField("core count")
+    gpu_milli_by_model = models.JSONField(default=dict)
     billing_rate = models.FloatField(help_text="Usage per second.")
     suspended_rate = models.FloatField(help_text="The same without its cores.")
     charged_until = models.DateTimeField(null=True, help_text="Empty once it is charged in full.")

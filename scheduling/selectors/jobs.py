@@ -17,9 +17,10 @@ from scheduling.algorithms import wording
 from scheduling.algorithms.lifecycle import LIVE, State
 from scheduling.algorithms.quorum import Verdict
 from scheduling.algorithms.reasons import NEXT_CYCLE
-from scheduling.algorithms.snapshot import Queue, Reason, Weights
-from scheduling.models import QUEUE, Job, LastCycle, Run
+from scheduling.algorithms.snapshot import Queue, Reason, SlurmWait, Weights
+from scheduling.models import MIRRORED, QUEUE, Job, LastCycle, Run
 from scheduling.selectors.pins import PinRules
+from scheduling.selectors.slurm import slurm_waits
 
 MAX_LOG_BYTES: Final = 4 * 2**20
 
@@ -30,6 +31,7 @@ class Wait(NamedTuple):
     priority: float | None = None
     factors: Weights | None = None
     estimated_start: datetime | None = None
+    estimated_by: str = "sharewood"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class StoredQueue:
     queue: Queue | None
     reasons: list[Reason]
     estimates: dict[int, float]
+    slurm_waits: dict[int, SlurmWait]
 
     def wait_of(self, job: Job) -> Wait | None:
         has_waiting_members = job.kind != Job.Kind.PLAIN and job.is_live and job.pk in self.position
@@ -48,15 +51,28 @@ class StoredQueue:
             return Wait(NEXT_CYCLE)
         at = self.position[job.pk] - 1
         factors = Weights(*self.queue.factors[at].tolist())
-        estimate = as_time(self.estimates.get(int(self.queue.ids[at])))
-        return Wait(self.reasons[at], at + 1, float(self.queue.priority[at]), factors, estimate)
+        key = int(self.queue.ids[at])
+        theirs = self.slurm_waits.get(key, SlurmWait())
+        estimate = as_time(theirs.expected_at or self.estimates.get(key))
+        return Wait(
+            self.reasons[at],
+            at + 1,
+            float(self.queue.priority[at]),
+            factors,
+            estimate,
+            estimator(theirs),
+        )
+
+
+def estimator(theirs: SlurmWait) -> str:
+    return "slurm" if theirs.expected_at else "sharewood"
 
 
 @per_revision(QUEUE)
 def stored_queue() -> StoredQueue:
     cycle = LastCycle.current()
     if not cycle.arrays:
-        return StoredQueue({}, None, [], {})
+        return StoredQueue({}, None, [], {}, {})
     arrays = from_blob(cycle.arrays)
     distinct = [Reason(*reason) for reason in cycle.reasons]
     reasons = [distinct[number] for number in arrays.pop("reason").tolist()]
@@ -64,7 +80,7 @@ def stored_queue() -> StoredQueue:
     families, firsts = np.unique(arrays["families"], return_index=True)
     position |= dict(zip(families.tolist(), (firsts + 1).tolist(), strict=True))
     estimates = {job: at for job, at, _, is_estimate in cycle.reservations if is_estimate}
-    return StoredQueue(position, Queue(**arrays), reasons, estimates)
+    return StoredQueue(position, Queue(**arrays), reasons, estimates, slurm_waits())
 
 
 def as_time(timestamp: float | None) -> datetime | None:
@@ -87,6 +103,10 @@ def may_read(user: User, job: Job) -> bool:
     return user.is_admin or job.user_id == user.pk
 
 
+def name_for(user: User, job: Job) -> str:
+    return job.private_name if job.private_name and may_read(user, job) else job.name
+
+
 def may_control(user: User, job: Job) -> bool:
     return may_read(user, job) or coordinates(user, job.association_id)
 
@@ -101,7 +121,7 @@ def logged_run(job: Job) -> Run | None:
 
 
 def log_of(run: Run | None, *, limit: int = MAX_LOG_BYTES, offset: int | None = None) -> LogPart:
-    if run is None:
+    if run is None or run.engine == MIRRORED:
         return LogPart(b"", 0)
     return new_engines()[run.engine].read_log(run.pk, limit=limit, offset=offset)
 

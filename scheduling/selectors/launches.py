@@ -4,22 +4,30 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from cluster.algorithms.inventory import Inventory
 from cluster.engines.protocol import Labels, Launch, TaskLaunch
 from cluster.models import NODES
 from cluster.selectors import current_cluster
 from live.revisions import per_revision
 from scheduling.algorithms.arrays import Array
-from scheduling.models import Allocation, Job, Run
+from scheduling.models import MIRRORED, Allocation, Job, Run
 
 
 def launches_after(run_id: int) -> Iterator[tuple[str, Launch]]:
     """In order of id, each with its engine's name."""
-    new, tasks = Run.objects.filter(ended_at=None, id__gt=run_id), defaultdict(list)
-    first_cores = _first_cores()
+    new = Run.objects.filter(ended_at=None, id__gt=run_id).exclude(engine=MIRRORED)
+    first_cores, inventory, tasks = _first_cores(), current_cluster().inventory, defaultdict(list)
     for task in Allocation.objects.filter(run__in=new):
         cores = [first_cores[task.node_name] + core for core in task.cores]
         tasks[task.run_id].append(
-            TaskLaunch(task.task, task.node_name, task.gpus, cores, task.memory_mib)
+            TaskLaunch(
+                task.task,
+                task.node_name,
+                task.gpus,
+                cores,
+                task.memory_mib,
+                _gpu_model(task, inventory),
+            )
         )
     for run in new.select_related("job__user", "job__partition", "job__parent"):
         job = run.job
@@ -49,6 +57,13 @@ def _first_cores() -> dict[str, int]:
         first[node.name] = counted[node.engine]
         counted[node.engine] += node.cpus
     return first
+
+
+def _gpu_model(task: Allocation, inventory: Inventory) -> str:
+    """Empty unless all of its GPUs are of one."""
+    gpus = inventory.nodes[inventory.position[task.node_name]].gpus
+    models = {gpu.model for gpu in gpus if gpu.index in task.gpus}
+    return models.pop() if len(models) == 1 else ""
 
 
 def _labels(job: Job, run: Run) -> Labels:

@@ -21,6 +21,7 @@ def matching_ids(*, view: str, text: str, partition: str, user: str, sort: str) 
     if text:
         found = Q(name__icontains=text) | Q(user__username__icontains=text)
         found |= Q(association__parent__name__icontains=text)
+        found |= Q(slurm_id=text.partition("_")[0] or "?")
         jobs = jobs.filter(found | Q(id=text) if text.isdecimal() else found)
     if column := SORTS.get(sort.removeprefix("-")):
         order = f"-{column}" if sort.startswith("-") else column

@@ -11,13 +11,13 @@ from django.db.models.functions import Cast
 
 from cluster.algorithms.inventory import MILLI_PER_CORE
 from cluster.algorithms.oversubscribe import CoreUse
-from cluster.models import NODES, Gpu
+from cluster.models import NODES, EngineName, Gpu
 from cluster.selectors import Cluster, current_cluster
 from live.revisions import per_revision
 from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.cores import mask_of
 from scheduling.algorithms.tasks import RunningJob, Shape, Slot, TaskGroup, task_count, tasks_of
-from scheduling.models import RUNS, Allocation, JobShape, Run
+from scheduling.models import MIRRORED, RUNS, Allocation, JobShape, Run
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,8 @@ def current_load() -> Load:
     in_use = np.array([mask.bit_count() for mask in busy], dtype=np.int64)
     capacity = capacity.with_cpu((inventory.cpus - in_use) * MILLI_PER_CORE)
     too_small |= {inventory.names[node] for node in capacity.is_overbooked().nonzero()[0]}
+    # What Slurm puts on its nodes is not for Sharewood to refuse.
+    too_small -= {node.name for node in cluster.nodes if node.engine == EngineName.SLURM}
     outsiders = {}
     for key, index, who in Gpu.objects.exclude(outsider="").values_list(
         "node", "index", "outsider"
@@ -82,7 +84,7 @@ def current_load() -> Load:
 def _running_jobs(slots: dict[int, list[Slot]], cores: dict[int, list[int]]) -> list[RunningJob]:
     rows = Run.objects.filter(ended_at=None).values_list(
         *("id", "job__shape_id", "use", "started_at", "suspended_s", "suspended_at"),
-        *(Cast("displaced_by", TextField()), "stop_by"),
+        *(Cast("displaced_by", TextField()), "stop_by", "engine"),
         *("job_id", "job__name", "job__user__username", "job__association_id", "account"),
         *("job__partition_id", "job__qos_id", "job__time_limit_s"),
     )
@@ -92,10 +94,14 @@ def _running_jobs(slots: dict[int, list[Slot]], cores: dict[int, list[int]]) -> 
             (
                 *(key, *job, shapes[shape], slots[key], cores[key], uses[use]),
                 *(began.timestamp(), suspended_s, paused and paused.timestamp()),
-                *(tuple(orjson.loads(displaced_by)), stop_by and stop_by.timestamp()),
+                *(
+                    tuple(orjson.loads(displaced_by)),
+                    stop_by and stop_by.timestamp(),
+                    engine == MIRRORED,
+                ),
             )
         )
-        for key, shape, use, began, suspended_s, paused, displaced_by, stop_by, *job in rows
+        for key, shape, use, began, suspended_s, paused, displaced_by, stop_by, engine, *job in rows
         # A run that began or ended between the queries is left to the next revision.
         if len(slots[key]) == task_count(shapes[shape])
     ]

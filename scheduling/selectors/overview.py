@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from cluster.algorithms.inventory import WHOLE_GPU, Mask
 from fairshare.algorithms.explanation import path_to, what_holds_back
-from fairshare.selectors.standing import current_standing
+from fairshare.selectors.standing import current_standing, shown_places
 from people.models import User
 from scheduling.selectors.load import Load
 
@@ -56,7 +56,7 @@ def standing_of(user: User) -> list[OwnStanding]:
         OwnStanding(
             key,
             tree.account_of(key),
-            int(ranking.place[tree.position[key]]),
+            int(shown_places(standing)[tree.position[key]]),
             ranking.users,
             what_holds_back(path_to(standing, key)),
         )

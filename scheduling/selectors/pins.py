@@ -21,7 +21,7 @@ class PinRules:
         self._pins: dict[tuple[int, int], Pin] = {}
 
     def of_job(self, job: Job) -> Pin | None:
-        if job.head.kind == Job.Kind.VERIFIED:
+        if job.head.kind == Job.Kind.VERIFIED or job.slurm_id:
             return None
         owner = (job.user_id, job.association_id)
         return self._first_match(job.name, *owner, job.partition_id, job.shape.groups)
@@ -30,7 +30,7 @@ class PinRules:
         if not self.rules:
             return {}
         # Replicas need nodes of their own, so they are never pinned.
-        jobs = Job.objects.filter(state__in=LIVE, kind=Job.Kind.PLAIN)
+        jobs = Job.objects.filter(state__in=LIVE, kind=Job.Kind.PLAIN, slurm_id="")
         rows = jobs.exclude(parent__kind=Job.Kind.VERIFIED).values_list(
             "id", "name", "user_id", "association_id", "partition_id", "shape_id"
         )

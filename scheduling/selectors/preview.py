@@ -1,6 +1,7 @@
 """What a draft would do to the ranks and to the queue."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Final, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from fairshare.algorithms.changes import Change
 from fairshare.algorithms.standing import Standing, values_for
-from fairshare.selectors.standing import current_standing
+from fairshare.selectors.standing import current_standing, slurm_commands
 from scheduling.algorithms.planner import plan_cycle
 from scheduling.algorithms.snapshot import Plan
 from scheduling.models import Job
@@ -42,13 +43,19 @@ class Preview(NamedTuple):
     ranks: list[RankMove]
     jobs_moved: int
     jobs: list[JobMove]
+    commands: list[str]
 
 
 def preview(changes: Sequence[Change], now: datetime) -> Preview:
     before = current_standing()
     after = before.after(changes)
-    old, new = (plan_cycle(take_snapshot(now, standing=standing)) for standing in (before, after))
-    return Preview(*_rank_moves(before, after), *_job_moves(_positions(old), _positions(new)))
+    # Slurm's own priorities would not follow the draft.
+    snapshots = (
+        replace(take_snapshot(now, standing=own), slurm_waits={}) for own in (before, after)
+    )
+    old, new = map(plan_cycle, snapshots)
+    jobs = _job_moves(_positions(old), _positions(new))
+    return Preview(*_rank_moves(before, after), *jobs, slurm_commands(changes))
 
 
 def _rank_moves(before: Standing, after: Standing) -> tuple[int, list[RankMove]]:

@@ -37,6 +37,7 @@ from scheduling.selectors.load import current_load, shapes_by_id
 from scheduling.selectors.pins import PinRules
 from scheduling.selectors.rows import sharing_rows
 from scheduling.selectors.rules import current_caps, maintenance_windows, partition_rules
+from scheduling.selectors.slurm import held_back_by_slurm, slurm_waits
 
 CANDIDATE: Final = 2**62
 """The id of a job, and of its shape, that is only being tried out."""
@@ -91,7 +92,8 @@ def take_snapshot(
         ],
         reservations=_last_reservations(),
         pins=pins,
-        blocked=blocked_jobs(),
+        blocked=blocked_jobs() | held_back_by_slurm(),
+        slurm_waits=slurm_waits(),
         classes=current_classes(),
         siblings=siblings,
     )

@@ -1,7 +1,7 @@
 """Questions that the real planner answers, with nothing stored."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
@@ -9,10 +9,11 @@ from typing import NamedTuple
 from scheduling.algorithms.advice import Suggestion, advise
 from scheduling.algorithms.planner import plan_cycle
 from scheduling.algorithms.search import with_search
-from scheduling.algorithms.snapshot import Reason, Snapshot
+from scheduling.algorithms.slurm_reasons import as_foretold
+from scheduling.algorithms.snapshot import Reason, SlurmWait, Snapshot
 from scheduling.algorithms.tasks import task_names
 from scheduling.models import Job, Policy
-from scheduling.selectors.jobs import as_time
+from scheduling.selectors.jobs import as_time, estimator
 from scheduling.selectors.snapshot import CANDIDATE, take_snapshot
 
 
@@ -31,6 +32,8 @@ class Forecast(NamedTuple):
     running_in_the_way: Sequence[int] = ()
     waiting_ahead: Sequence[int] = ()
     suggestion: Suggestion | None = None
+    labels: Mapping[str, str] = {}
+    estimated_by: str = "sharewood"
 
     @property
     def starts_now(self) -> bool:
@@ -54,11 +57,23 @@ def forecast(job: Job, now: datetime, blocked: Reason | None = None) -> Forecast
         waiting := next((own for own in snapshot.waiting if asked in (own.id, own.family)), None)
     ):
         return None
-    key, plan = waiting.id, plan_cycle(snapshot)
+    key, plan = waiting.id, as_foretold(plan_cycle(snapshot), snapshot)
     if key in plan.waits:
         ahead, estimate = list(plan.waits).index(key), as_time(plan.estimate(key))
-        advice = advise(snapshot, plan, waiting)
-        return Forecast(job.partition.name, (), plan.waits[key], ahead, estimate, *advice)
+        advice, theirs = advise(snapshot, plan, waiting), snapshot.slurm_waits.get(key, SlurmWait())
+        estimate = as_time(theirs.expected_at) or estimate
+        named = Job.objects.filter(id__in=[*advice.running_in_the_way, *advice.waiting_ahead])
+        labels = {str(other.pk): other.label for other in named}
+        return Forecast(
+            job.partition.name,
+            (),
+            plan.waits[key],
+            ahead,
+            estimate,
+            *advice,
+            labels,
+            estimator(theirs),
+        )
     starts = with_search(with_deadline(snapshot), plan).starts
     start = next(start for start in starts if start.job.id == key)
     nodes = snapshot.capacity.inventory.nodes

@@ -1,7 +1,5 @@
 """Checking a request against the cluster, the tree and the rules."""
 
-import hashlib
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -14,7 +12,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from cluster.algorithms.oversubscribe import CoreUse
 from cluster.engines.accounts import why_not_allowed
 from cluster.engines.protocol import Recipe
-from cluster.models import EngineName, Partition
+from cluster.models import EngineName, Partition, SlurmLink
 from cluster.selectors import current_cluster
 from fairshare.algorithms.limits import Measure
 from fairshare.algorithms.qos import NORMAL, allowed_qos, default_qos
@@ -103,6 +101,8 @@ class Admission:
         raise refusals[max(refusals, key=self._size)]
 
     def _admit_to(self, partition: Partition, request: JobRequest, user: User) -> Job:
+        if partition.engine == EngineName.SLURM:
+            request = replace(request, tasks=self._as_slurm_needs(request.tasks, partition))
         shape, key = request.tasks, self._association(user, request.account, partition.name)
         if (shape, partition.name) not in self._causes:
             self._causes[shape, partition.name] = why_never(self.idle, shape, partition.name)
@@ -117,18 +117,16 @@ class Admission:
         elif not request.has_command:
             raise ValidationError({"command": f"Partition {partition} needs a command to run."})
         else:
-            _check_may_run(user)
+            _check_may_run(user, partition)
         if request.host_class:
             _check_some_class_holds(request, partition.name)
-        groups = [group._asdict() for group in shape]
-        digest = hashlib.sha256(json.dumps(groups).encode()).hexdigest()
         job = Job(
             name=request.name,
             user=user,
             association_id=key,
             partition=partition,
             qos=qos,
-            shape=JobShape(digest=digest, stored_groups=groups),
+            shape=JobShape.of(shape),
             command=request.command.replace("\r\n", "\n"),
             duration_s=duration_s,
             time_limit_s=time_limit_s,
@@ -148,6 +146,21 @@ class Admission:
         if (pin := self.pin_rules.of_job(job)) and pin.misfit:
             raise _never_runs(pin.misfit)
         return job
+
+    def _as_slurm_needs(self, shape: Shape, partition: Partition) -> Shape:
+        """A task that names no memory gets its cores' part, or Slurm might give it the node's."""
+        if SlurmLink.current().is_mirror:
+            raise ValidationError(
+                {"partition": "This site mirrors Slurm. Submit there, with sbatch."}
+            )
+        if any(group.shares_gpu for group in shape):
+            raise ValidationError({"tasks": "Slurm hands out whole GPUs, and not parts of one."})
+        inventory = self.cluster.inventory
+        per_core = (inventory.memory_mib // inventory.cpus)[inventory.in_partition(partition.name)]
+        least = int(per_core.min()) if len(per_core) else 0
+        return tuple(
+            group._replace(memory_mib=group.memory_mib or group.cpus * least) for group in shape
+        )
 
     def partitions(self) -> list[Partition]:
         return sorted(
@@ -236,9 +249,9 @@ def _models_called(asked: str, models: Sequence[str]) -> list[str]:
     return list(filter(word.fullmatch, models)) or list(filter(word.search, models))
 
 
-def _check_may_run(user: User) -> None:
-    if settings.RUN_AS_UIDS:
-        if cause := why_not_allowed(user.unix_user, settings.RUN_AS_UIDS):
+def _check_may_run(user: User, partition: Partition) -> None:
+    if settings.RUN_AS_UIDS or (user.unix_user and partition.engine == EngineName.SLURM):
+        if cause := why_not_allowed(user.unix_user, settings.JOB_UIDS):
             raise PermissionDenied(f"{user}'s job cannot run. {cause}")
     elif not user.may_run_commands:
         raise PermissionDenied(f"{user} may not run commands until an admin allows it.")

@@ -37,7 +37,12 @@ def charge_runs(now: datetime) -> None:
     amounts = accrued(
         np.array(rates),
         np.array([max(floor, at.timestamp()) for at in since]),
-        np.array([max(floor, (at or now).timestamp()) for at in until]),
+        np.array(
+            [
+                max(floor, max(at or now, own).timestamp())
+                for own, at in zip(since, until, strict=True)
+            ]
+        ),
         now.timestamp(),
         SharePolicy.current().half_life_s,
     )

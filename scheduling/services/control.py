@@ -61,6 +61,10 @@ def _controlled(job_id: int, actor: User, verb: str) -> Job:
     job = Job.objects.select_for_update().get(pk=job_id)
     if not may_control(actor, job):
         raise PermissionDenied(f"Only its owner, their coordinator or an admin may {verb} a job.")
+    if job.slurm_id:
+        raise ValidationError(
+            f"Slurm decides for this job, so {verb} it there: its id is {job.label}."
+        )
     if actor.pk and actor != job.user:
         audit(actor=actor, subject="jobs", summary=f"Asked to {verb} job {job.pk} of {job.user}.")
     return job

@@ -17,20 +17,22 @@ from filelock import FileLock, Timeout
 
 from cluster.algorithms.oversubscribe import CoreUse
 from cluster.engines.protocol import Engine
-from cluster.models import CLASSES, NODES
+from cluster.models import CLASSES, NODES, SLURM
 from cluster.selectors import local_engine, new_engines
 from cluster.services.census import take_census_if_due
 from fairshare.models import TREE, USAGE, SharePolicy
 from live.revisions import revision_of
 from scheduling.algorithms.planner import plan_cycle
 from scheduling.algorithms.search import is_searched
-from scheduling.models import JOBS, POLICY, Run
+from scheduling.algorithms.slurm_reasons import as_foretold
+from scheduling.models import JOBS, MIRRORED, POLICY, Run
 from scheduling.selectors.launches import launches_after
 from scheduling.selectors.snapshot import take_snapshot
 from scheduling.services.charging import charge_runs, sample_history
 from scheduling.services.families import review_verified_jobs, tend_families
 from scheduling.services.runs import commit_evictions, commit_starts, record_endings, store_queue
 from scheduling.services.searches import Searches
+from scheduling.services.slurm.reading import keep_reading
 from scheduling.services.turns import pass_turns
 from scheduling.services.verification import release_orphans
 from scheduling.services.watching import WATCH_S, Watcher
@@ -72,11 +74,12 @@ class Scheduler:
         if is_due:
             charge_runs(now)
             take_census_if_due(now)
-        revision = revision_of(NODES, JOBS, TREE, USAGE, POLICY, CLASSES)
+        revision = revision_of(NODES, JOBS, TREE, USAGE, POLICY, CLASSES, SLURM)
         if not (has_news or self.is_behind or revision != self._planned_for):
             return False
         if not self._planned_for or self._planned_for[0] != revision[0]:
             review_verified_jobs()
+            self.engines = {**new_engines(), **self.engines}
         # Until the cycle is through, a failure leaves the next step to try it again.
         self._planned_for = None
         self._period = timedelta(seconds=SharePolicy.current().period_s)
@@ -105,7 +108,7 @@ class Scheduler:
         snapshot = take_snapshot(now)
         self.searches.drop_unless_on(snapshot.capacity.inventory)
         snapshot = replace(snapshot, max_starts=MAX_STARTS, searching=self.searches.held)
-        plan = plan_cycle(snapshot)
+        plan = as_foretold(plan_cycle(snapshot), snapshot)
         with transaction.atomic():
             commit_starts([start for start in plan.starts if not is_searched(start)], snapshot, now)
             commit_evictions(plan.evictions, now)
@@ -114,13 +117,15 @@ class Scheduler:
                 slice_ends = pass_turns(now)
         self._act(now)
         self.searches.begin(snapshot, plan)
-        promised = [reservation.at for reservation in plan.reservations.values()]
+        promised = [
+            own.at for job, own in plan.reservations.items() if job not in snapshot.slurm_waits
+        ]
         self._wake_at = min(slice_ends + promised, default=math.inf)
         self.is_behind = len(plan.starts) == MAX_STARTS
 
     def _act(self, now: datetime) -> None:
         """Pass on to the engines what is committed. At first, that is every run."""
-        live = Run.objects.filter(ended_at=None)
+        live = Run.objects.filter(ended_at=None).exclude(engine=MIRRORED)
         suspended = dict(live.filter(suspended_at__isnull=False).values_list("id", "engine"))
         for run_id in suspended.keys() - self._suspended.keys():
             if run_id <= self._last_launched:
@@ -149,6 +154,7 @@ def run_scheduler(stopping: threading.Event) -> None:
     scheduler = Scheduler(new_engines(), searcher)
     # A failing GPU can make its driver hang, which must not stop the cycle.
     threading.Thread(target=_keep_watch, args=[stopping], daemon=True).start()
+    threading.Thread(target=keep_reading, args=[stopping], daemon=True).start()
     while not stopping.is_set():
         began = time.monotonic()
         try:

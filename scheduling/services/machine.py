@@ -9,7 +9,7 @@ from cluster.algorithms.inventory import NodeSpec
 from cluster.algorithms.names import name_fault
 from cluster.engines.machine import divided, this_machine
 from cluster.engines.nvml import find_gpus
-from cluster.models import EngineName, Gpu, MachinePolicy, Node
+from cluster.models import EngineName, Gpu, MachinePolicy, Node, SlurmLink
 from cluster.services.nodes import nodes_changed, save_nodes
 from people.models import User
 from people.services import audit
@@ -28,7 +28,8 @@ def register_this_machine() -> list[str]:
 def rediscover() -> list[str]:
     """Only the hardware is read again. Labels, partitions and state are the admin's."""
     node = Node.objects.filter(engine=EngineName.LOCAL).first()
-    if node and not node.is_discovered:
+    # A machine that runs Slurm's commands is no place for jobs that bypass it.
+    if (node and not node.is_discovered) or (not node and SlurmLink.current().mode):
         return []
     found = find_gpus()
     spec = _less_what_is_kept(this_machine(found), MachinePolicy.current())

@@ -8,6 +8,8 @@ from django.db.models import Model
 
 from cluster.formats.nodes_csv import read_nodes
 from cluster.formats.slurm_conf import SlurmConf, is_slurm_conf, read_slurm_conf
+from cluster.formats.slurm_replies.nodes import kind_of_reply, read_partitions
+from cluster.formats.slurm_replies.nodes import read_nodes as read_slurm_nodes
 from cluster.formats.text import Source
 from cluster.models import NODES, EngineName, Partition
 from cluster.services.nodes import NodeRefused, Saved, save_nodes
@@ -20,7 +22,7 @@ from scheduling.selectors.stranded import stranded_jobs
 
 
 def import_nodes(source: Source, *, dry_run: bool = False) -> Saved:
-    conf = read_slurm_conf(source) if is_slurm_conf(source) else None
+    conf = _from_reply(source) or (read_slurm_conf(source) if is_slurm_conf(source) else None)
     if conf:
         specs = list(conf.nodes.values())
         origins = {name: (line.source, line.number) for name, line in conf.lines.items()}
@@ -30,7 +32,7 @@ def import_nodes(source: Source, *, dry_run: bool = False) -> Saved:
         origins = {spec.name: (source, line) for line, spec in by_line.items()}
     with transaction.atomic():
         try:
-            settings = _save_settings(conf) if conf else []
+            settings = save_settings(conf) if conf else []
             saved = save_nodes(specs, engine=EngineName.SIMULATED)._replace(settings=settings)
             check_running_jobs_fit()
         except NodeRefused as refusal:
@@ -44,11 +46,21 @@ def import_nodes(source: Source, *, dry_run: bool = False) -> Saved:
     return saved
 
 
-def _save_settings(conf: SlurmConf) -> list[str]:
+def _from_reply(source: Source) -> SlurmConf | None:
+    """Nodes name their partitions, and a listing of partitions brings their settings."""
+    match kind_of_reply(source):
+        case "nodes":
+            return SlurmConf({node.spec.name: node.spec for node in read_slurm_nodes(source)})
+        case "partitions":
+            return SlurmConf(partitions={own.name: own.fields for own in read_partitions(source)})
+    return None
+
+
+def save_settings(conf: SlurmConf, engine: str = EngineName.SIMULATED) -> list[str]:
     """A sentence for each partition or policy that changed."""
     stored = Partition.objects.in_bulk(field_name="name")
     rows: list[tuple[Model, str, Mapping[str, Any]]] = [
-        (stored.get(name) or Partition(name=name), f"Partition {name}", fields)
+        (stored.get(name) or Partition(name=name, engine=engine), f"Partition {name}", fields)
         for name, fields in conf.partitions.items()
     ]
     rows.append((QueuePolicy.current(), "Queue", conf.queue))

@@ -23,7 +23,7 @@ from scheduling.algorithms.network import network_cost
 from scheduling.algorithms.reasons import SEARCHING
 from scheduling.algorithms.search import is_searched
 from scheduling.algorithms.snapshot import Eviction, Plan, Reason, Snapshot, Start
-from scheduling.algorithms.tasks import task_names, tasks_of, totals
+from scheduling.algorithms.tasks import gpu_milli_by_model, task_names, tasks_of, totals
 from scheduling.models import (
     JOBS,
     QUEUE,
@@ -43,6 +43,7 @@ USUAL_CAUSES: Final = {
     Outcome.TIMED_OUT: "It reached its time limit.",
     Outcome.OUT_OF_MEMORY: "It ran out of memory.",
     Outcome.LOST: "It was lost.",
+    Outcome.NOT_STARTED: "It was never started.",
     Outcome.STOPPED: "It was stopped, and its nodes are free again.",
 }
 
@@ -54,12 +55,14 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
     cluster = current_cluster()
     if not starts or cluster.inventory is not inventory:
         return
-    pending = Job.objects.filter(id__in=[start.job.id for start in starts], state=State.PENDING)
+    pending = Job.objects.filter(
+        id__in=[start.job.id for start in starts], state=State.PENDING, slurm_id=""
+    )
     accounts = dict(
         pending.select_for_update(of=["self"]).values_list("id", "association__parent__name")
     )
     starts = [start for start in starts if start.job.id in accounts]
-    billing = {key: _billing(part, inventory) for key, part in cluster.partitions.items()}
+    billing = {key: billing_of(part, inventory) for key, part in cluster.partitions.items()}
     runs = Run.objects.bulk_create(
         Run(
             job_id=start.job.id,
@@ -75,6 +78,7 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
             use=start.use,
             class_number=_class_number(start, snapshot),
             charged_until=now,
+            gpu_milli_by_model=gpu_milli_by_model(inventory, start.ask.shape, start.slots),
             **_rates(start, billing[start.job.partition]),
         )
         for start in starts
@@ -226,13 +230,14 @@ def _rates(start: Start, billing: Billing) -> dict[str, float]:
     _, memory_mib, gpu_milli = totals(start.ask.shape)
     cpus = sum(cores.bit_count() for cores in start.cores)
     return {
+        "cpus": cpus,
         "gpu_milli": gpu_milli,
         "billing_rate": billing.rate(cpus, memory_mib, gpu_milli),
         "suspended_rate": billing.rate(0, memory_mib, gpu_milli),
     }
 
 
-def _billing(partition: Partition, inventory: Inventory) -> Billing:
+def billing_of(partition: Partition, inventory: Inventory) -> Billing:
     weights = (partition.billing_per_gpu, partition.billing_per_core, partition.billing_per_gib)
     if any(weight is not None for weight in weights):
         return Billing(*(weight or 0 for weight in weights))

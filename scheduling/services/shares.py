@@ -1,12 +1,13 @@
 """Applying share edits, which must not strand a live job."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from cluster.models import NODES, Partition
+from cluster.models import NODES, Partition, SlurmLink
 from fairshare.algorithms import edits
 from fairshare.algorithms.changes import Change, combined, reverted
 from fairshare.models import Draft, Edit
@@ -21,13 +22,21 @@ from fairshare.services.tree import (
 from live.revisions import bump
 from people.models import User
 from scheduling.selectors.jobs import busy_associations
+from scheduling.services.slurm.write_back import write_back
 
 
-@transaction.atomic
 def apply_now(changes: Sequence[Change], *, actor: User | None, note: str = "") -> Edit:
-    edit = apply_changes(changes, actor=actor, busy=busy_associations(), note=note)
-    _follow_renames(changes)
+    if SlurmLink.current().is_mirror:
+        return write_back(changes, actor=actor, note=note)
+    with transaction.atomic():
+        edit = apply_changes(changes, actor=actor, busy=busy_associations(), note=note)
+        _follow_renames(changes)
     return edit
+
+
+def _all_or_nothing() -> AbstractContextManager[object]:
+    """What Slurm has done cannot be rolled back, and nobody should wait on a lock for it."""
+    return nullcontext() if SlurmLink.current().is_mirror else transaction.atomic()
 
 
 def _follow_renames(changes: Sequence[Change]) -> None:
@@ -45,29 +54,27 @@ def _follow_renames(changes: Sequence[Change]) -> None:
         bump(NODES)
 
 
-@transaction.atomic
 def update_association(key: int, fields: Mapping[str, Any], *, actor: User) -> None:
     check_is_editor(actor)
     tree = current_tree()
     with refusing_bad_trees():
         changes = edits.update(tree, key, fields)
     checked(tree, changes, actor)
-    if changes := combined([], changes):
-        apply_now(changes, actor=actor)
+    if (changes := combined([], changes)) and (undone := apply_now(changes, actor=actor).not_taken):
+        raise ValidationError(undone)
 
 
-@transaction.atomic
 def apply_draft(draft: Draft) -> Edit:
-    # Read again under the write lock, so that a second click finds it gone.
-    stored = Draft.objects.select_for_update().filter(pk=draft.pk).first()
-    if not stored or not stored.changes:
-        raise ValidationError("The draft has no changes.")
-    edit = apply_now(stored.changes, actor=stored.owner)
-    stored.delete()
+    with _all_or_nothing():
+        # Read again under the write lock, so that a second click finds it gone.
+        stored = Draft.objects.filter(pk=draft.pk).first()
+        if not stored or not stored.changes:
+            raise ValidationError("The draft has no changes.")
+        edit = apply_now(stored.changes, actor=stored.owner)
+        stored.delete()
     return edit
 
 
-@transaction.atomic
 def revert_edit(edit: Edit, *, actor: User, overwrite: bool) -> Edit:
     """Later edits to the same fields are a conflict, unless they are to be overwritten."""
     check_is_editor(actor)

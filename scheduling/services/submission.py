@@ -49,6 +49,8 @@ def resubmit_job(job: Job, *, user: User, now: datetime) -> Job:
     old = job.head
     if old.user != user:
         raise PermissionDenied("Only its owner may submit a job again.")
+    if old.slurm_id:
+        raise ValidationError("It was submitted to Slurm, which has its script.")
     request = JobRequest(
         **{name: getattr(old, name) for name in ("name", "command", "duration_s", "time_limit_s")},
         **{name: getattr(old, name) for name in ("nice", "retries", "replicas", "quorum", "array")},
@@ -125,9 +127,7 @@ def _store(jobs: Sequence[Job], cause: str) -> None:
     for job in jobs:
         shape = job.shape
         if shape.digest not in stored:
-            stored[shape.digest], _ = JobShape.objects.get_or_create(
-                digest=shape.digest, defaults={"stored_groups": shape.stored_groups}
-            )
+            stored[shape.digest] = shape.stored()
         job.shape = stored[shape.digest]
     Job.objects.bulk_create(jobs)
     JobEvent.objects.bulk_create(

@@ -22,7 +22,7 @@ def pass_turns(now: datetime) -> list[float]:
     """Returns when each partition's slice ends."""
     load = current_load()
     live = {run.job for run in load.runs}
-    staying = [run for run in load.runs if run.stop_by is None]
+    staying = [run for run in load.runs if run.stop_by is None and not run.is_mirrored]
     displaced = {run.job for run in staying if not live.isdisjoint(run.displaced_by)}
     turns = _next_turns(load, [run for run in staying if run.job not in displaced], now)
     paused = displaced.union(*(set(own.queue) - set(own.active) for own in turns))

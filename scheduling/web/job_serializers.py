@@ -7,7 +7,7 @@ from rest_framework import serializers
 from scheduling.algorithms.advice import Suggestion
 from scheduling.algorithms.lifecycle import State
 from scheduling.models import Allocation, Job, JobEvent, Run, UsageSample
-from scheduling.selectors.jobs import Wait, as_time, may_read, warnings_for
+from scheduling.selectors.jobs import Wait, as_time, may_read, name_for, warnings_for
 from scheduling.selectors.what_if import Forecast
 from scheduling.web.submissions import TaskGroupSerializer
 
@@ -41,6 +41,8 @@ class ForecastSerializer(serializers.Serializer):
     running_in_the_way = serializers.ListField(child=serializers.IntegerField())
     waiting_ahead = serializers.ListField(child=serializers.IntegerField())
     suggestion = SuggestionSerializer(allow_null=True)
+    labels = serializers.DictField(child=serializers.CharField(), help_text="Of the jobs named.")
+    estimated_by = serializers.CharField()
     warnings = serializers.SerializerMethodField()
 
     def get_warnings(self, forecast: Forecast) -> list[str]:
@@ -60,7 +62,7 @@ class RunSerializer(serializers.ModelSerializer):
     class Meta:
         model = Run
         fields = [
-            *("attempt", "engine", "strategy", "network_cost"),
+            *("attempt", "engine", "engine_id", "strategy", "network_cost"),
             *("started_at", "ended_at", "suspended_s", "outcome", "exit_code", "digest"),
         ]
 
@@ -72,6 +74,9 @@ class JobEventSerializer(serializers.ModelSerializer):
 
 
 class JobSerializer(serializers.ModelSerializer):
+    name = serializers.SerializerMethodField()
+    label = serializers.CharField()  # type: ignore[assignment]
+    estimated_by = serializers.SerializerMethodField()
     user = serializers.CharField()
     account = serializers.CharField(source="association.account")
     partition = serializers.CharField()
@@ -98,7 +103,14 @@ class JobSerializer(serializers.ModelSerializer):
             *("tasks", "command", "duration_s", "time_limit_s", "nice", "submitted_at", "runs"),
             *("folder", "kind", "parent", "index", "array", "tally", "retries", "hold"),
             *("host_class", "class_number", "replicas", "quorum", "verdict"),
+            *("label", "slurm_id", "estimated_by"),
         ]
+
+    def get_name(self, job: Job) -> str:
+        return name_for(self.context["request"].user, job)
+
+    def get_estimated_by(self, job: Job) -> str | None:
+        return wait.estimated_by if (wait := self._wait(job)) and wait.estimated_start else None
 
     def get_command(self, job: Job) -> str | None:
         return job.command_line if may_read(self.context["request"].user, job) else None

@@ -6,12 +6,11 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status, viewsets
 from rest_framework.decorators import action
 from rest_framework.exceptions import PermissionDenied
-from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from people.web.access import user_of
-from people.web.fields import validated
+from people.web.fields import AnyAccept, validated
 from scheduling.models import STATES, Job
 from scheduling.selectors.jobs import jobs_in_full, log_of, logged_run, may_read, stored_queue
 from scheduling.selectors.listing import in_queue_order
@@ -45,11 +44,6 @@ class LogPartSerializer(serializers.Serializer):
     offset = serializers.IntegerField(
         default=None, min_value=0, help_text="In bytes. Without it, the last 4 MiB are given."
     )
-
-
-class AnyAccept(DefaultContentNegotiation):
-    def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
-        return renderers[0], renderers[0].media_type
 
 
 class JobViewSet(viewsets.ReadOnlyModelViewSet):

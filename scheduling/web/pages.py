@@ -92,7 +92,7 @@ def queue(request: HttpRequest) -> HttpResponse:
 
 def job(request: HttpRequest, job_id: int) -> HttpResponse:
     user, job = user_of(request), get_object_or_404(jobs_in_full(), pk=job_id)
-    controls = may_control(user, job)
+    controls = may_control(user, job) and not job.slurm_id
     context: dict[str, Any] = {
         "job": job,
         "pin": job.is_live and PinRules(current_tree()).of_job(job),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.db.models import QuerySet
+from django.http import HttpResponse
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, serializers, status, viewsets
@@ -15,7 +16,7 @@ from rest_framework.response import Response
 from cluster.formats.text import Source
 from fairshare.algorithms.changes import overtaken
 from fairshare.models import Draft, Edit
-from fairshare.selectors.standing import current_standing, current_tree
+from fairshare.selectors.standing import current_standing, current_tree, slurm_commands
 from fairshare.services import drafts
 from fairshare.services.tree import Conflict, check_none_busy, refusing_bad_trees
 from fairshare.web.api import AssociationReads
@@ -26,7 +27,7 @@ from fairshare.web.serializers import (
     EntrySerializer,
 )
 from people.web.access import user_of
-from people.web.fields import StrictSerializer, validated
+from people.web.fields import AnyAccept, StrictSerializer, validated
 from scheduling.selectors.jobs import busy_associations
 from scheduling.selectors.preview import preview
 from scheduling.services.shares import apply_draft, revert_edit, update_association
@@ -53,6 +54,9 @@ class PreviewSerializer(serializers.Serializer):
     ranks = RankMoveSerializer(many=True)
     jobs_moved = serializers.IntegerField()
     jobs = JobMoveSerializer(many=True)
+    commands = serializers.ListField(
+        child=serializers.CharField(), help_text="For Slurm, on a mirror."
+    )
 
 
 class UploadSerializer(serializers.Serializer):
@@ -136,6 +140,14 @@ class DraftViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet):
         check_none_busy(tree, changes, busy_associations())
         with refusing_bad_trees():
             return Response(PreviewSerializer(preview(changes, timezone.now())).data)
+
+    @extend_schema(responses={(200, "text/plain"): str})
+    @action(detail=True, content_negotiation_class=AnyAccept)
+    def commands(self, request: Request, pk: str) -> HttpResponse:
+        """On a mirror, a shell script that makes the draft's changes in Slurm."""
+        with refusing_bad_trees():
+            lines = ["#!/bin/sh", "set -e", *slurm_commands(self.get_object().changes), ""]
+        return HttpResponse("\n".join(lines), "text/plain; charset=utf-8")
 
     @extend_schema(request=None, responses=EditSerializer)
     @action(detail=True, methods=["post"])

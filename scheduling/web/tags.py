@@ -10,11 +10,13 @@ from django.utils.html import format_html
 
 from cluster.engines.protocol import STANDARD_OUTPUT
 from scheduling.algorithms import wording
+from scheduling.selectors.jobs import name_for
 
 register = template.Library()
 register.filter("request_text", wording.request)
 register.filter("words", lambda text: text.split())
 register.filter("spaced", lambda name: name.replace("_", " "))
+register.filter("name_for", lambda job, user: name_for(user, job))
 register.filter("needs", wording.needs)
 register.filter("duration", wording.duration)
 

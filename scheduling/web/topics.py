@@ -1,7 +1,7 @@
 from collections import defaultdict
 
 from cluster.algorithms.inventory import MILLI_PER_CORE
-from cluster.models import CLASSES, NODES
+from cluster.models import CLASSES, NODES, SLURM, SlurmLink
 from fairshare.models import TREE
 from fairshare.selectors.standing import current_tree
 from live.topics import State, Topic, register
@@ -13,16 +13,22 @@ from scheduling.selectors.snapshot import recent_mix
 
 
 def register_all() -> None:
-    register(Topic("status", (POLICY, QUEUE), status_state))
+    register(Topic("status", (POLICY, QUEUE, SLURM), status_state))
     register(Topic("jobs", (JOBS, RUNS, QUEUE, CLASSES, READINGS)))
     register(Topic("placements", (NODES, RUNS, JOBS, POLICY, TREE, READINGS), placements_state))
 
 
 def status_state() -> State:
     at = LastCycle.objects.values_list("at", flat=True).first()
-    return {
-        "status": {"strategy": Policy.current().strategy, "cycle_at": at.isoformat() if at else ""}
+    link = SlurmLink.current()
+    status = {
+        "strategy": Policy.current().strategy,
+        "cycle_at": at.isoformat() if at else "",
+        "slurm_mode": link.mode,
+        "slurm_read_at": link.read_at.isoformat() if link.read_at else "",
+        "slurm_problem": link.problem,
     }
+    return {"status": status}
 
 
 def placements_state() -> State:

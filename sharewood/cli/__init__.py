@@ -7,6 +7,7 @@ import click
 
 from cluster.formats.text import FormatError
 from sharewood.cli import client, files, offline, site
+from sharewood.cli.slurm import slurm
 from sharewood.cli.submit import submit
 
 
@@ -28,5 +29,12 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-for command in (submit, *client.COMMANDS, *site.COMMANDS, *files.COMMANDS, *offline.COMMANDS):
+for command in (
+    submit,
+    slurm,
+    *client.COMMANDS,
+    *site.COMMANDS,
+    *files.COMMANDS,
+    *offline.COMMANDS,
+):
     main.add_command(command)

@@ -21,7 +21,7 @@ def import_() -> None:
 @file_argument
 @dry_run_option
 def import_nodes(file: Source, dry_run: bool) -> None:
-    """Simulated nodes, from CSV or from slurm.conf with its partitions."""
+    """Simulated nodes, from CSV, slurm.conf, or what `scontrol show node` or `partition` prints."""
     with opened_site():
         from scheduling.services import nodes
 
@@ -52,7 +52,7 @@ def import_shares(file: Source, dry_run: bool) -> None:
             lines = lines_for(changes, standing.tree, most=None)
             click.echo("".join(f"{line}\n" for line in lines), nl=False)
         elif changes:
-            apply_now(changes, actor=None, note=f"Imported {file.name}.")
+            warn(apply_now(changes, actor=None, note=f"Imported {file.name}.").not_taken)
     added = sum(change.before is None for change in changes)
     would = "would be " if dry_run else ""
     click.echo(f"Associations: {added} {would}added, {len(changes) - added} {would}changed.")
@@ -112,14 +112,17 @@ def export_nodes() -> None:
 
 
 @export.command("shares")
-@click.option("--cluster", default="sharewood", show_default=True, help="Its name in Slurm.")
-def export_shares(cluster: str) -> None:
+@click.option("--cluster", help="Its name in Slurm.  [default: the linked one, or sharewood]")
+def export_shares(cluster: str | None) -> None:
     """The share tree, for `sacctmgr load`."""
     with opened_site():
+        from cluster.models import SlurmLink
         from fairshare.formats.dump import write_dump
         from fairshare.selectors.standing import current_tree
 
-        text, warnings = write_dump(current_tree(), cluster)
+        text, warnings = write_dump(
+            current_tree(), cluster or SlurmLink.current().cluster or "sharewood"
+        )
     warn(warnings)
     click.echo(text, nl=False)
 

@@ -10,7 +10,7 @@ Row = Mapping[str, Any]
 
 def table(rows: Iterable[Sequence[object]], headings: Sequence[str] = ()) -> str:
     # Importing a table library would add a fifth to the time that `sharewood queue` takes.
-    cells = [list(map(str, row)) for row in (headings, *rows) if row]
+    cells = [list(map(_harmless, row)) for row in (headings, *rows) if row]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
@@ -113,7 +113,14 @@ def local_time(text: str) -> str:
     return f"{datetime.fromisoformat(text).astimezone():%b %d %H:%M:%S}"
 
 
+def _harmless(cell: object) -> str:
+    """Slurm's job names may hold anything, which a terminal must not obey."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(cell))
+
+
 def _id(row: Row) -> str:
+    if row["slurm_id"]:
+        return f"{row['id']} (Slurm {row['label']})"
     if row["parent"]:
         return f"{row['parent']}_{row['index']}"
     return f"{row['id']}_[{row['array'][:20]}]" if row["array"] else str(row["id"])

@@ -21,6 +21,10 @@ if (byId("refetch")) subscribe("jobs", refetch);
 subscribe("status", ({ status }) => {
   byId("strategy").textContent = status.strategy;
   if (status.cycle_at) byId("cycle").dateTime = status.cycle_at;
+  if (status.slurm_read_at) byId("slurm-read").dateTime = status.slurm_read_at;
+  byId("slurm").hidden = !status.slurm_mode;
+  byId("placing").hidden = status.slurm_mode === "mirror";
+  byId("stale").textContent = status.slurm_problem && `Stale: this is the last good reading of Slurm. ${status.slurm_problem}`;
   showTimes();
 });
 

@@ -1,5 +1,6 @@
 """The contract that every engine keeps, and what the local one adds."""
 
+import secrets
 import sys
 import time
 from dataclasses import replace
@@ -10,12 +11,17 @@ import pytest
 from cluster.engines.local import LocalEngine
 from cluster.engines.protocol import Launch, Outcome, Recipe, TaskLaunch
 from cluster.engines.simulated import SimulatedEngine
+from cluster.engines.slurm.engine import SlurmEngine
 from tests.support import eventually
 
 
-@pytest.fixture(params=["simulated", "local"])
-def new_engine(request, tmp_path):
-    return SimulatedEngine if request.param == "simulated" else lambda: LocalEngine(tmp_path)
+@pytest.fixture(params=["simulated", "local", "slurm"])
+def new_engine(request, tmp_path, monkeypatch):
+    if request.param != "slurm":
+        return SimulatedEngine if request.param == "simulated" else lambda: LocalEngine(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    slurm, site = request.getfixturevalue("lab").slurm, secrets.token_hex(4)
+    return lambda: SlurmEngine(tmp_path / "runs", slurm, site, range(1000, 2000))
 
 
 @pytest.fixture
@@ -24,7 +30,7 @@ def local(tmp_path):
 
 
 def launch_of(command=None, *, seconds=0, limit_s=60, tasks=1):
-    places = [TaskLaunch(f"worker-{rank}", f"n{rank}", [rank, 7]) for rank in range(tasks)]
+    places = [TaskLaunch(f"worker-{rank}", f"node{rank + 1}", [rank, 7]) for rank in range(tasks)]
     return Launch(1, 9, time.time(), limit_s, command or f"sleep {seconds}", seconds, places)
 
 
@@ -86,7 +92,7 @@ def test_each_task_learns_its_place_and_none_of_the_services_secrets(local, monk
     script = "echo $RANK/$WORLD_SIZE $SHAREWOOD_NODE $CUDA_VISIBLE_DEVICES ${SHAREWOOD_TOKEN:-none}"
     local.launch(launch_of(script, tasks=2))
     ending_of(local)
-    assert sorted(log_of(local).splitlines()) == ["0/2 n0 0,7 none", "1/2 n1 1,7 none"]
+    assert sorted(log_of(local).splitlines()) == ["0/2 node1 0,7 none", "1/2 node2 1,7 none"]
 
 
 def test_a_failing_task_gives_its_code_and_ends_the_others(local):

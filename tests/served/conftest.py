@@ -3,8 +3,10 @@
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 import requests
@@ -24,6 +26,15 @@ for name in ("boss", "ann", "carol"):
     user = enable_login(name=name, password="{PASSWORD}", **rights)
     add_member(user=user, account=None)
     print(name, issue_token(user=user))
+"""
+ADD_ADMIN = """
+from sharewood.bootstrap import open_site
+open_site()
+from fairshare.services.tree import add_member
+from people.services import enable_login, issue_token
+user = enable_login(name="{name}", password="{password}", admin=True, can_run=False)
+add_member(user=user, account=None)
+print(issue_token(user=user))
 """
 DIVIDE = """
 from sharewood.bootstrap import open_site
@@ -80,6 +91,17 @@ class Server:
     def import_text(self, kind, content):
         (self.home.parent / "import").write_text(content)
         self.command("import", kind, self.home.parent / "import")
+
+    def sql(self, statement):
+        with (
+            closing(sqlite3.connect(self.home / "sharewood.sqlite3", timeout=60)) as database,
+            database,
+        ):
+            return database.execute(statement).fetchall()
+
+    def add_admin(self, name, password):
+        token = self.python("-c", ADD_ADMIN.format(name=name, password=password)).communicate()[0]
+        self.tokens = {**(self.tokens or {}), name: token.strip()}
 
     def divide(self, parts, gpus=0):
         sizes = f"parts={parts}, cpus=4, memory_mib=4096, gpus={gpus}, gpu_model='A100-SXM4'"

@@ -79,7 +79,7 @@ const preview = latestOnly(
   (error) => fill(byId("preview"), h("p", { className: "notice bad" }, error.message)),
 );
 
-function showPreview({ ranks_moved, ranks, jobs_moved, jobs }) {
+function showPreview({ ranks_moved, ranks, jobs_moved, jobs, commands }) {
   const move = (before, after) =>
     h("span", { className: after < before ? "up" : "down" }, `${after < before ? "▲" : "▼"}${Math.abs(after - before)}`);
   const rankRows = ranks.map(({ user, account, before, after }) => [
@@ -99,8 +99,15 @@ function showPreview({ ranks_moved, ranks, jobs_moved, jobs }) {
     byId("preview"),
     section("preview-ranks", ranks_moved, "rank", "User", rankRows),
     section("preview-jobs", jobs_moved, "waiting job", "Job", jobRows),
+    commands.length > 0 && commandList(commands),
   );
   byId("preview").querySelectorAll(".limited").forEach((list, at) => (list.scrollTop = scrolled[at] ?? 0));
+}
+
+function commandList(commands) {
+  const download = h("a", { id: "download", href: `/api/v1/drafts/${draft.id}/commands/`, download: "shares.sh" }, "Download");
+  const title = viewer.writesBack ? "Apply runs these in Slurm. " : "Write-back is off, so run these in Slurm yourself. ";
+  return h("div", {}, h("h3", {}, title, download), h("pre", { id: "commands", tabIndex: 0 }, commands.slice(0, CHANGES_LISTED).join("\n")));
 }
 
 function section(id, count, noun, heading, rows) {
@@ -117,7 +124,8 @@ const finish = (method, route) => () =>
   attempt(() =>
     inTurn(async () => {
       try {
-        await api(method, `drafts/${draft.id}/${route}`);
+        const undone = (await api(method, `drafts/${draft.id}/${route}`))?.not_taken;
+        if (undone?.length) throw new Error(undone.join("\n"));
       } finally {
         await reload();
       }

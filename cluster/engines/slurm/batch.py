@@ -1,0 +1,164 @@
+"""A launch, as the options and the script that sbatch is given."""
+
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from cluster.engines import variables
+from cluster.engines.protocol import STANDARD_OUTPUT, Launch, TaskLaunch
+
+# Below the kernel's own range. Runs that are under way together get different ones.
+PORTS: Final = range(20000, 32000)
+PORTS_APART: Final = 101
+# Slurm starts a program, so a script arrives on standard input and is saved first.
+RUN_SCRIPT: Final = (
+    'f=$(mktemp) && cat >"$f" && chmod +x "$f" && "$f" "$@"; code=$?; rm -f "$f"; exit $code'
+)
+
+
+class Needs(NamedTuple):
+    cpus: int
+    memory_mib: int
+    gpus: int
+    gpu_model: str
+
+    @classmethod
+    def of(cls, tasks: Sequence[TaskLaunch]) -> "Needs":
+        models = {task.gpu_model for task in tasks if task.gpus}
+        return cls(
+            sum(len(task.cores) or 1 for task in tasks),
+            sum(task.memory_mib for task in tasks),
+            sum(len(task.gpus) for task in tasks),
+            models.pop() if len(models) == 1 else "",
+        )
+
+    @property
+    def gres(self) -> str:
+        return ":".join(filter(None, ["gpu", self.gpu_model, str(self.gpus)]))
+
+    def options(self) -> list[str]:
+        memory = [f"--mem={self.memory_mib}"] * bool(self.memory_mib)
+        return [f"--cpus-per-task={self.cpus}", *memory, *[f"--gres={self.gres}"] * bool(self.gpus)]
+
+
+class Batch:
+    def __init__(self, launch: Launch, tag: str, home: str) -> None:
+        self.launch, self.recipe, self.tag = launch, launch.recipe, tag
+        self.folder = Path(launch.recipe.folder or home)
+        self.result = self.folder / f".{tag}.result"
+        """Made when the script begins. It gets the exit code and the digest at its end."""
+        own = variables.file_name(launch.recipe.output, launch)
+        self.log = self.folder / (own or f".{tag}.log")
+        by_node, self._components = defaultdict(list), defaultdict[Needs, list[str]](list)
+        for task in launch.tasks:
+            by_node[task.node].append(task)
+        for node, tasks in by_node.items():
+            self._components[Needs.of(tasks)].append(node)
+
+    def options(self) -> list[str]:
+        """Nodes with equal needs form one component, and several make a heterogeneous job."""
+        launch, labels, recipe = self.launch, self.launch.labels, self.recipe
+        named = {
+            "job-name": labels.name,
+            "comment": self.tag,
+            "partition": labels.partition,
+            "account": labels.account,
+            "time": launch.time_limit_s and math.ceil(launch.time_limit_s / 60),
+            "chdir": self.folder,
+            "output": _literal(self.log),
+            "error": recipe.error
+            and _literal(self.folder / variables.file_name(recipe.error, launch)),
+            "open-mode": "append" if recipe.appends or labels.attempt > 1 else "truncate",
+        }
+        common = [
+            "--hold",
+            "--no-requeue",
+            *(f"--{name}={own}" for name, own in named.items() if own),
+        ]
+        if recipe.ranks:
+            return ["--parsable", *common, *self._options_of_script()]
+        options = ["--parsable"]
+        for needs, nodes in self._components.items():
+            options += [*common, *_on(nodes), "--ntasks-per-node=1", *needs.options(), ":"]
+        return options[:-1]
+
+    def script(self, hosts: Mapping[str, str]) -> str:
+        result = shlex.quote(str(self.result))
+        lines = [
+            "#!/bin/bash",
+            # Even if Slurm were to start it again, nothing would run twice.
+            f"(set -o noclobber; : >{result}) || exit 1",
+            f'finish() {{ echo "$1 $2" >{result}; exit "$1"; }}',
+            "set -o pipefail",
+        ]
+        if self.recipe.compare:
+            own = shlex.quote(variables.replica_folder(self.launch))
+            lines.append(f'mkdir -p "$(dirname {own})" && mkdir {own} && cd {own} || finish 1')
+        if self.recipe.ranks:
+            lines.append(f"{self._command([], 0)} || finish $?")
+        else:
+            lines += self._tasks(hosts)
+        if self.recipe.compare:
+            count = 1 if self.recipe.ranks else len(self.launch.tasks)
+            printed = [f".printed-{rank}" for rank in range(count)]
+            files = [
+                own
+                for name in self.recipe.compare
+                for own in (printed if name == STANDARD_OUTPUT else [name])
+            ]
+            lines.append(f"digest=$(sha256sum -- {shlex.join(files)} | sha256sum) || finish 1")
+        return "\n".join([*lines, 'finish 0 "${digest%% *}"', ""])
+
+    def _options_of_script(self) -> list[str]:
+        """Its own srun must see one allocation, so Slurm spreads the ranks over the nodes."""
+        recipe, first = self.recipe, Needs.of(self.launch.tasks[:1])
+        nodes = [node for own in self._components.values() for node in own]
+        options = [*_on(nodes), f"--ntasks={recipe.ranks}"]
+        if len(nodes) < len(self.launch.tasks):
+            options += [
+                f"--cpus-per-task={first.cpus}",
+                f"--mem-per-cpu={first.memory_mib // first.cpus or 1}",
+            ]
+            return options + [f"--gpus-per-task={first.gres.removeprefix('gpu:')}"] * bool(
+                first.gpus
+            )
+        each = math.ceil(recipe.ranks / len(nodes))
+        return options + first._replace(cpus=first.cpus // each or 1).options()
+
+    def _tasks(self, hosts: Mapping[str, str]) -> list[str]:
+        launch, lines = self.launch, []
+        first = launch.run_id * PORTS_APART
+        ports = [PORTS[(first + number) % len(PORTS)] for number in range(len(launch.tasks) + 1)]
+        group = {node: at for at, nodes in enumerate(self._components.values()) for node in nodes}
+        awaited = [task for task in launch.tasks if task.role != "ps"] or launch.tasks
+        for rank, task in enumerate(launch.tasks):
+            step = ["srun", "--exact", *_on([task.node]), "--ntasks=1", *Needs.of([task]).options()]
+            step += [f"--het-group={group[task.node]}"] * (len(self._components) > 1)
+            own = variables.task_variables(launch, rank, hosts, ports)
+            if not task.gpus:
+                step, own = [*step, "--gres=none"], own | {"CUDA_VISIBLE_DEVICES": ""}
+            command = self._command(
+                [*step, "env", *(f"{name}={text}" for name, text in own.items())], rank
+            )
+            # A parameter server matters only if it fails.
+            lines.append(f"({command}{'' if task in awaited else ' && exec sleep infinity'}) &")
+        return lines + ["wait -n || finish $?"] * len(awaited)
+
+    def _command(self, prefix: list[str], rank: int) -> str:
+        text, arguments = variables.script_of(self.launch), self.recipe.arguments
+        command = shlex.join(
+            [*prefix, *(["sh", "-c", RUN_SCRIPT, "sh"] if text else []), *arguments]
+        )
+        copy = f" | tee .printed-{rank}" * (STANDARD_OUTPUT in self.recipe.compare)
+        return f"printf %s {shlex.quote(text)} | {command}{copy}"
+
+
+def _on(nodes: Sequence[str]) -> list[str]:
+    return [f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}"]
+
+
+def _literal(path: Path) -> str:
+    return str(path).replace("%", "%%")

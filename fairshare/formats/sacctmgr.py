@@ -1,0 +1,153 @@
+"""Associations and QOS, as `sacctmgr show` lists them. Unlike `dump`, that needs no rights."""
+
+from collections.abc import Mapping
+from typing import Any, Final, NamedTuple
+
+from cluster.formats.slurm_replies.records import Record, column_records, json_records, readable
+from cluster.formats.slurm_replies.resources import tres_text
+from cluster.formats.slurm_values import parse_span_s
+from cluster.formats.text import Source
+from fairshare.algorithms.limits import limits_in
+from fairshare.algorithms.listing import Listed
+from fairshare.algorithms.tree import parse_shares
+
+WALL: Final = "MaxWallDurationPerJob"
+# By option: its column in the text, and its place in the JSON.
+OF_ASSOCIATIONS: Final = {
+    "DefaultQOS": ("DefaultQOS", "default.qos"),
+    "QOS": ("QOS", "qos"),
+    "Priority": ("Priority", "priority"),
+    "GrpJobs": ("GrpJobs", "max.jobs.per.count"),
+    "GrpSubmitJobs": ("GrpSubmit", "max.jobs.per.submitted"),
+    "GrpTRES": ("GrpTRES", "max.tres.total"),
+    "GrpTRESMins": ("GrpTRESMins", "max.tres.group.minutes"),
+    "GrpTRESRunMins": ("GrpTRESRunMins", "max.tres.group.active"),
+    "MaxJobs": ("MaxJobs", "max.jobs.active"),
+    "MaxSubmitJobs": ("MaxSubmit", "max.jobs.total"),
+    "MaxTRESPerJob": ("MaxTRES", "max.tres.per.job"),
+    "MaxTRESPerNode": ("MaxTRESPerNode", "max.tres.per.node"),
+    "MaxTRESMinsPerJob": ("MaxTRESMins", "max.tres.minutes.per.job"),
+    WALL: ("MaxWall", "max.jobs.per.wall_clock"),
+}
+OF_QOS: Final = {
+    "GrpJobs": ("GrpJobs", "limits.max.active_jobs.count"),
+    "GrpTRES": ("GrpTRES", "limits.max.tres.total"),
+    "GrpTRESMins": ("GrpTRESMins", "limits.max.tres.minutes.total"),
+    "MaxJobs": ("MaxJobsPU", "limits.max.jobs.active_jobs.per.user"),
+    "MaxSubmitJobs": ("MaxSubmitPU", "limits.max.jobs.per.user"),
+    "MaxTRESPerJob": ("MaxTRES", "limits.max.tres.per.job"),
+    "MaxTRESPerUser": ("MaxTRESPU", "limits.max.tres.per.user"),
+    WALL: ("MaxWall", "limits.max.wall_clock.per.job"),
+}
+# Each ends with the one that may hold a separator.
+ASSOCIATION_COLUMNS: Final = (
+    "ID",
+    "Account",
+    "Partition",
+    "ParentName",
+    "Share",
+    *(column for column, _ in OF_ASSOCIATIONS.values()),
+    "User",
+)
+ACCOUNT_COLUMNS: Final = ("Account", "Coordinators", "Organization", "Description")
+USER_COLUMNS: Final = ("DefaultAccount", "User")
+QOS_COLUMNS: Final = (
+    "Priority",
+    "GraceTime",
+    "PreemptMode",
+    *(column for column, _ in OF_QOS.values()),
+    "Name",
+)
+
+
+class SlurmQos(NamedTuple):
+    name: str
+    fields: dict[str, Any]
+
+
+def read_associations(listed: Source, accounts: Source, users: Source) -> list[Listed]:
+    """In the order in which Slurm made them. Each source's header must be its columns above."""
+    described = {record["account"]: record for record in column_records(accounts)}
+    defaults = {record.get("user"): record["defaultaccount"] for record in column_records(users)}
+
+    def coordinators(account: str) -> set[str]:
+        return set(described.get(account, {}).get("coordinators", "").split(",")) - {""}
+
+    def association(record: Record) -> Listed:
+        account, user, parent = record["account"], record["user"], record["parentname"]
+        fields: dict[str, Any] = {
+            "shares": parse_shares(record["share"] or "1"),
+            "options": _options(record, OF_ASSOCIATIONS),
+        }
+        if user:
+            fields["is_default"] = defaults.get(user) == account
+        else:
+            fields |= {
+                name: described.get(account, {}).get(name, "")
+                for name in ("description", "organization")
+            }
+            # Slurm also lists those of the accounts above.
+            fields["coordinators"] = tuple(sorted(coordinators(account) - coordinators(parent)))
+        return Listed(int(record["id"]), account, user, parent, record["partition"], fields)
+
+    return sorted(readable(listed, column_records(listed), association), key=lambda item: item.line)
+
+
+def read_associations_json(source: Source) -> list[Listed]:
+    def association(record: Record) -> Listed:
+        fields = {
+            "shares": parse_shares(str(record["shares_raw"])),
+            "options": _options(_columns(record, OF_ASSOCIATIONS), OF_ASSOCIATIONS),
+            "is_default": bool(record["user"] and record.get("is_default")),
+        }
+        parent, partition = record["parent_account"] or "", record["partition"] or ""
+        return Listed(0, record["account"], record["user"] or "", parent, partition, fields)
+
+    return readable(source, json_records(source, "associations"), association)
+
+
+def read_qos(source: Source) -> list[SlurmQos]:
+    def qos(record: Record) -> SlurmQos:
+        modes = set(record["preemptmode"].lower().split(",")) & {"suspend", "requeue", "cancel"}
+        fields = {
+            "priority": int(record["priority"] or 0),
+            "grace_s": parse_span_s(record["gracetime"]) or 0,
+            "preempt_mode": min(modes, default=""),
+            "options": _options(record, OF_QOS),
+        }
+        return SlurmQos(record["name"], fields)
+
+    def from_json(record: Record) -> SlurmQos:
+        own = {
+            "name": record["name"],
+            "priority": record["priority"],
+            "preemptmode": ",".join(record["preempt"]["mode"]),
+        }
+        return qos(
+            _columns(record, OF_QOS) | own | {"gracetime": f"0:{record['limits']['grace_time']}"}
+        )
+
+    if source.text.lstrip().startswith("{"):
+        return readable(source, json_records(source, "qos"), from_json)
+    return readable(source, column_records(source), qos)
+
+
+def _options(record: Record, known: Mapping[str, tuple[str, str]]) -> dict[str, str]:
+    options = {name: own for name, (column, _) in known.items() if (own := record[column.lower()])}
+    if WALL in options:
+        # In minutes, as a dump has it.
+        options[WALL] = str((parse_span_s(options[WALL]) or 0) // 60)
+    limits_in(options)
+    return options
+
+
+def _columns(record: Record, known: Mapping[str, tuple[str, str]]) -> Record:
+    def text(path: str) -> str:
+        value: Any = record
+        for name in path.split("."):
+            value = (value or {}).get(name)
+        if isinstance(value, list):
+            return tres_text(value) if value and isinstance(value[0], dict) else ",".join(value)
+        return "" if value is None else str(value)
+
+    return {column.lower(): text(path) for column, path in known.values()}

@@ -1,0 +1,161 @@
+"""Changes to the tree, as the `sacctmgr` commands that make them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Final
+
+from fairshare.algorithms.changes import Change
+from fairshare.algorithms.limits import UNSET
+from fairshare.algorithms.tree import Entry, Tree, TreeError
+from fairshare.formats.sacctmgr import OF_ASSOCIATIONS
+
+# sacctmgr splits its arguments again, at commas, quotes and signs.
+SAFE_NAME: Final = re.compile(r"\w[\w.@$-]*")
+SAFE_VALUE: Final = re.compile(r"[\w/:=,.+-]+")
+UNSAFE_TEXT: Final = re.compile(r"""['"`\\|\n\r]""")
+
+Command = list[str]
+
+
+def commands_for(old: Tree, new: Tree, changes: Sequence[Change], cluster: str) -> list[Command]:
+    """In an order that Slurm accepts. Raises TreeError for what it cannot do."""
+    for change in changes:
+        _check(change, new if change.after else old)
+    here = f"cluster={cluster}"
+    kept = [change for change in changes if change.after]
+    kept.sort(key=lambda change: (change.entry.is_user, len(new.path(change.key))))
+    gone = [change for change in changes if not change.after or _is_replaced(change)]
+    gone.sort(key=lambda change: (not change.entry.is_user, -len(old.path(change.key))))
+    commands = [
+        *(command for change in kept for command in _writes(change, new, here)),
+        *_defaults(old, new, changes, here),
+        *(command for change in kept for command in _coordinators(change)),
+        *(["delete", *_which(old, change.key), here] for change in gone),
+    ]
+    return [["sacctmgr", "-i", *command] for command in commands]
+
+
+def _check(change: Change, tree: Tree) -> None:
+    entry, fault = change.entry, None
+    names = [entry.name, tree.account_of(change.key), *entry.coordinators, entry.partition]
+    old = change.before.options if change.before else {}
+    options = {name: own for name, own in entry.options.items() if old.get(name) != own}
+    texts = [getattr(entry, name) for name in _changed(change) & {"description", "organization"}]
+    if "name" in change.fields and not entry.is_user:
+        fault = "rename an account. Add a new one, and move everything into it"
+    elif change.usage:
+        fault = "set usage"
+    elif bad := [name for name in names if name and not SAFE_NAME.fullmatch(name)]:
+        fault = f"take the name {bad[0]!r}"
+    elif any(map(UNSAFE_TEXT.search, texts)):
+        fault = "take a quote, a backslash, a bar or a line break in a description"
+    elif texts and entry.is_user:
+        fault = "describe a user"
+    elif bad := [
+        name
+        for name, own in options.items()
+        if name not in OF_ASSOCIATIONS or not SAFE_VALUE.fullmatch(own)
+    ]:
+        fault = f"be given this {bad[0]} from here"
+    if fault:
+        raise TreeError(change.key, f"for {tree.label(change.key)}, Slurm cannot {fault}")
+
+
+def _changed(change: Change) -> set[str]:
+    if change.before or not change.after:
+        return set(change.fields)
+    return {name for name, own in change.after._asdict().items() if own}
+
+
+def _is_replaced(change: Change) -> bool:
+    """Slurm cannot move a user's association, only add one and delete the other."""
+    return change.entry.is_user and bool({"parent", "name", "partition"} & set(change.fields))
+
+
+def _which(tree: Tree, key: int) -> list[str]:
+    entry = tree.entries[key]
+    if not entry.is_user:
+        return ["account", "where", f"name={entry.name}"]
+    partition = entry.partition or '""'
+    return [
+        "user",
+        "where",
+        f"name={entry.name}",
+        f"account={tree.account_of(key)}",
+        f"partition={partition}",
+    ]
+
+
+def _writes(change: Change, tree: Tree, here: str) -> Iterator[Command]:
+    entry, before = change.entry, None if _is_replaced(change) else change.before
+    above = tree.entries[entry.parent].name if entry.parent else ""
+    settings = _settings(before, entry)
+    texts = [
+        f"{name}={getattr(entry, name)}"
+        for name in ("description", "organization")
+        if name in _changed(change)
+    ]
+    if not before and entry.is_user:
+        partition = [f"partition={entry.partition}"] * bool(entry.partition)
+        yield ["add", "user", f"name={entry.name}", f"account={above}", *partition, here, *settings]
+    elif not before:
+        yield ["add", "account", f"name={entry.name}", f"parent={above}", here, *settings, *texts]
+    else:
+        if settings := [f"parent={above}"] * ("parent" in change.fields) + settings:
+            yield ["modify", *_which(tree, change.key), here, "set", *settings]
+        if texts:
+            yield ["modify", *_which(tree, change.key), "set", *texts]
+
+
+def _settings(before: Entry | None, after: Entry) -> list[str]:
+    old: Mapping[str, str] = before.options if before else {}
+    settings = [f"fairshare={after.shown_shares}"] * (not before or before.shares != after.shares)
+    for name in {**old, **after.options}:
+        was, wanted = old.get(name, ""), after.options.get(name, "")
+        if was == wanted:
+            continue
+        if "TRES" in name:
+            # A resource keeps its limit until that is cleared by name.
+            cleared = {
+                item.partition("=")[0]: f"{item.partition('=')[0]}={UNSET}"
+                for item in was.split(",")
+            }
+            given = {item.partition("=")[0]: item for item in wanted.split(",")}
+            wanted = ",".join(item for resource, item in (cleared | given).items() if resource)
+        settings.append(f"{name}={wanted or ('' if name == 'QOS' else UNSET)}")
+    return settings
+
+
+def _defaults(old: Tree, new: Tree, changes: Sequence[Change], here: str) -> Iterator[Command]:
+    """A user's default account must move before its association can be deleted."""
+
+    def default(tree: Tree, user: str) -> str:
+        keys = sorted(tree.users.get(user, ()), key=lambda key: not tree.entries[key].is_default)
+        return tree.account_of(keys[0]) if keys else ""
+
+    for user in dict.fromkeys(change.entry.name for change in changes if change.entry.is_user):
+        if user in old.users and (account := default(new, user)) not in ("", default(old, user)):
+            yield [
+                "modify",
+                "user",
+                "where",
+                f"name={user}",
+                here,
+                "set",
+                f"defaultaccount={account}",
+            ]
+
+
+def _coordinators(change: Change) -> Iterator[Command]:
+    old, new = (
+        set(change.before.coordinators if change.before else ()),
+        set(change.entry.coordinators),
+    )
+    for verb, names in (("add", new - old), ("delete", old - new)):
+        if names:
+            yield [
+                verb,
+                "coordinator",
+                f"account={change.entry.name}",
+                f"names={','.join(sorted(names))}",
+            ]

@@ -1,0 +1,103 @@
+"""Jobs for which Slurm decides: its reason codes in words, and a plan that only foretells them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
+
+from fairshare.algorithms.limits import Measure, Over
+from scheduling.algorithms.caps import Cap
+from scheduling.algorithms.snapshot import Plan, Reason, Reservation, SlurmWait, Snapshot
+
+# By the start of Slurm's code. With these, the planner can work out what is in the way.
+COMPETING: Final = {
+    "None": "Slurm has yet to look at it.",
+    "Resources": "It is next, once there is room.",
+    "Priority": "Jobs of a higher priority are ahead of it.",
+    "Nodes required": "Its nodes are down, drained or kept for a partition of a higher tier.",
+}
+HELD_BACK: Final = {
+    "JobHeldUser": Reason("held", "Its owner has held it."),
+    "JobHeldAdmin": Reason("held", "An admin has held it."),
+    "launch failed": Reason("held", "Its launch failed, so Slurm has held it."),
+    "DependencyNeverSatisfied": Reason("dependency_never", "Its dependency can never be met."),
+    "Dependency": Reason("dependency", "It waits for other jobs."),
+    "BeginTime": Reason("begin_time", "Its earliest start time has not come."),
+    "JobArrayTaskLimit": Reason("limit", "Its array is running as many elements as it allows."),
+    "ReqNodeNotAvail": Reason("nodes_down", "A node that it needs is down, drained or reserved."),
+    "NodeDown": Reason("nodes_down", "A node that it needs is down."),
+    "Reservation": Reason("reserved", "Its reservation has not begun."),
+    "Licenses": Reason("limit", "A licence that it needs is in use."),
+    "PartitionTimeLimit": Reason("cannot_run", "Its time limit is above its partition's."),
+    "PartitionNodeLimit": Reason("cannot_run", "Its partition does not allow that many nodes."),
+    "PartitionConfig": Reason("cannot_run", "It asks for more than its partition has."),
+    "Partition": Reason("nodes_down", "Its partition is not starting jobs."),
+    "BadConstraints": Reason("cannot_run", "No nodes can meet its constraints."),
+    "Invalid": Reason("cannot_run", "Its account or QOS is not valid."),
+}
+MEASURES: Final = {
+    "Minutes": Measure.GPU_MILLI_S,
+    "GRES": Measure.GPU_MILLI,
+    "Cpu": Measure.CPUS,
+    "Mem": Measure.MEMORY_MIB,
+    "Wall": Measure.WALL_S,
+    "Submit": Measure.SUBMITTED,
+    "Jobs": Measure.RUNNING,
+}
+
+
+def is_competing(wait: SlurmWait) -> bool:
+    return wait.code.startswith(tuple(COMPETING))
+
+
+def in_words(wait: SlurmWait, caps: Sequence[Cap] = ()) -> Reason:
+    """`caps` are the limits on the job."""
+    code = wait.code
+    if is_competing(wait):
+        reason = Reason(
+            "slurm", next(text for own, text in COMPETING.items() if code.startswith(own))
+        )
+    elif re.match("(Assoc|QOS)?(Grp|Max)", code):
+        reason = Reason("limit", _limit(code, caps))
+    else:
+        known = (reason for own, reason in HELD_BACK.items() if code.startswith(own))
+        reason = next(known, Reason("slurm", "Slurm holds it back."))
+    detail = f" {wait.dependency}" * code.startswith("Dependency")
+    return reason._replace(text=f"{reason.text} (Slurm: {code}{detail})")
+
+
+def as_foretold(plan: Plan, snapshot: Snapshot) -> Plan:
+    """Slurm's jobs never start here. Where the planner would start one, that is its estimate."""
+    if not (waits := snapshot.slurm_waits):
+        return plan
+    theirs = {start.job.id: start for start in plan.starts if start.job.id in waits}
+
+    def reason(job: int) -> Reason:
+        own = plan.waits.get(job, Reason("next_cycle", "There seems to be room for it now."))
+        if job not in waits or job in snapshot.blocked:
+            return own
+        return own._replace(text=f"{own.text} {in_words(waits[job]).text}")
+
+    return replace(
+        plan,
+        starts=[start for start in plan.starts if start.job.id not in waits],
+        waits={
+            job: reason(job)
+            for job in plan.queue.ids.tolist()
+            if job in plan.waits or job in theirs
+        },
+        reservations=plan.reservations
+        | {job: Reservation(snapshot.now, own.slots) for job, own in theirs.items()},
+    )
+
+
+def _limit(code: str, caps: Sequence[Cap]) -> str:
+    measure = next((own for word, own in MEASURES.items() if word in code), None)
+    is_of_qos, is_of_group = not code.startswith("Assoc"), "Grp" in code
+    named = [
+        f"{cap}."
+        for cap in caps
+        if (cap.limit.measure, cap.owner.startswith("QOS "), cap.limit.over is Over.GROUP)
+        == (measure, is_of_qos, is_of_group)
+    ]
+    return " ".join([f"It is at a limit of its {'QOS' if is_of_qos else 'association'}.", *named])

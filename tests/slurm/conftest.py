@@ -1,0 +1,37 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.served.conftest import blank, browser, open_page  # noqa: F401
+from tests.site.conftest import empty_site  # noqa: F401
+from tests.support import sharewood
+
+
+@pytest.fixture
+def slurm(lab, monkeypatch):
+    """The lab with an empty queue and a small tree, as the Slurm that this process reaches."""
+    monkeypatch.setenv("SLURM_CONF", lab.variables["SLURM_CONF"])
+    lab("sacctmgr", "-i", "add", "account", "science", "fairshare=3", "GrpTRES=gres/gpu=4")
+    lab("sacctmgr", "-i", "add", "account", "bio,geo", "parent=science")
+    lab("sacctmgr", "-i", "add", "user", "ann,root", "account=bio")
+    yield lab
+    lab.clear()
+    users = set(lab("sacctmgr", "-nP", "show", "user", "format=user").split()) - {"root"}
+    accounts = set(lab("sacctmgr", "-nP", "show", "account", "format=account").split()) - {"root"}
+    for kind, names in (("user", users), ("account", accounts)):
+        if names:
+            lab("sacctmgr", "-i", "delete", kind, f"name={','.join(names)}")
+
+
+@pytest.fixture
+def mirror(slurm, empty_site, monkeypatch):  # noqa: F811
+    def sync():
+        empty_site.now = datetime.now(UTC)
+        result = sharewood("slurm", "sync")
+        empty_site.run()
+        return result
+
+    result = sharewood("slurm", "connect", "--mode", "mirror", "--history-days", 0)
+    assert result.exit_code == 0, result.stderr
+    empty_site.sync = sync
+    return empty_site

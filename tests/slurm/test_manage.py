@@ -1,0 +1,163 @@
+"""Sharewood decides, and a real Slurm runs the tasks."""
+
+import json
+import shutil
+import time
+
+import pytest
+
+from tests.served.conftest import PASSWORD, Server
+from tests.support import eventually
+
+KILLED_IN_LAUNCH = """
+import os, signal
+from cluster.engines.slurm.run import SlurmRun
+from sharewood.cli import main
+submit = SlurmRun._sbatch
+SlurmRun._sbatch = lambda run: (submit(run), submit(run), os.kill(os.getpid(), signal.SIGKILL))
+main()
+"""
+QUICK_TO_GIVE_UP = """
+from cluster.engines.slurm import run
+from sharewood.cli import main
+run.PATIENCE_S = 2
+main()
+"""
+
+
+@pytest.fixture(scope="module")
+def managed(lab, tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("managed") / "home")
+    server.environment = lab.variables
+    server.command("slurm", "connect", "--mode", "manage")
+    server.add_admin("boss", PASSWORD)
+    server.command("adduser", "ann", "--unix-user", "nobody")
+    server.tokens["ann"] = server.command("token", "ann").strip()
+    server.close()
+    return server
+
+
+@pytest.fixture
+def server(managed, blank, lab):
+    shutil.copytree(managed.home, blank.home)
+    blank.tokens, blank.environment = managed.tokens, {"SHAREWOOD_UIDS": "1000-65534"}
+    # Copies of one site would share their tags.
+    blank.sql("UPDATE cluster_slurmlink SET site = hex(randomblob(4)), period_s = 1")
+    yield blank
+    lab.clear()
+
+
+@pytest.fixture
+def submit(server, lab):
+    def submit(tasks, command, user="ann", **fields):
+        where = {"folder": str(lab.folder / "work"), "time_limit_s": 300}
+        return server.submit(user, tasks, command=command, **where, **fields)
+
+    return submit
+
+
+def log_of(server, job):
+    return server.call("GET", f"jobs/{job}/log/")
+
+
+def test_a_server_and_three_workers_run_where_the_strategy_put_them(server, submit):
+    server.start()
+    command = """where="$SHAREWOOD_TASK $SLURMD_NODENAME $(id -un) $RANK/$WORLD_SIZE"
+echo "$where [$CUDA_VISIBLE_DEVICES] $TF_CONFIG"
+[ "$SHAREWOOD_ROLE" = ps ] && exec sleep 300; sleep 2"""
+    tasks = [{"role": "ps"}, {"count": 3, "gpus": 2, "cpus": 2}]
+    job = server.ended(submit(tasks, command, name="--uid=0 'x'"))
+    assert (job["state"], job["exit_code"], len(job["runs"])) == ("completed", 0, 1)
+    told = {
+        line.split()[0]: line.split(maxsplit=5)[1:]
+        for line in log_of(server, job["id"]).splitlines()
+        if "nobody" in line
+    }
+    for rank, place in enumerate(job["placements"]):
+        node, _, own, gpus, config = told[place["task"]]
+        assert (node, own, len(json.loads(gpus))) == (
+            place["node"],
+            f"{rank}/4",
+            len(place["gpus"]),
+        )
+        assert len(json.loads(config)["cluster"]["worker"]) == 3
+    assert len({place["node"] for place in job["placements"]}) == 2
+
+
+def test_failures_scripts_and_replicas(server, submit):
+    server.start()
+    script = (
+        "#!/bin/bash\n#SBATCH -N2 --ntasks-per-node=2 -o ranks-%j\nsrun printenv SLURM_PROCID\n"
+    )
+    failing, batch, verified = (
+        submit([{"count": 2}], '[ "$RANK" = 1 ] && exit 7; sleep 300'),
+        submit([{}], script),
+        submit([{}], "echo same; echo $SHAREWOOD_REPLICA >own", replicas=2, host_class="coarse"),
+    )
+    assert server.ended(failing)["exit_code"] == 7
+    assert server.ended(batch)["state"] == "completed"
+    assert sorted(log_of(server, batch).split()) == ["0", "1", "2", "3"]
+    assert "Validated by 2" in server.ended(verified)["history"][-1]["cause"]
+    with pytest.raises(AssertionError, match="whole GPUs"):
+        submit([{"gpu_milli": 500}], "true")
+
+
+def test_slurms_own_jobs_count_as_used(server, submit, lab):
+    theirs = lab.sbatch("-N2", "-w", "node[3-4]", "--gres=gpu:3")
+    server.start()
+    eventually(lambda: server.call("GET", "nodes/")["results"][3]["free_gpus"] == 1)
+    job = submit([{"gpus": 2, "gpu_models": ["h100"]}], "true")
+    eventually(lambda: server.job(job)["reason"]["code"] == "gpus_busy")
+    lab("scancel", theirs)
+    assert server.ended(job)["state"] == "completed"
+
+
+def test_a_job_that_slurm_does_not_start_waits_again(server, submit, lab):
+    server.start(program=("-c", QUICK_TO_GIVE_UP))
+    lab("scontrol", "update", "partition=main", "state=down")
+    job = submit([{}], "echo once")
+    eventually(lambda: len(server.job(job)["runs"]) > 1)
+    lab("scontrol", "update", "partition=main", "state=up")
+    assert (server.ended(job)["state"], server.job(job)["runs"][0]["outcome"]) == (
+        "completed",
+        "not started",
+    )
+
+
+def test_a_kill_during_a_launch_starts_the_job_once(server, submit, lab):
+    server.start("serve", "--no-scheduler")
+    job = submit([{}], "echo once >>killed")
+    assert server.python("-c", KILLED_IN_LAUNCH, "scheduler").wait(60) == -9
+    assert lab("squeue", "-h", "-o", "%r").split() == ["JobHeldUser"] * 2
+    server.start()
+    assert (server.ended(job)["state"], len(server.job(job)["runs"])) == ("completed", 1)
+    assert ((lab.folder / "work/killed").read_text(), lab("squeue", "-h")) == ("once\n", "")
+
+
+@pytest.mark.parametrize("daemon", ["slurmctld", "node1"])
+def test_a_restart_of_a_daemon_loses_no_job_and_repeats_none(server, submit, lab, daemon):
+    server.start()
+    gate, task = lab.folder / f"work/gate-{daemon}", [{"nodes": ["node1"]}]
+    command = f"echo $SHAREWOOD_JOB_ID | tee -a {gate}.ran; until [ -e {gate} ]; do sleep 0.2; done"
+    jobs = [submit(task, command)]
+    eventually(lambda: log_of(server, jobs[0]))
+    with lab.stopped(daemon):
+        jobs.append(submit(task, command))
+        eventually(lambda: server.job(jobs[1])["state"] == "running")
+        time.sleep(3)
+        assert server.job(jobs[0])["state"] == "running"
+    gate.touch()
+    assert [server.ended(job)["state"] for job in jobs] == ["completed"] * 2
+    assert gate.with_suffix(".ran").read_text().split() == list(map(str, jobs))
+
+
+def test_a_failed_node_loses_its_run_and_the_job_runs_again(server, submit, lab):
+    server.start()
+    job = submit([{}], 'echo on; [ "$SHAREWOOD_ATTEMPT" = 2 ] || sleep 300', requeue=True)
+    eventually(lambda: log_of(server, job))
+    node = server.job(job)["placements"][0]["node"]
+    lab("scontrol", "update", f"nodename={node}", "state=down", "reason=fan")
+    runs = server.ended(job)["runs"]
+    if "down" in lab("sinfo", "-hn", node):
+        lab("scontrol", "update", f"nodename={node}", "state=resume")
+    assert (runs[0]["outcome"], runs[-1]["outcome"]) == ("lost", "succeeded")
