@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks.one_machine import median_s
 from benchmarks.served import first_instruction_s, running
 from tests.slurm.lab import running_lab
+from tests.support import eventually
 
 WAITING, ASSOCIATIONS, SUBMISSIONS = 50_000, 10_000, 300
 NODES = "name,cpus,memory_mib,gpus,gpu_model,rack\n" + "".join(
@@ -26,29 +27,9 @@ SETTINGS = {
     "Slurm": "MaxJobCount=100000\nSchedulerParameters=sched_interval=60",
     "Slurm, tuned": "MaxJobCount=100000",
 }
-FILL_QUEUE = f"""
-from django.utils import timezone
-from scheduling.algorithms.tasks import TaskGroup
-from scheduling.services.admission import JobRequest
-from scheduling.services.submission import submit_all
-requests = [JobRequest((TaskGroup(gpus=1 + n % 4),), time_limit_s=3600 + 600 * (n % 7), duration_s=3600) for n in range(28)]
-submit_all(lambda rules: [rules.admit(requests[n % 28], user) for n in range({WAITING})], "", timezone.now())
-from concurrent.futures import ThreadPoolExecutor
-from cluster.selectors import new_engines
-from live.revisions import bump
-from scheduling.selectors.jobs import stored_queue
-from scheduling.services.loop import Scheduler
-import pathlib, statistics, time
-scheduler, times = Scheduler(new_engines(), ThreadPoolExecutor()), []
-for _ in range(7):
-    bump("jobs")
-    began = time.perf_counter()
-    scheduler.step()
-    times.append(time.perf_counter() - began)
-pathlib.Path("%s").write_text(f"{{statistics.median(times[2:])}} {{len(stored_queue().estimates)}}")
-"""
 MEASURES = (
-    "Submissions a second",
+    "Submissions a second, one at a time",
+    "The same, in one batch by HTTP",
     "Submission to first instruction (s)",
     "A cycle with estimates (s)",
     "Estimates",
@@ -82,8 +63,10 @@ def of_slurm(conf: str, folder: Path) -> list[float]:
         estimates = sum(at != "N/A" for at in lab("squeue", "-ht", "PD", "-o", "%S").split())
         page_s = median_s(lambda: lab("squeue"), 5)
         lab("scancel", "--me", "--state=PD")
+        eventually(lambda: not lab("squeue", "-ht", "PD"), 600)
         lab("sacctmgr", "-iQ", "load", f"file={folder}/shares")
         return [
+            rate,
             rate,
             delay_s,
             int(cycles[2]) / 1e6,
@@ -94,27 +77,23 @@ def of_slurm(conf: str, folder: Path) -> list[float]:
 
 
 def of_sharewood(folder: Path) -> list[float]:
+    jobs = [
+        {"tasks": [{"gpus": 1 + n % 4}], "time_limit_s": 3600 + 600 * (n % 7), "duration_s": 3600}
+        for n in range(SUBMISSIONS)
+    ]
     with running(("nodes", folder / "nodes")) as (_, client, _):
         delay_s = first_instruction_s(
             lambda script: client.post("jobs/", {"command": script, "tasks": [{}]})
         )
-        began = time.perf_counter()
-        for number in range(SUBMISSIONS):
-            limit_s = 3600 + 600 * (number % 7)
-            client.post(
-                "jobs/",
-                {"tasks": [{"gpus": 1 + number % 4}], "time_limit_s": limit_s, "duration_s": 3600},
-            )
-        rate = SUBMISSIONS / (time.perf_counter() - began)
-    with running(("nodes", folder / "nodes"), script=FILL_QUEUE % (folder / "cycle")) as (
-        _,
-        client,
-        _,
-    ):
-        page_s = median_s(lambda: client.get("jobs/", order="queue", state="pending", limit=30))
+        singly_s = median_s(lambda: [client.post("jobs/", job) for job in jobs], 1)
+        batch_s = median_s(lambda: client.post("jobs/batch/", {"jobs": jobs}), 3)
+    fill = f"import benchmarks.long_queue as own; own.time_cycles(user, {WAITING}, '{folder}/out')"
+    with running(("nodes", folder / "nodes"), script=fill) as (_, client, _):
+        page_s = median_s(lambda: client.get("jobs/", order="queue", state="pending", limit=30), 21)
     with running(("shares", folder / "shares")) as (_, client, _):
         list_s = median_s(lambda: client.every("associations/"), 5)
-    return [rate, delay_s, *map(float, (folder / "cycle").read_text().split()), page_s, list_s]
+    cycle = map(float, (folder / "out").read_text().split())
+    return [SUBMISSIONS / singly_s, SUBMISSIONS / batch_s, delay_s, *cycle, page_s, list_s]
 
 
 def main() -> None:
@@ -122,8 +101,9 @@ def main() -> None:
         folder = Path(name)
         (folder / "nodes").write_text(NODES)
         (folder / "shares").write_text(SHARES)
+        ours = of_sharewood(folder)
         columns = {name: of_slurm(conf, folder) for name, conf in SETTINGS.items()}
-        columns["Sharewood"] = of_sharewood(folder)
+        columns["Sharewood"] = ours
     print("| Measure |", " | ".join(columns), "| Against the default |")
     for measure, *figures in zip(MEASURES, *columns.values(), strict=True):
         ratio = figures[0] / figures[2] if "(s)" in measure else figures[2] / figures[0]

@@ -6,12 +6,18 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar
 
-from django.db.models import F
-from django.db.models.functions import Greatest
+from django.db import connection
 
 from live.models import Revision
 
 T = TypeVar("T")
+
+# These run dozens of times in a request, and the ORM would take ten times as long over them.
+_TABLE = Revision._meta.db_table
+_BUMP = f"""
+    INSERT INTO {_TABLE} AS old (subject, number) VALUES (%s, %s) ON CONFLICT (subject) DO UPDATE
+    SET number = CASE WHEN excluded.number > old.number THEN excluded.number ELSE old.number + 1 END
+"""
 
 
 def bump(*subjects: str) -> None:
@@ -21,14 +27,15 @@ def bump(*subjects: str) -> None:
     """
     # Following the clock means that a number which was rolled back is never used again.
     now_us = time.time_ns() // 1000
-    for subject in subjects:
-        rows = Revision.objects.filter(subject=subject)
-        if not rows.update(number=Greatest(F("number") + 1, now_us)):
-            Revision.objects.update_or_create(subject=subject, defaults={"number": now_us})
+    with connection.cursor() as cursor:
+        for subject in subjects:
+            cursor.execute(_BUMP, [subject, now_us])
 
 
 def all_revisions() -> dict[str, int]:
-    return dict(Revision.objects.values_list("subject", "number"))
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT subject, number FROM {_TABLE}")
+        return dict(cursor.fetchall())
 
 
 def revision_of(*subjects: str) -> tuple[int, ...]:

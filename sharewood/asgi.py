@@ -2,15 +2,19 @@ from sharewood.bootstrap import open_site
 
 open_site(migrate=False)
 
+from a2wsgi import WSGIMiddleware  # noqa: E402
 from channels.auth import AuthMiddlewareStack  # noqa: E402
 from channels.routing import ProtocolTypeRouter, URLRouter  # noqa: E402
-from django.core.asgi import get_asgi_application  # noqa: E402
+from django.core.wsgi import get_wsgi_application  # noqa: E402
 from django.urls import path, re_path  # noqa: E402
 
 from live.consumer import NoSuchSocket, TopicConsumer  # noqa: E402
 
+# Every view is synchronous. Django's own ASGI handler would change threads at each middleware,
+# and connect to the database for each request.
+pages = WSGIMiddleware(get_wsgi_application(), workers=8)  # type: ignore[arg-type]
 sockets = [path("ws/v1/", TopicConsumer.as_asgi()), re_path("", NoSuchSocket.as_asgi())]
 
 application = ProtocolTypeRouter(
-    {"http": get_asgi_application(), "websocket": AuthMiddlewareStack(URLRouter(sockets))}
+    {"http": pages, "websocket": AuthMiddlewareStack(URLRouter(sockets))}
 )

@@ -43,6 +43,10 @@ class SimulatedEngine:
                 self._stop_by.pop(run_id, None)
         return list(self._ended.values())
 
+    def next_ending(self) -> float:
+        """At the earliest, since a run may have been suspended meanwhile."""
+        return self._timers[0][0] if self._timers else math.inf
+
     def forget(self, run_id: int) -> None:
         self._ended.pop(run_id, None)
 

@@ -1,6 +1,8 @@
 """Users' files as text, and the error that every reader raises."""
 
+import gzip
 import unicodedata
+import zlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, Final
@@ -28,7 +30,11 @@ class Source:
 
     @classmethod
     def read(cls, name: str, file: BinaryIO) -> "Source":
-        data = file.read(MAX_FILE_MIB * 2**20 + 1)
+        try:
+            unpacked = gzip.open(file) if name.lower().endswith(".gz") else file  # noqa: SIM115
+            data = unpacked.read(MAX_FILE_MIB * 2**20 + 1)
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise FormatError(f"{name}: not a whole gzip file") from None
         if len(data) > MAX_FILE_MIB * 2**20:
             raise FormatError(f"{name}: larger than the limit of {MAX_FILE_MIB} MiB")
         try:

@@ -13,6 +13,8 @@ from cluster.algorithms.inventory import Floats, Ints, Inventory, Mask
 from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.tasks import TaskGroup
 
+RECENT_JOBS: Final = 5000
+"""The usual tasks are those of this many."""
 COVERAGE: Final = 0.95
 MAX_TYPICAL: Final = 128
 

@@ -35,6 +35,8 @@ from scheduling.algorithms.strategies.bestfit import BestFit
 from scheduling.algorithms.tasks import Shape, Totals, totals
 from scheduling.algorithms.timeline import NEVER
 
+# So that storing one cycle's plan stays short. The next follows at once.
+MAX_STARTS: Final = 1000
 # So that one user's long line behind a limit does not use up everyone's estimates.
 RESERVATIONS_PER_LIMIT: Final = 20
 # Placements tried for each reservation allowed, over the whole cycle.
@@ -84,6 +86,7 @@ class Cycle:
         self._asks: dict[Demand, Ask] = {}
         # Room only shrinks during a cycle, so a failure holds for the jobs that follow.
         self._fails_from: dict[Demand, int] = {}
+        self._held_up: set[int] = set()
         self._never_fits: set[Demand] = set()
         self._reserved_behind: Counter[Hashable] = Counter()
         self._attempts_left = snapshot.max_reservations * ATTEMPTS_PER_RESERVATION
@@ -94,17 +97,19 @@ class Cycle:
             self.waiting[job.id] = reasons.SEARCHING
         elif cause := self.why_barred(job, self._totals[job.shape]):
             self.waiting[job.id] = cause
+        elif job.partition in self._held_up:
+            self.waiting[job.id] = reasons.BEHIND
         elif cause_or_demand := self._start_or_reserve(job):
             self.waiting[job.id] = cause_or_demand
+            if not self.snapshot.backfills and isinstance(cause_or_demand, Demand):
+                self._held_up.add(job.partition)
 
     def finish(self, queue: Queue) -> Plan:
-        # Reasons describe what is left after all the starts, as the pages will show it.
-        explainer = reasons.Explainer(self.floor, self._best_fit, self._withheld)
-        why = {
-            demand: self._why_waiting(explainer, demand)
-            for demand in {cause for cause in self.waiting.values() if isinstance(cause, Demand)}
-        }
-        waits = {key: why[c] if isinstance(c, Demand) else c for key, c in self.waiting.items()}
+        waits = (
+            self._reasons()
+            if self.snapshot.explains
+            else dict.fromkeys(self.waiting, reasons.NEXT_CYCLE)
+        )
         left = self.floor.capacity.copy()
         searched = [start.job.id for start in self.starts if is_searched(start)]
         return Plan(
@@ -118,6 +123,15 @@ class Cycle:
             search_room=self.floor.room_for_search(searched) if searched else None,
             slots_in_use=self._gate.window.used if self._gate else {},
         )
+
+    def _reasons(self) -> dict[int, Reason]:
+        """They describe what is left after all the starts, as the pages will show it."""
+        explainer = reasons.Explainer(self.floor, self._best_fit, self._withheld)
+        why = {
+            demand: self._why_waiting(explainer, demand)
+            for demand in {cause for cause in self.waiting.values() if isinstance(cause, Demand)}
+        }
+        return {key: why[c] if isinstance(c, Demand) else c for key, c in self.waiting.items()}
 
     def why_barred(self, job: WaitingJob, total: Totals) -> Reason | None:
         """It is held back, the rules have changed since it came, or it is only being tried out."""

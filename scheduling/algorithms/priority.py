@@ -1,46 +1,75 @@
 """The order in which waiting jobs are considered."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from cluster.algorithms.inventory import WHOLE_GPU, Ints
-from scheduling.algorithms.snapshot import Queue, Snapshot, WaitingJob
+from cluster.algorithms.inventory import WHOLE_GPU, Floats, Ints
+from scheduling.algorithms.snapshot import Queue, Snapshot, WaitingJob, Weights
 from scheduling.algorithms.tasks import totals
 
 
-def queue_order(snapshot: Snapshot) -> tuple[Ints, Queue]:
-    """By partition tier, then priority, then submission time, then id.
+class Standings(NamedTuple):
+    """What counts towards each job's place, and stays the same while it waits."""
 
-    Returns positions in `snapshot.waiting`, and the jobs' priorities in that order.
-    """
+    ids: Ints
+    submitted_at: Floats
+    size: Floats
+    partition: Floats
+    qos: Floats
+    nice: Ints
+    tier: Ints
+    families: Ints
+
+
+def queue_order(snapshot: Snapshot) -> tuple[Ints, Queue]:
+    """Returns positions in `snapshot.waiting`, and the jobs' priorities in that order."""
+    jobs = standings_of(snapshot)
+    factors = weighted_factors(
+        jobs, snapshot.fairshare, snapshot.now, snapshot.weights, snapshot.max_age_s
+    )
+    priority = priority_of(jobs, factors)
+    for position, key in enumerate(jobs.ids.tolist() if snapshot.slurm_waits else ()):
+        if key in snapshot.slurm_waits:
+            priority[position] = snapshot.slurm_waits[key].priority
+    order = ordered(jobs, priority)
+    return order, Queue(jobs.ids[order], priority[order], factors[order], jobs.families[order])
+
+
+def standings_of(snapshot: Snapshot) -> Standings:
     columns = list(zip(*snapshot.waiting, strict=True)) or [()] * len(WaitingJob._fields)
     jobs = dict(zip(WaitingJob._fields, columns, strict=True))
-    ids, submitted_at = np.array(jobs["id"], dtype=np.int64), np.array(jobs["submitted_at"])
     partitions = [snapshot.partitions[partition] for partition in jobs["partition"]]
     sizes = _sizes(snapshot)
     highest = max((qos.priority for qos in snapshot.caps.qos.values()), default=0) or 1
     qos_factors = {key: qos.priority / highest for key, qos in snapshot.caps.qos.items()}
-    factors = np.array(snapshot.weights) * np.column_stack(
-        [
-            snapshot.fairshare,
-            np.clip((snapshot.now - submitted_at) / snapshot.max_age_s, 0, 1),
-            [sizes[shape] for shape in jobs["shape"]],
-            [partition.factor for partition in partitions],
-            [qos_factors.get(qos, 0) for qos in jobs["qos"]],
-        ]
+    return Standings(
+        ids=np.array(jobs["id"], dtype=np.int64),
+        submitted_at=np.array(jobs["submitted_at"], dtype=float),
+        size=np.array([sizes[shape] for shape in jobs["shape"]]),
+        partition=np.array([partition.factor for partition in partitions]),
+        qos=np.array([qos_factors.get(qos, 0) for qos in jobs["qos"]]),
+        nice=np.array(jobs["nice"], dtype=np.int64),
+        tier=np.array([partition.tier for partition in partitions], dtype=np.int64),
+        families=np.array(jobs["family"], dtype=np.int64),
     )
-    priority = factors.sum(axis=1) - np.array(jobs["nice"])
-    if theirs := snapshot.slurm_waits:
-        priority = np.array(
-            [
-                theirs[key].priority if key in theirs else own
-                for key, own in zip(jobs["id"], priority, strict=True)
-            ],
-            dtype=float,
-        )
-    tier = np.array([partition.tier for partition in partitions])
-    order = np.lexsort((ids, submitted_at, -priority, -tier))
-    families = np.array(jobs["family"], dtype=np.int64)
-    return order, Queue(ids[order], priority[order], factors[order], families[order])
+
+
+def weighted_factors(
+    jobs: Standings, fairshare: Floats, now: float, weights: Weights, max_age_s: float
+) -> Floats:
+    """[job, factor]."""
+    age = np.minimum(np.maximum(now - jobs.submitted_at, 0) / max_age_s, 1)
+    return np.array([fairshare, age, jobs.size, jobs.partition, jobs.qos]).T * weights
+
+
+def priority_of(jobs: Standings, factors: Floats) -> Floats:
+    return factors.sum(axis=1) - jobs.nice
+
+
+def ordered(jobs: Standings, priority: Floats) -> Ints:
+    """By partition tier, then priority, then submission time, then id."""
+    return np.lexsort((jobs.ids, jobs.submitted_at, -priority, -jobs.tier))
 
 
 def _sizes(snapshot: Snapshot) -> dict[int, float]:

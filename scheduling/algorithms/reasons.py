@@ -18,6 +18,7 @@ from scheduling.algorithms.strategies.base import Strategy, ask_for
 from scheduling.algorithms.tasks import Shape, TaskGroup
 
 NEXT_CYCLE: Final = Reason("next_cycle", "Waiting for the scheduler's next cycle.")
+BEHIND: Final = Reason("behind", "A job ahead of it waits for room, and backfill is off.")
 SEARCHING: Final = Reason("searching", "It has room, and a search is choosing its best nodes.")
 PREEMPTING: Final = Reason("preempting", "It starts once the jobs that it preempts have stopped.")
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
+from cluster.algorithms.inventory import Inventory
 from cluster.algorithms.oversubscribe import CoreUse
 from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.cores import pick_cores
 from scheduling.algorithms.network import placement_cost
 from scheduling.algorithms.snapshot import Plan, Snapshot, Start
 from scheduling.algorithms.strategies import STRATEGIES
@@ -47,6 +49,17 @@ def with_search(snapshot: Snapshot, plan: Plan) -> Plan:
             left.release_all(tasks_of(before.ask.shape), before.slots)
             left.take_all(tasks_of(after.ask.shape), after.slots)
     return replace(plan, starts=starts, capacity=left)
+
+
+def with_cores(starts: list[Start], inventory: Inventory, in_use: Sequence[int]) -> list[Start]:
+    """Cores for starts that a search has moved."""
+    busy, placed = list(in_use), []
+    for start in starts:
+        cores = pick_cores(inventory, busy, tasks_of(start.ask.shape), start.slots)
+        for slot, mask in zip(start.slots, cores, strict=True):
+            busy[slot.node] |= mask
+        placed.append(start._replace(cores=cores))
+    return placed
 
 
 def _replaced(capacity: Capacity, name: str, starts: list[Start], tuning: Tuning) -> list[Start]:

@@ -146,6 +146,9 @@ class Snapshot:
     tuning: Tuning = field(default_factory=Tuning)
     max_starts: int | None = None
     max_reservations: int = 1000
+    backfills: bool = True
+    explains: bool = True
+    """A replay has no use for reasons, which cost more than the rest of a small cycle."""
     running: Sequence[RunningJob] = ()
     rows: Mapping[int, Rows] = field(default_factory=dict)
     """Of the partitions whose jobs may share cores."""

@@ -18,8 +18,8 @@ from scheduling.algorithms.tasks import MAX_SECONDS, TaskGroup
 DEFAULT_DURATION_S: Final = 3600
 
 _REQUIRED: Final = ("name", "cpu_milli", "memory_mib", "num_gpu")
-_OPTIONAL: Final = ("gpu_milli", "gpu_spec", "scheduled_time", "deletion_time")
-_UNUSED: Final = ("qos", "pod_phase", "creation_time")
+_OPTIONAL: Final = ("gpu_milli", "gpu_spec", "scheduled_time", "deletion_time", "creation_time")
+_UNUSED: Final = ("qos", "pod_phase")
 
 
 class Pod(NamedTuple):
@@ -31,19 +31,23 @@ class Pod(NamedTuple):
 
 def read_pods(source: Source) -> list[Pod]:
     """A pod that was never scheduled takes the median duration."""
-    columns = dict.fromkeys(_REQUIRED + _OPTIONAL + _UNUSED, ())
-    rows = read_table(source, columns, [[name] for name in _REQUIRED])
-    durations = [_duration_s(row) for row in rows]
+    rows = pod_rows(source)
+    durations = [duration_of(row) for row in rows]
     usual_s = median_low([known for known in durations if known] or [DEFAULT_DURATION_S])
     if untimed := durations.count(None):
         source.warn(f"pods with no start or end time ({untimed:,}) are taken to run {usual_s} s.")
     return [
-        Pod(row.line, row.name("name", required=True), _task(row), duration_s or usual_s)
+        Pod(row.line, row.name("name", required=True), task_of(row), duration_s or usual_s)
         for row, duration_s in zip(rows, durations, strict=True)
     ]
 
 
-def _task(row: Row) -> TaskGroup:
+def pod_rows(source: Source) -> list[Row]:
+    columns = dict.fromkeys(_REQUIRED + _OPTIONAL + _UNUSED, ())
+    return read_table(source, columns, [[name] for name in _REQUIRED])
+
+
+def task_of(row: Row) -> TaskGroup:
     gpus = row.whole("num_gpu", most=MAX_GPUS)
     gpu_milli = row.whole("gpu_milli", least=min(gpus, 1), most=WHOLE_GPU, default=WHOLE_GPU)
     if gpus > 1 and gpu_milli < WHOLE_GPU:
@@ -57,7 +61,7 @@ def _task(row: Row) -> TaskGroup:
     )
 
 
-def _duration_s(row: Row) -> int | None:
+def duration_of(row: Row) -> int | None:
     if not (row.text("scheduled_time") and row.text("deletion_time")):
         return None
     start, end = (row.number(name, most=2**40) for name in ("scheduled_time", "deletion_time"))

@@ -1,7 +1,6 @@
 """A job of Slurm's, in Sharewood's terms."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Final, NamedTuple
 
@@ -12,6 +11,8 @@ from cluster.formats.slurm_replies.nodes import SlurmNode
 from scheduling.algorithms.lifecycle import State
 from scheduling.algorithms.tasks import Shape, TaskGroup
 
+# Slurm reuses ids. A record that comes this long after a job's end is of another job.
+SAME_JOB_WITHIN_S: Final = 86400
 ENDINGS: Final = {
     "COMPLETED": (State.COMPLETED, Outcome.SUCCEEDED),
     "TIMEOUT": (State.TIMEOUT, Outcome.TIMED_OUT),
@@ -47,34 +48,27 @@ def ending_of(job: SlurmJob) -> tuple[State, Outcome]:
 
 
 def asked_shape(job: SlurmJob) -> Shape:
-    return tuple(
-        _task(
-            part, math.ceil(part.cpus / part.nodes), math.ceil(part.gpus.number / part.nodes)
-        )._replace(size=part.nodes, one_per_node=part.nodes > 1)
-        for part in job.parts
-    )
+    """A task for each node, which together ask for exactly the job's totals."""
+    tasks = [task for part in job.parts for task in _spread(part, part.nodes)]
+    return _grouped(task._replace(one_per_node=len(tasks) > 1) for task in tasks)
 
 
 def placed(job: SlurmJob, nodes: Mapping[str, SlurmNode]) -> list[Placed]:
     if job.holdings:
         return [_held(holding, nodes.get(holding.node)) for holding in job.holdings]
     return [
-        Placed(
-            host,
-            _task(
-                part,
-                _dealt(part.cpus, len(part.hosts), at),
-                _dealt(part.gpus.number, len(part.hosts), at),
-            ),
-        )
+        Placed(host, task)
         for part in job.parts
-        for at, host in enumerate(part.hosts)
+        for host, task in zip(part.hosts, _spread(part, len(part.hosts)), strict=True)
     ]
 
 
 def placed_shape(places: Sequence[Placed]) -> Shape:
-    tasks = groupby(place.task for place in places)
-    return tuple(task._replace(size=len(list(same))) for task, same in tasks)
+    return _grouped(place.task for place in places)
+
+
+def _grouped(tasks: Iterable[TaskGroup]) -> Shape:
+    return tuple(task._replace(size=len(list(same))) for task, same in groupby(tasks))
 
 
 def _held(holding: Holding, node: SlurmNode | None) -> Placed:
@@ -90,13 +84,14 @@ def _held(holding: Holding, node: SlurmNode | None) -> Placed:
     return Placed(holding.node, task, sorted(cores), holding.gpus)
 
 
-def _task(part: Part, cpus: int, gpus: int) -> TaskGroup:
-    models = (part.gpus.model,) if part.gpus.model and gpus else ()
-    memory_mib = part.memory_mib // part.nodes
-    return TaskGroup(
-        cpu_milli=cpus * MILLI_PER_CORE, memory_mib=memory_mib, gpus=gpus, gpu_models=models
-    )
-
-
-def _dealt(total: int, hands: int, hand: int) -> int:
-    return total // hands + (hand < total % hands)
+def _spread(part: Part, nodes: int) -> Iterator[TaskGroup]:
+    for node in range(nodes):
+        cpus, gpus = (
+            total // nodes + (node < total % nodes) for total in (part.cpus, part.gpus.number)
+        )
+        yield TaskGroup(
+            cpu_milli=max(1, cpus) * MILLI_PER_CORE,
+            memory_mib=part.memory_mib // nodes,
+            gpus=gpus,
+            gpu_models=(part.gpus.model,) if part.gpus.model and gpus else (),
+        )

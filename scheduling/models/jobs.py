@@ -172,8 +172,8 @@ class Job(models.Model):
     @cached_property
     def run(self) -> "Run | None":
         """The attempt that the job's state speaks of. A requeued job has none yet."""
-        runs = list(self.runs.all())
-        return runs[-1] if runs and self.state != State.PENDING else None
+        runs = [] if self.state == State.PENDING else list(self.runs.all())
+        return runs[-1] if runs else None
 
     @property
     def placements(self) -> "list[Allocation]":

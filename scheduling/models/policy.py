@@ -170,6 +170,11 @@ class QueuePolicy(SingleRow):
         help_text="This many waiting jobs get a reservation, and so an estimate. With 0, small "
         "jobs can keep a large one waiting for ever.",
     )
+    backfills = models.BooleanField(
+        "backfill",
+        default=True,
+        help_text="Otherwise no job passes one that waits in its partition.",
+    )
     preempt_by = models.CharField(
         max_length=20,
         choices=PreemptBy,
@@ -194,3 +199,7 @@ class QueuePolicy(SingleRow):
 
     def __str__(self) -> str:
         return "Backfill, preemption and time slices"
+
+    @property
+    def turn_s(self) -> int | None:
+        return self.slice_s if self.slices_time else None

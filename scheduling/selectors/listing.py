@@ -1,6 +1,6 @@
 """One page of the Queue."""
 
-from typing import Final
+from typing import Any, Final
 
 from django.db.models import Q, QuerySet
 
@@ -12,7 +12,8 @@ VIEWS: Final = {"live": LIVE, "waiting": (State.PENDING,), "running": PLACED, "e
 SORTS: Final = {"id": "id", "name": "name", "user": "user__username", "state": "state"}
 
 
-def matching_ids(*, view: str, text: str, partition: str, user: str, sort: str) -> list[int]:
+def matching_ids(*, view: str, text: str, partition: str, user: str, sort: str) -> Any:
+    """As something that a paginator can count and slice."""
     jobs = Job.objects.filter(state__in=VIEWS[view], parent=None)
     if partition:
         jobs = jobs.filter(partition__name=partition)
@@ -25,14 +26,23 @@ def matching_ids(*, view: str, text: str, partition: str, user: str, sort: str) 
         jobs = jobs.filter(found | Q(id=text) if text.isdecimal() else found)
     if column := SORTS.get(sort.removeprefix("-")):
         order = f"-{column}" if sort.startswith("-") else column
-        return list(jobs.order_by(order, "id").values_list("id", flat=True))
-    return in_queue_order(jobs)
+        return jobs.order_by(order, "id").values_list("id", flat=True)
+    return InQueueOrder(jobs)
 
 
-def in_queue_order(jobs: QuerySet[Job]) -> list[int]:
-    """Waiting jobs by position, then the rest, newest first."""
-    position = stored_queue().position
-    waiting = list(jobs.filter(state=State.PENDING).values_list("id", flat=True))
-    waiting.sort(key=lambda key: position.get(key, len(position) + key))
-    rest = jobs.exclude(state=State.PENDING).order_by("-id")
-    return list(dict.fromkeys([*waiting, *rest.values_list("id", flat=True)]))
+class InQueueOrder:
+    """Ids of waiting jobs by position, then of the rest, newest first."""
+
+    def __init__(self, jobs: QuerySet[Job]) -> None:
+        position = stored_queue().position
+        waiting = jobs.filter(state=State.PENDING).order_by().values_list("id", flat=True)
+        self._waiting = sorted(waiting, key=lambda key: position.get(key) or len(position) + key)
+        self._rest = jobs.exclude(state=State.PENDING).order_by("-id").values_list("id", flat=True)
+
+    def __len__(self) -> int:
+        return len(self._waiting) + self._rest.count()
+
+    def __getitem__(self, page: slice) -> list[int]:
+        start, stop = (max(0, own - len(self._waiting)) for own in (page.start, page.stop))
+        # One that has started between the queries would be there twice.
+        return list(dict.fromkeys([*self._waiting[page], *self._rest[start:stop]]))

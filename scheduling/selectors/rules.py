@@ -5,9 +5,11 @@ from collections import defaultdict
 from cluster.algorithms.oversubscribe import Oversubscribe
 from cluster.models import NODES, MaintenanceWindow
 from cluster.selectors import current_cluster
+from fairshare.algorithms.usage import Billing
 from fairshare.models import TREE, Qos
 from fairshare.selectors.standing import current_tree
 from live.revisions import per_revision
+from scheduling.algorithms.billing import billing_for
 from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.caps import Caps, QosRules
 from scheduling.algorithms.snapshot import Maintenance, PartitionRules
@@ -38,6 +40,19 @@ def partition_rules() -> dict[int, PartitionRules]:
             engine=part.engine,
         )
         for key, part in partitions.items()
+    }
+
+
+@per_revision(NODES)
+def partition_billing() -> dict[int, Billing]:
+    cluster = current_cluster()
+    return {
+        key: billing_for(
+            cluster.inventory,
+            own.name,
+            (own.billing_per_gpu, own.billing_per_core, own.billing_per_gib),
+        )
+        for key, own in cluster.partitions.items()
     }
 
 

@@ -16,7 +16,7 @@ from fairshare.selectors.standing import current_standing, spent_gpu_time
 from live.revisions import per_revision, revision_of
 from scheduling.algorithms.caps import Caps
 from scheduling.algorithms.dependencies import After, why_blocked
-from scheduling.algorithms.fragmentation import Mix, typical_tasks
+from scheduling.algorithms.fragmentation import RECENT_JOBS, Mix, typical_tasks
 from scheduling.algorithms.lifecycle import LIVE, State
 from scheduling.algorithms.redundancy import Siblings
 from scheduling.algorithms.snapshot import Reason, Reservation, Snapshot, WaitingJob
@@ -41,8 +41,6 @@ from scheduling.selectors.slurm import held_back_by_slurm, slurm_waits
 
 CANDIDATE: Final = 2**62
 """The id of a job, and of its shape, that is only being tried out."""
-
-RECENT_JOBS: Final = 5000
 
 
 class Backlog(NamedTuple):
@@ -83,7 +81,8 @@ def take_snapshot(
         max_reservations=queueing.max_reservations,
         running=load.runs,
         rows=sharing_rows(load, queueing),
-        slice_s=queueing.slice_s if queueing.slices_time else None,
+        slice_s=queueing.turn_s,
+        backfills=queueing.backfills,
         preempt_by=queueing.preempt_by,
         caps=caps if caps.tree is standing.tree else Caps(standing.tree, caps.qos),
         spent_gpu_milli_s=spent_gpu_time(),

@@ -22,7 +22,7 @@ from cluster.selectors import local_engine, new_engines
 from cluster.services.census import take_census_if_due
 from fairshare.models import TREE, USAGE, SharePolicy
 from live.revisions import revision_of
-from scheduling.algorithms.planner import plan_cycle
+from scheduling.algorithms.planner import MAX_STARTS, plan_cycle
 from scheduling.algorithms.search import is_searched
 from scheduling.algorithms.slurm_reasons import as_foretold
 from scheduling.models import JOBS, MIRRORED, POLICY, Run
@@ -40,8 +40,7 @@ from scheduling.services.watching import WATCH_S, Watcher
 log = logging.getLogger(__name__)
 
 POLL_S: Final = 0.025
-# Bounds on one cycle's transactions, which make submissions wait while they last.
-MAX_STARTS: Final = 1000
+# Bounds one cycle's transaction, which makes submissions wait while it lasts.
 MAX_ENDINGS: Final = 2000
 
 

@@ -11,19 +11,19 @@ from django.db.models import F, Q
 
 from cluster.algorithms.inventory import Inventory
 from cluster.engines.protocol import Ending, Outcome
-from cluster.models import NODES, Partition
+from cluster.models import NODES
 from cluster.selectors import current_cluster
-from fairshare.algorithms.usage import Billing
 from live.arrays import to_blob
 from live.revisions import bump, revision_of
 from scheduling.algorithms import wording
+from scheduling.algorithms.billing import rates_of
 from scheduling.algorithms.cores import cores_in
 from scheduling.algorithms.lifecycle import ENDED, LIVE, Event, State, advance, allows, runs_again
 from scheduling.algorithms.network import network_cost
 from scheduling.algorithms.reasons import SEARCHING
 from scheduling.algorithms.search import is_searched
 from scheduling.algorithms.snapshot import Eviction, Plan, Reason, Snapshot, Start
-from scheduling.algorithms.tasks import gpu_milli_by_model, task_names, tasks_of, totals
+from scheduling.algorithms.tasks import gpu_milli_by_model, task_names, tasks_of
 from scheduling.models import (
     JOBS,
     QUEUE,
@@ -35,6 +35,7 @@ from scheduling.models import (
     PartitionRows,
     Run,
 )
+from scheduling.selectors.rules import partition_billing
 from scheduling.services.charging import credit_runs, spend_gpu_time
 
 USUAL_CAUSES: Final = {
@@ -62,7 +63,7 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
         pending.select_for_update(of=["self"]).values_list("id", "association__parent__name")
     )
     starts = [start for start in starts if start.job.id in accounts]
-    billing = {key: billing_of(part, inventory) for key, part in cluster.partitions.items()}
+    billing = partition_billing()
     runs = Run.objects.bulk_create(
         Run(
             job_id=start.job.id,
@@ -79,7 +80,7 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
             class_number=_class_number(start, snapshot),
             charged_until=now,
             gpu_milli_by_model=gpu_milli_by_model(inventory, start.ask.shape, start.slots),
-            **_rates(start, billing[start.job.partition]),
+            **rates_of(start, billing[start.job.partition])._asdict(),
         )
         for start in starts
     )
@@ -223,26 +224,6 @@ def store_queue(plan: Plan, now: datetime) -> None:
 def _class_number(start: Start, snapshot: Snapshot) -> int:
     kind = start.job.class_type
     return snapshot.classes.of_slots(kind, start.slots) if kind and snapshot.classes else 0
-
-
-def _rates(start: Start, billing: Billing) -> dict[str, float]:
-    """A job on whole nodes pays for all of their cores."""
-    _, memory_mib, gpu_milli = totals(start.ask.shape)
-    cpus = sum(cores.bit_count() for cores in start.cores)
-    return {
-        "cpus": cpus,
-        "gpu_milli": gpu_milli,
-        "billing_rate": billing.rate(cpus, memory_mib, gpu_milli),
-        "suspended_rate": billing.rate(0, memory_mib, gpu_milli),
-    }
-
-
-def billing_of(partition: Partition, inventory: Inventory) -> Billing:
-    weights = (partition.billing_per_gpu, partition.billing_per_core, partition.billing_per_gib)
-    if any(weight is not None for weight in weights):
-        return Billing(*(weight or 0 for weight in weights))
-    has_gpus = inventory.gpus[inventory.in_partition(partition.name)].any()
-    return Billing(per_gpu=1) if has_gpus else Billing(per_core=1)
 
 
 def _placed(start: Start, inventory: Inventory) -> str:

@@ -6,12 +6,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from cluster.algorithms.inventory import Inventory
-from scheduling.algorithms.cores import pick_cores
 from scheduling.algorithms.floor import Floor
-from scheduling.algorithms.search import is_searched, with_search
+from scheduling.algorithms.search import is_searched, with_cores, with_search
 from scheduling.algorithms.snapshot import Plan, Snapshot, Start
-from scheduling.algorithms.tasks import tasks_of
-from scheduling.selectors.load import Load, current_load
+from scheduling.selectors.load import current_load
 from scheduling.selectors.snapshot import take_snapshot
 from scheduling.selectors.what_if import with_deadline
 from scheduling.services.runs import commit_starts
@@ -51,7 +49,9 @@ class Searches:
         self.drop_unless_on(load.cluster.inventory)
         if search.snapshot.capacity.inventory is load.cluster.inventory:
             commit_starts(
-                _with_cores(self._best_that_fits(search, now), load), search.snapshot, now
+                with_cores(self._best_that_fits(search, now), load.cluster.inventory, load.busy),
+                search.snapshot,
+                now,
             )
         return True
 
@@ -66,13 +66,3 @@ class Searches:
             if not floor.retake(start):
                 return search.held
         return found
-
-
-def _with_cores(starts: list[Start], load: Load) -> list[Start]:
-    busy, placed = load.busy.copy(), []
-    for start in starts:
-        cores = pick_cores(load.cluster.inventory, busy, tasks_of(start.ask.shape), start.slots)
-        for slot, mask in zip(start.slots, cores, strict=True):
-            busy[slot.node] |= mask
-        placed.append(start._replace(cores=cores))
-    return placed

@@ -26,14 +26,20 @@ from scheduling.services.admission import Admission, JobRequest
 
 
 def submit_job(request: JobRequest, *, user: User, now: datetime) -> Job:
-    _states_awaited(request)
-    [job] = submit_all(
-        lambda admission: [admission.admit(request, user)],
-        " ".join([f"Submitted by {user}.", *(f"{warning}." for warning in request.warnings)]),
+    return submit_jobs([request], user=user, now=now)[0]
+
+
+def submit_jobs(requests: Sequence[JobRequest], *, user: User, now: datetime) -> list[Job]:
+    """All of them, or none."""
+    for request in requests:
+        _states_awaited(request)
+    warnings = dict.fromkeys(f"{warning}." for request in requests for warning in request.warnings)
+    return submit_all(
+        lambda admission: [admission.admit(request, user) for request in requests],
+        " ".join([f"Submitted by {user}.", *warnings]),
         now,
-        request.after,
+        [request.after for request in requests],
     )
-    return job
 
 
 def try_job(request: JobRequest, *, user: User, now: datetime) -> Forecast | None:
@@ -71,6 +77,8 @@ def resubmit_job(job: Job, *, user: User, now: datetime) -> Job:
 
 
 def _states_awaited(request: JobRequest) -> list[tuple[After, str]]:
+    if not request.after:
+        return []
     others = Job.objects.filter(id__in=[after.job for after in request.after])
     states = dict(others.values_list("id", "state"))
     for after in request.after:
@@ -80,7 +88,10 @@ def _states_awaited(request: JobRequest) -> list[tuple[After, str]]:
 
 
 def submit_all(
-    admit: Callable[[Admission], list[Job]], cause: str, now: datetime, after: Sequence[After] = ()
+    admit: Callable[[Admission], list[Job]],
+    cause: str,
+    now: datetime,
+    after: Sequence[Sequence[After]] = (),
 ) -> list[Job]:
     """Fit tests may be slow, so they take the write lock only if the rules change meanwhile."""
     revision = revision_of(NODES, TREE, POLICY)
@@ -93,8 +104,8 @@ def submit_all(
         _store(jobs, cause)
         Dependency.objects.bulk_create(
             Dependency(job=job, condition=condition, on_id=on)
-            for job in jobs
-            for condition, on in after
+            for job, own in zip(jobs, after, strict=False)
+            for condition, on in own
         )
     return jobs
 

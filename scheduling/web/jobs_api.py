@@ -13,17 +13,17 @@ from people.web.access import user_of
 from people.web.fields import AnyAccept, validated
 from scheduling.models import STATES, Job
 from scheduling.selectors.jobs import jobs_in_full, log_of, logged_run, may_read, stored_queue
-from scheduling.selectors.listing import in_queue_order
+from scheduling.selectors.listing import InQueueOrder
 from scheduling.selectors.what_if import forecast
 from scheduling.services.control import cancel_job, hold_job, release_job
-from scheduling.services.submission import resubmit_job, submit_job, try_job
+from scheduling.services.submission import resubmit_job, submit_job, submit_jobs, try_job
 from scheduling.web.job_serializers import (
     ForecastSerializer,
     JobDetailSerializer,
     JobSerializer,
     UsageSampleSerializer,
 )
-from scheduling.web.submissions import SubmissionSerializer, request_from
+from scheduling.web.submissions import BatchSerializer, SubmissionSerializer, request_from
 
 FILTERS: Final = {
     **{"state": "state__in", "user": "user__username", "partition": "partition__name"},
@@ -65,10 +65,8 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
             if wanted.get(name, "") not in ("", set(), [])
         }
         jobs = Job.objects.filter(**{"parent": None, **given})
-        ids = (
-            in_queue_order(jobs)
-            if wanted["order"] == "queue"
-            else jobs.values_list("id", flat=True)
+        ids: Any = (
+            InQueueOrder(jobs) if wanted["order"] == "queue" else jobs.values_list("id", flat=True)
         )
         page = self.paginate_queryset(ids) or []
         found = jobs_in_full().in_bulk(page)
@@ -87,6 +85,14 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
             return Response(ForecastSerializer(answer, context=context).data)
         job = submit_job(asked, user=user, now=now)
         return Response(JobDetailSerializer(job, context=context).data, status.HTTP_201_CREATED)
+
+    @extend_schema(request=BatchSerializer, responses={201: BatchSerializer})
+    @action(detail=False, methods=["post"])
+    def batch(self, request: Request) -> Response:
+        """Submits all of them, or none."""
+        asked = list(map(request_from, validated(BatchSerializer, request.data)["jobs"]))
+        jobs = submit_jobs(asked, user=user_of(request), now=timezone.now())
+        return Response({"ids": [job.pk for job in jobs]}, status.HTTP_201_CREATED)
 
     @extend_schema(responses=ForecastSerializer)
     @action(detail=True)

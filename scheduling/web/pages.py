@@ -77,7 +77,8 @@ def queue(request: HttpRequest) -> HttpResponse:
         sort=wanted.get("sort", ""),
     )
     page = Paginator(ids, ROWS_PER_PAGE).get_page(request.GET.get("page"))
-    jobs = jobs_in_full().in_bulk(page.object_list)
+    shown = list(page)
+    jobs = jobs_in_full().in_bulk(shown)
     context = {
         "wanted": wanted,
         "view": view,
@@ -85,7 +86,7 @@ def queue(request: HttpRequest) -> HttpResponse:
         "partitions": current_cluster().partitions.values(),
         "page": page,
         "sortable": True,
-        **_table(jobs[key] for key in page.object_list),
+        **_table(jobs[key] for key in shown if key in jobs),
     }
     return render(request, "queue.html", context)
 

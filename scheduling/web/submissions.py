@@ -36,6 +36,7 @@ from scheduling.formats.sbatch_options import is_batch_script
 from scheduling.services.admission import JobRequest
 
 MAX_COMMAND: Final = 1_000_000
+MAX_BATCH: Final = 1000
 MAX_PATH: Final = 4096
 MAX_REPLICAS: Final = 20
 MAX_RETRIES: Final = 100
@@ -204,6 +205,16 @@ class SubmissionSerializer(StrictSerializer):
             if path.is_absolute() or ".." in path.parts or not path.parts:
                 raise serializers.ValidationError(f"{name} is not a file in the job's folder.")
         return names
+
+
+class BatchSerializer(StrictSerializer):
+    jobs = SubmissionSerializer(many=True, allow_empty=False, max_length=MAX_BATCH, write_only=True)  # type: ignore[call-arg]
+    ids = serializers.ListField(child=serializers.IntegerField(), read_only=True)
+
+    def validate_jobs(self, jobs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        if any(not job or job.get("dry_run") for job in jobs):
+            raise serializers.ValidationError("Each must be a job, and not a dry run.")
+        return jobs
 
 
 def request_from(given: Mapping[str, Any]) -> JobRequest:

@@ -103,3 +103,12 @@ def test_an_owner_cannot_undo_an_admins_hold(site):
 )
 def test_a_bad_request_is_refused_with_its_cause(site, fields, words):
     assert words in site.refusal("ann", **fields)
+
+
+def test_a_batch_is_submitted_whole_or_not_at_all(site):
+    def post(*gpus):
+        jobs = [{"tasks": [{"gpus": count}]} for count in gpus]
+        return site.client("ann").post("/api/v1/jobs/batch/", {"jobs": jobs})
+
+    assert (post(1, 99).status_code, Job.objects.count()) == (400, 0)
+    assert [site.job(key)["tasks"][0]["gpus"] for key in post(2, 1).json()["ids"]] == [2, 1]

@@ -44,7 +44,8 @@ class Lab:
         return self("sbatch", "--parsable", "--time=10", "--wrap", command, *options).strip()
 
     def clear(self):
-        self("scancel", "--me")
+        self("scancel", "--partition=main")
+        self("scancel", "--partition=shared")
         eventually(lambda: not self("squeue", "-h"), 60)
 
     @contextlib.contextmanager

@@ -129,6 +129,9 @@ class SlurmRun:
         if listed.reason == "JobHeldUser":
             if not is_paused:
                 self.slurm.run("scontrol", "release", listed.job)
+        elif listed.reason.startswith(("BeginTime", "launch failed")):
+            # Whatever it was told, Slurm requeues a job that it could not launch.
+            self._cancel(listed.job, Outcome.NOT_STARTED, "Slurm could not launch it.")
         elif time.time() - self._once("slurm-released") > PATIENCE_S:
             cause = f"Slurm had not started it after {PATIENCE_S} s ({listed.reason})."
             self._cancel(listed.job, Outcome.NOT_STARTED, cause)
@@ -149,10 +152,8 @@ class SlurmRun:
         while self._copy_log():
             pass
         result = self._read(self.batch.result, 0)
-        verdict, has_begun = (
-            self.folder.read("slurm-verdict"),
-            result is not None or self.folder.read("slurm-began"),
-        )
+        verdict = self.folder.read("slurm-verdict")
+        has_begun = result is not None or self.folder.log.stat().st_size
         code, _, digest = (result or b"").decode(errors="replace").strip().partition(" ")
         lost = [one.state for one in own if OUTCOMES.get(one.state) is Outcome.LOST]
         state = lost[0] if lost and code != "0" else own[0].state if own else ""
@@ -163,7 +164,7 @@ class SlurmRun:
                 else Outcome(verdict[0])
             )
             return self._ending(outcome, verdict[1])
-        if lost and result is None and not self.folder.log.stat().st_size:
+        if lost and not has_begun:
             return self._ending(Outcome.NOT_STARTED, f"Slurm could not start it: {state}.")
         if OUTCOMES.get(state) not in (None, Outcome.SUCCEEDED) or state == "CANCELLED":
             return self._ending(OUTCOMES.get(state, Outcome.FAILED), f"Slurm ended it as {state}.")
@@ -175,7 +176,8 @@ class SlurmRun:
             return self._ending(Outcome.SUCCEEDED, exit_code=0, digest=digest[:64])
         if own or exit_code:
             return self._ending(Outcome.FAILED, f"A task exited with code {exit_code}.", exit_code)
-        outcome = Outcome.LOST if has_begun else Outcome.NOT_STARTED
+        may_have_run = has_begun or self.folder.read("slurm-began")
+        outcome = Outcome.LOST if may_have_run else Outcome.NOT_STARTED
         return self._ending(outcome, "Slurm no longer knows it.")
 
     def clear_away(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import Any, Final, NamedTuple
 
-from cluster.formats.host_lists import expand_hosts
+from cluster.formats.host_lists import MAX_HOSTS, expand_hosts
 from cluster.formats.slurm_replies.records import Record, column_records, json_records, readable
 from cluster.formats.slurm_replies.resources import Gpus, Tres, gpu_indexes, gpus_in_gres, tres_text
 from cluster.formats.slurm_values import parse_span_s
@@ -216,6 +216,8 @@ def _accounted(record: Record, zone: tzinfo) -> tuple[int | None, SlurmJob]:
     tres = Tres.parse((started_at and record.get("alloctres")) or record.get("reqtres", ""))
     nodes = tres.whole("node") or int(record.get("nnodes") or 1)
     cpus = tres.whole("cpu") or int(record.get("alloccpus") or record.get("ncpus") or nodes)
+    if not 0 < nodes <= MAX_HOSTS:
+        raise ValueError(f"{nodes} is not a count of nodes")
     code, _, signal = record.get("exitcode", "0").partition(":")
     limit = record.get("timelimitraw", "")
     job = SlurmJob(

@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Final
 
 from django.db.models import Max
@@ -19,6 +19,7 @@ from live.revisions import bump
 from scheduling.algorithms.lifecycle import Event, State
 from scheduling.algorithms.tasks import totals
 from scheduling.formats.slurm_jobs import (
+    SAME_JOB_WITHIN_S,
     Placed,
     asked_shape,
     ending_of,
@@ -27,13 +28,11 @@ from scheduling.formats.slurm_jobs import (
     state_of,
 )
 from scheduling.models import JOBS, MIRRORED, RUNS, Allocation, Job, JobEvent, Run
-from scheduling.services.runs import billing_of
+from scheduling.selectors.rules import partition_billing
 from scheduling.services.slurm.owners import Owners
 
 HIDDEN: Final = "(private)"
 IDS_PER_QUERY: Final = 5000
-# Slurm reuses ids. A record that comes this long after a job's end is of another job.
-SAME_JOB_WITHIN: Final = timedelta(days=1)
 
 
 def digest_of(record: SlurmJob) -> int:
@@ -140,7 +139,7 @@ class Follower:
         job.shape_id, total = self.owners.shape(shape), totals(shape)
         if run is None:
             job.attempts += 1
-            billing = billing_of(job.partition, cluster.inventory)
+            billing = partition_billing()[job.partition_id]
             run = Run(
                 job=job,
                 attempt=job.attempts,
@@ -224,7 +223,7 @@ def _latest(ids: list[str], kind: str) -> dict[str, Job]:
 
 def _is_same(job: Job, record: SlurmJob) -> bool:
     last_at = vars(job).get("last_at") or job.submitted_at
-    return job.is_live or _at(record.submitted_at) - last_at < SAME_JOB_WITHIN
+    return job.is_live or record.submitted_at - last_at.timestamp() < SAME_JOB_WITHIN_S
 
 
 def _at(timestamp: float) -> datetime:

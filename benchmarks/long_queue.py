@@ -1,0 +1,34 @@
+"""Fills a site's queue, for other benchmarks. It runs in a process that has opened the site."""
+
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from django.utils import timezone
+
+from cluster.selectors import new_engines
+from live.revisions import bump
+from people.models import User
+from scheduling.algorithms.tasks import TaskGroup
+from scheduling.models import JOBS
+from scheduling.selectors.jobs import stored_queue
+from scheduling.services.admission import JobRequest
+from scheduling.services.loop import Scheduler
+from scheduling.services.submission import submit_all
+
+
+def time_cycles(user: User, count: int, report: str) -> None:
+    """Whole cycles, each reading the queue from the database and storing the plan."""
+    requests = [
+        JobRequest((TaskGroup(gpus=1 + n % 4),), time_limit_s=3600 + 600 * (n % 7), duration_s=3600)
+        for n in range(count)
+    ]
+    submit_all(lambda rules: [rules.admit(own, user) for own in requests], "", timezone.now())
+    scheduler, times = Scheduler(new_engines(), ThreadPoolExecutor()), []
+    for _ in range(7):
+        bump(JOBS)
+        began = time.perf_counter()
+        scheduler.step()
+        times.append(time.perf_counter() - began)
+    Path(report).write_text(f"{statistics.median(times[2:])} {len(stored_queue().estimates)}")

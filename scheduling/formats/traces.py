@@ -1,0 +1,217 @@
+"""Job logs: Standard Workload Format, `sacct` output, and the Helios and openb CSV files."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from datetime import UTC, tzinfo
+from statistics import median_low
+from typing import Final
+
+from cluster.algorithms.inventory import MILLI_PER_CORE
+from cluster.formats.slurm_replies.jobs import SACCT_COLUMNS, SlurmJob, read_history
+from cluster.formats.table import MAX_ROWS_ABOVE_HEADER, Row, read_table, simplified
+from cluster.formats.text import FormatError, Source
+from scheduling.algorithms.tasks import MAX_SECONDS, TaskGroup
+from scheduling.formats import openb
+from scheduling.formats.slurm_jobs import SAME_JOB_WITHIN_S, asked_shape
+from scheduling.formats.workload import Traced, Workload
+
+MAX_PROCESSORS: Final = 10**7
+LATEST_S: Final = 2**40
+HELIOS: Final = {
+    **{"job": ("job_id", "name"), "user": (), "group": ("vc", "account"), "gpus": ("gpu_num",)},
+    **{"submit_s": (), "duration_s": ("duration",), "nodes": ("node_num",), "state": ()},
+}
+SWF_FIELDS: Final = 18
+_SWF_ROW = re.compile(r"\s*(?:-?[0-9.]+\s+){17}-?[0-9.]+\s*")
+_SACCT: Final = (
+    *SACCT_COLUMNS.split(","),
+    "Elapsed",
+    "TimelimitRaw",
+    "NNodes",
+    "NCPUS",
+    "AllocCPUS",
+)
+
+
+def is_openb(source: Source) -> bool:
+    return "cpumilli" in simplified(source.text[:10_000])
+
+
+def read_trace(source: Source, zone: tzinfo = UTC) -> Workload:
+    """`zone` is that of times which name none."""
+    top = "\n".join(source.text.split("\n", MAX_ROWS_ABOVE_HEADER)[:-1] or [source.text])
+    if source.text.lstrip().startswith("{") or re.search(
+        r"(?is)^(?=.*\bjob ?id\b)(?=.*\b(start|elapsed))", top
+    ):
+        workload = _sacct(source, zone)
+    elif is_openb(source):
+        workload = _openb(source)
+    elif any(map(_SWF_ROW.fullmatch, source.text.split("\n", 1000)[:1000])):
+        workload = _swf(source)
+    else:
+        rows = read_table(source, HELIOS, [["submit_s"], ["duration_s"], ["gpus"]])
+        workload = _each(rows, _helios)
+    if not workload.jobs:
+        causes = "".join(f"; {count:,} × {cause}" for cause, count in workload.skipped.items())
+        raise source.error(None, f"has no usable job{causes}")
+    workload.jobs = list(map(_with_defaults, workload.jobs))
+    return workload
+
+
+def _with_defaults(job: Traced) -> Traced:
+    duration_s = max(1, job.duration_s)
+    # The log shows that it ran this long, whatever its limit was.
+    limit_s = max(job.limit_s or 2 * duration_s, duration_s)
+    return job._replace(duration_s=duration_s, limit_s=math.ceil(limit_s))
+
+
+def _each(rows: Iterable[Row], read: Callable[[Row], Traced]) -> Workload:
+    workload, first = Workload(), dict[str, str]()
+    for row in rows:
+        try:
+            workload.jobs.append(read(row))
+        except FormatError as error:
+            cause = str(error).removeprefix(f"{row.source.name}, line {row.line}: ")
+            workload.skipped[
+                first.setdefault(cause.split()[0], f"such as line {row.line}: {cause}")
+            ] += 1
+    return workload
+
+
+def _helios(row: Row) -> Traced:
+    gpus = row.whole("gpus", most=MAX_PROCESSORS)
+    return Traced(
+        name=row.name("job") or f"line {row.line}",
+        user=row.name("user"),
+        account=row.name("group"),
+        submit_s=float(row.number("submit_s", most=LATEST_S)),
+        duration_s=float(row.number("duration_s", most=MAX_SECONDS // 2)),
+        shape=(TaskGroup(gpus=gpus),),
+        is_total=True,
+    )
+
+
+def _openb(source: Source) -> Workload:
+    def pod(row: Row) -> Traced:
+        task = openb.task_of(row)
+        shape = (task._replace(cpu_milli=max(1, task.cpus) * MILLI_PER_CORE),)
+        submit_s = row.number("creation_time", most=LATEST_S) if row.text("creation_time") else 0
+        return Traced(
+            row.name("name", required=True),
+            "",
+            "",
+            float(submit_s),
+            openb.duration_of(row) or 0,
+            shape,
+        )
+
+    workload = _each(openb.pod_rows(source), pod)
+    usual_s = median_low(
+        [job.duration_s for job in workload.jobs if job.duration_s] or [openb.DEFAULT_DURATION_S]
+    )
+    if untimed := sum(not job.duration_s for job in workload.jobs):
+        source.warn(f"pods with no start or end time ({untimed:,}) are taken to run {usual_s} s.")
+    workload.jobs = [job._replace(duration_s=job.duration_s or usual_s) for job in workload.jobs]
+    return workload
+
+
+def _swf(source: Source) -> Workload:
+    """It knows no GPUs, so a processor is read as one."""
+    workload = Workload()
+    for text in source.lines():
+        if not text.strip() or text.lstrip().startswith((";", "#")):
+            continue
+        try:
+            fields = [float(word) for word in text.split()]
+        except ValueError:
+            fields = []
+        if len(fields) != SWF_FIELDS or not all(abs(field) <= LATEST_S for field in fields):
+            workload.skipped[f"is not {SWF_FIELDS} numbers"] += 1
+            continue
+        job, submit_s, _, duration_s, given, _, _, asked, limit_s, _, _, user, group, *_ = fields
+        processors = int(given if given > 0 else asked)
+        if not (submit_s >= 0 and 0 <= duration_s <= MAX_SECONDS // 2):
+            workload.skipped["has no submit time or no run time"] += 1
+        elif not 0 < processors <= MAX_PROCESSORS:
+            workload.skipped["has no count of processors"] += 1
+        else:
+            owner = (
+                f"{kind}{own:.0f}" if own >= 0 else ""
+                for kind, own in (("user", user), ("group", group))
+            )
+            limit = min(int(limit_s), MAX_SECONDS) if limit_s > 0 else None
+            workload.jobs.append(
+                Traced(
+                    f"{job:.0f}",
+                    next(owner),
+                    next(owner),
+                    submit_s,
+                    duration_s,
+                    (TaskGroup(gpus=processors),),
+                    limit,
+                    True,
+                )
+            )
+    return workload
+
+
+def _sacct(source: Source, zone: tzinfo) -> Workload:
+    """A job that was requeued becomes one job, as long as all of its runs."""
+    listing, separator = _sacct_listing(source)
+    workload, runs = Workload(), defaultdict[str, list[SlurmJob]](list)
+    for record in sorted(read_history(listing, separator, zone), key=lambda own: own.submitted_at):
+        if not (record.started_at and record.ended_at):
+            workload.skipped["never started, or has yet to end"] += 1
+            continue
+        if not 0 <= record.ended_at - record.started_at <= MAX_SECONDS // 2:
+            workload.skipped["ends before it starts"] += 1
+            continue
+        earlier = runs[record.id]
+        if earlier and record.submitted_at - (earlier[-1].ended_at or 0) > SAME_JOB_WITHIN_S:
+            workload.skipped["is of an older job, whose id was used again"] += len(earlier)
+            earlier.clear()
+        earlier.append(record)
+    if listing.warnings:
+        workload.skipped[f"such as {listing.warnings[0].partition(': ')[2]}"] = len(
+            listing.warnings
+        )
+    for own in runs.values():
+        duration_s = sum(
+            (run.ended_at or 0) - (run.started_at or 0) - run.suspended_s for run in own
+        )
+        job = own[-1]
+        # The cluster that it is replayed on need not have the same models.
+        shape = tuple(group._replace(gpu_models=()) for group in asked_shape(job))
+        is_whole = len(job.parts) == 1 and job.parts[0].nodes == 1
+        workload.jobs.append(
+            Traced(
+                job.name or job.id,
+                job.user,
+                job.account,
+                own[0].submitted_at,
+                duration_s,
+                shape,
+                job.limit_s,
+                is_whole,
+                job.partition,
+                job.qos,
+            )
+        )
+    return workload
+
+
+def _sacct_listing(source: Source) -> tuple[Source, str]:
+    """From its header on. A spreadsheet may have saved it with another separator."""
+    if source.text.lstrip().startswith("{"):
+        return replace(source, warnings=[]), "|"
+    if header := re.search(r"(?im)^(?=.*\bjobid\b)\w+(\|\w*)+$", source.text[:100_000]):
+        return Source(source.name, source.text[header.start() :]), "|"
+    if re.search(r"(?m)^-+ -+ ", source.text[:100_000]):
+        raise source.error(None, "sacct cuts values short in this layout; use `sacct -P`")
+    rows = read_table(source, dict.fromkeys(_SACCT, ()), [["JobID"], ["Start"], ["End"]])
+    names = sorted(rows[0].cells, key="JobName".__eq__)
+    lines = [names, *([row.cells[name] for name in names] for row in rows)]
+    return Source(source.name, "\n".join(map("\0".join, lines))), "\0"
