@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.core.exceptions import RequestDataTooBig, ValidationError
-from rest_framework import exceptions, parsers, status
+from rest_framework import exceptions, status
 from rest_framework.fields import get_error_detail
 from rest_framework.pagination import LimitOffsetPagination
 from rest_framework.response import Response
@@ -16,14 +16,6 @@ from fairshare.services.tree import Conflict
 class Pagination(LimitOffsetPagination):
     default_limit = 100
     max_limit = 1000
-
-
-class JsonParser(parsers.JSONParser):
-    def parse(self, stream: Any, media_type: Any = None, parser_context: Any = None) -> Any:
-        try:
-            return super().parse(stream, media_type, parser_context)
-        except RecursionError:
-            raise exceptions.ParseError("The JSON is nested too deeply.") from None
 
 
 def handle_refusal(error: Exception, context: dict[str, Any]) -> Response | None:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import django_stubs_ext
 import environ
+import tzlocal
 
 from sharewood.home import allowed_uids, home_folder, private_file, run_as_uids, secret_key
 
@@ -101,7 +102,7 @@ LOGIN_REDIRECT_URL = "overview"
 # Browsers share cookies between ports, so the demo would otherwise log a real site's users out.
 SESSION_COOKIE_NAME = f"sharewood_{hashlib.sha256(bytes(HOME)).hexdigest()[:8]}"
 
-TIME_ZONE = "UTC"
+TIME_ZONE = env.str("SHAREWOOD_TIME_ZONE", "") or tzlocal.get_localzone_name() or "UTC"
 USE_I18N = False
 
 REST_FRAMEWORK = {
@@ -110,7 +111,7 @@ REST_FRAMEWORK = {
         "rest_framework.authentication.SessionAuthentication",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
-    "DEFAULT_PARSER_CLASSES": ["sharewood.api.JsonParser"],
+    "DEFAULT_PARSER_CLASSES": ["people.web.fields.JsonParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_PAGINATION_CLASS": "sharewood.api.Pagination",
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
@@ -124,6 +125,8 @@ SPECTACULAR_SETTINGS = {
     "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
     "ENUM_NAME_OVERRIDES": {
         "JobState": "scheduling.models.STATES",
+        "ExperimentState": "scheduling.models.Experiment.State",
+        "NodeEngine": "cluster.models.EngineName",
         "NodeState": "cluster.models.Node.State",
     },
 }

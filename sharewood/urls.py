@@ -10,7 +10,7 @@ from cluster.web.api import PartitionViewSet
 from fairshare.web.pages import shares
 from people.web.tokens import CallerView, TokenView
 from scheduling.models import LastCycle
-from scheduling.web import pages
+from scheduling.web import lab, pages, reports
 from scheduling.web.classes import HostClassesView, host_classes
 from scheduling.web.jobs_api import JobViewSet
 from scheduling.web.nodes_api import NodeViewSet
@@ -28,6 +28,8 @@ api.register("associations", AssociationViewSet)
 api.register("drafts", DraftViewSet)
 api.register("share-edits", EditViewSet)
 api.register("jobs", JobViewSet)
+api.register("experiments", lab.ExperimentViewSet)
+api.register("reports", reports.ReportViewSet, "report")
 
 
 @login_not_required
@@ -45,6 +47,9 @@ urlpatterns = [
     path("partitions/", partitions, name="partitions"),
     path("shares/", shares, name="shares"),
     path("host-classes/", host_classes, name="host_classes"),
+    path("lab/", lab.experiments, name="lab"),
+    path("lab/<int:key>/", lab.experiment, name="experiment"),
+    path("reports/", reports.reports, name="reports"),
     path("login/", auth.LoginView.as_view(template_name="login.html"), name="login"),
     path("logout/", auth.LogoutView.as_view(), name="logout"),
     path("healthz", health),

@@ -101,10 +101,10 @@ class Inventory:
         return [0, *np.cumsum(self.cpus).tolist()]
 
     def with_label(self, label: str) -> Mask:
-        return self._labelled.get(label, self.named(()))
+        return self._labelled[label] if label in self._labelled else self.named(())
 
     def in_partition(self, partition: str) -> Mask:
-        return self._partitions.get(partition, self.named(()))
+        return self._partitions[partition] if partition in self._partitions else self.named(())
 
     def named(self, names: Iterable[str]) -> Mask:
         mask = np.zeros(len(self), dtype=bool)

@@ -1,9 +1,10 @@
 """Parts that every app's API uses."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from rest_framework import serializers
+from rest_framework import exceptions, parsers, serializers
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.request import Request
 
@@ -29,6 +30,22 @@ def validated(
     parsed = serializer(data=data, context=context or {})
     parsed.is_valid(raise_exception=True)
     return parsed.validated_data
+
+
+class JsonParser(parsers.JSONParser):
+    def parse(self, stream: Any, media_type: Any = None, parser_context: Any = None) -> Any:
+        try:
+            return super().parse(stream, media_type, parser_context)
+        except RecursionError:
+            raise exceptions.ParseError("The JSON is nested too deeply.") from None
+
+
+class Finite(serializers.FloatField):
+    def to_internal_value(self, data: Any) -> float:
+        # A form or a query can spell nan, which passes every comparison with a limit.
+        if not math.isfinite(number := super().to_internal_value(data)):
+            self.fail("invalid")
+        return number
 
 
 class AnyAccept(DefaultContentNegotiation):

@@ -1,7 +1,7 @@
 """What is free on each node."""
 
-import copy
 from collections.abc import Sequence
+from itertools import chain
 from typing import Final
 
 import numpy as np
@@ -13,6 +13,8 @@ from scheduling.algorithms.tasks import MAX_TASKS, Slot, TaskGroup
 CORES_PER_GPU: Final = 1000
 
 EVERY_NODE: Final = slice(None)
+# From this many on, whole arrays are quicker than a loop.
+MANY_TASKS: Final = 10
 
 
 class Capacity:
@@ -29,10 +31,10 @@ class Capacity:
         self.slack = self.cpu_milli + CORES_PER_GPU * self.gpu_milli.sum(axis=1)
 
     def copy(self) -> "Capacity":
-        clone = copy.copy(self)
-        for name, value in vars(self).items():
-            if isinstance(value, np.ndarray):
-                setattr(clone, name, value.copy())
+        clone = Capacity.__new__(Capacity)
+        vars(clone).update(
+            {name: own if own is self.inventory else own.copy() for name, own in vars(self).items()}
+        )
         return clone
 
     def with_cpu(self, cpu_milli: Ints) -> "Capacity":
@@ -79,7 +81,7 @@ class Capacity:
             room = np.minimum(room, self.cpu_milli // task.cpu_milli)
         if task.memory_mib:
             room = np.minimum(room, self.memory_mib // task.memory_mib)
-        return room.clip(0, 1 if task.one_per_node else None)
+        return np.maximum(np.minimum(room, 1) if task.one_per_node else room, 0)
 
     def gpu_room(self, task: TaskGroup) -> Ints:
         if not task.gpus:
@@ -108,12 +110,10 @@ class Capacity:
         self._add(task, slot, +1)
 
     def take_all(self, tasks: Sequence[TaskGroup], slots: Sequence[Slot]) -> None:
-        for task, slot in zip(tasks, slots, strict=True):
-            self._add(task, slot, -1)
+        self._add_all(tasks, slots, -1)
 
     def release_all(self, tasks: Sequence[TaskGroup], slots: Sequence[Slot]) -> None:
-        for task, slot in zip(tasks, slots, strict=True):
-            self._add(task, slot, +1)
+        self._add_all(tasks, slots, +1)
 
     def is_overbooked(self, nodes: Ints | slice = EVERY_NODE) -> Mask:
         return (
@@ -122,6 +122,26 @@ class Capacity:
             | (self.gpu_milli[nodes] < 0).any(axis=1)
             | (self.gpu_memory_mib[nodes] < 0).any(axis=1)
         )
+
+    def _add_all(self, tasks: Sequence[TaskGroup], slots: Sequence[Slot], sign: int) -> None:
+        if len(slots) < MANY_TASKS or tasks.count(task := tasks[0]) < len(tasks):
+            for task, slot in zip(tasks, slots, strict=True):
+                self._add(task, slot, sign)
+            return
+        nodes, bays = zip(*slots, strict=True)
+        counts = sign * np.bincount(nodes, minlength=len(self.inventory))
+        self.cpu_milli += counts * task.cpu_milli
+        self.memory_mib += counts * task.memory_mib
+        self.slack += counts * (task.cpu_milli + CORES_PER_GPU * task.gpus * task.gpu_milli)
+        if task.gpus:
+            rows = np.array(nodes)
+            cells = rows.repeat(task.gpus), np.fromiter(chain.from_iterable(bays), np.int64)
+            np.add.at(self.gpu_milli, cells, sign * task.gpu_milli)
+            if task.gpu_memory_mib:
+                np.add.at(self.gpu_memory_mib, cells, sign * task.gpu_memory_mib)
+            free = self.gpu_milli[rows]
+            self.idle_gpus[rows] = (free == WHOLE_GPU).sum(axis=1)
+            self.largest_share[rows] = free.max(axis=1)
 
     def _add(self, task: TaskGroup, slot: Slot, sign: int) -> None:
         node, bays = slot

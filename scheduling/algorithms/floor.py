@@ -52,7 +52,7 @@ class Floor:
             start, end = max(0, snapshot.ms(window.starts_at)), snapshot.ms(window.ends_at)
             for node in window.nodes.nonzero()[0].tolist() if end > start else ():
                 self.timeline.close(node, start, end)
-                self._note_booking(node, start)
+                self._note_booking([node], start)
 
     @property
     def timeline(self) -> Timeline:
@@ -62,7 +62,7 @@ class Floor:
             self._timeline = Timeline(
                 self.capacity,
                 self.sharers,
-                self._endings(),
+                *self._endings(),
                 with_gpu_memory=any(group.gpu_memory_mib for shape in shapes for group in shape),
             )
         return self._timeline
@@ -85,7 +85,8 @@ class Floor:
         if not len(rows := nodes.nonzero()[0]):
             return self._seen_by(need.use, self.capacity, self.sharers > 0)
         free = self.timeline.throughout(rows, at, at + need.duration)
-        shares, memory = np.split(free[FIRST_GPU:].T, [self.timeline.bays], axis=1)
+        edge = FIRST_GPU + self.timeline.bays
+        shares, memory = free[FIRST_GPU:edge].T, free[edge:].T
         room, is_shared = self.capacity.copy(), self.sharers > 0
         room.overwrite(rows, free[CPU] * (free[MEMORY] >= 0), free[MEMORY], shares, memory)
         is_shared[rows] = free[SHARERS] < 0
@@ -108,6 +109,8 @@ class Floor:
 
     def attempt(self, need: Need, placer: Strategy, at: int = 0) -> Spot | None:
         self.attempts += 1
+        if self._timeline and not at and not self._might_fit(need.ask):
+            return None
         return self.place(need, placer, self.room(need, at), at)
 
     def place(
@@ -134,52 +137,50 @@ class Floor:
 
     def keep(self, need: Need, at: int, slots: Sequence[Slot]) -> Spot | None:
         """The very slots of an earlier reservation, if they are still to be had then."""
-        groups = zip(need.ask.shape, need.ask.allowed, strict=True)
-        masks = [allowed for group, allowed in groups for _ in range(group.size)]
-        if need.use is CoreUse.SHARING or not all(
-            allowed[slot.node] for allowed, slot in zip(masks, slots, strict=True)
-        ):
-            return None
+        nodes, first = np.array([slot.node for slot in slots]), 0
+        for group, allowed in zip(need.ask.shape, need.ask.allowed, strict=True):
+            if need.use is CoreUse.SHARING or not allowed[nodes[first : first + group.size]].all():
+                return None
+            first += group.size
         own = np.zeros(len(self.inventory), dtype=bool)
-        own[(nodes := [slot.node for slot in slots])] = True
+        own[nodes] = True
         room = self.room(need._replace(ask=Ask(need.ask.shape, (own,))), at)
         room = room.copy() if room is self.capacity else room
         room.take_all(tasks_of(need.ask.shape), slots)
-        return (
-            None
-            if room.is_overbooked(np.array(nodes)).any()
-            else self.spot_on(need, at, list(slots))
-        )
+        return None if room.is_overbooked(nodes).any() else self.spot_on(need, at, list(slots))
 
     def earliest(
         self, need: Need, placer: Strategy, after: int, earlier: Spot | None
     ) -> Spot | None:
         """A job keeps the slots that it was promised unless it can start sooner elsewhere, so
         that the estimates of the jobs behind it stay as they are too."""
-        kept = earlier and earlier.at >= after and self.keep(need, earlier.at, earlier.slots)
+        earlier = earlier if earlier and earlier.at >= after else None
         groups = list(zip(need.ask.shape, need.ask.allowed, strict=True))
         for at in _thinned(self.timeline.openings(groups, need.use, need.duration, after)):
-            if kept and at >= kept.at:
-                break
+            if earlier and at >= earlier.at:
+                if kept := self.keep(need, earlier.at, earlier.slots):
+                    return kept
+                earlier = None
             end = at + need.duration
             able = tuple(mask & self.timeline.fitting(g, need.use, at, end) for g, mask in groups)
             if spot := self.attempt(need._replace(ask=Ask(need.ask.shape, able)), placer, at):
                 return spot
-        return kept or None
+        return earlier and self.keep(need, earlier.at, earlier.slots)
 
     def occupy(self, need: Need, spot: Spot) -> None:
         """Start the job now."""
         held = self._held(need, spot)
-        for task, slot, cpu_milli, _ in held:
-            self.capacity.take(
-                task if cpu_milli == task.cpu_milli else task._replace(cpu_milli=cpu_milli), slot
-            )
+        tasks = [
+            task if cpu_milli == task.cpu_milli else task._replace(cpu_milli=cpu_milli)
+            for task, _, cpu_milli, _ in held
+        ]
+        self.capacity.take_all(tasks, spot.slots)
         self._seat(Holder(need, spot.slots, spot.cores, need.duration))
         if need.use is CoreUse.SHARING:
             self.has_sharers = True
             self.shared.add(need, spot, across_cluster(self.inventory, spot.slots, spot.cores))
-        for one in held if self._timeline else ():
-            self.timeline.book(one, 0, need.duration)
+        if self._timeline:
+            self._timeline.book(held, 0, need.duration)
 
     def retake(self, start: Start) -> bool:
         """Hold the room of a start that an earlier cycle chose, if it is still free."""
@@ -191,18 +192,20 @@ class Floor:
         return spot is not None
 
     def reserve(self, need: Need, spot: Spot) -> None:
-        for held in self._held(need, spot._replace(cores=())):
-            self.timeline.book(held, spot.at, spot.at + need.duration)
-            self._note_booking(held[1].node, spot.at)
+        self.timeline.book(
+            self._held(need, spot._replace(cores=())), spot.at, spot.at + need.duration
+        )
+        self._note_booking([slot.node for slot in spot.slots], spot.at)
         if need.use is CoreUse.SHARING:
             self.shared.reserve(need, spot, across_cluster(self.inventory, spot.slots, spot.cores))
 
     def shift_end(self, job: int, end: int) -> None:
         """A job will stop sooner, having been preempted, or later, having been suspended."""
         timeline, holder = self.timeline, self.holders[job]
-        for held in self._held(holder.need, Spot(0, list(holder.slots))):
-            sign = 1 if end > holder.end else -1
-            timeline.book(held, min(holder.end, end), max(holder.end, end), sign)
+        held = self._held(holder.need, Spot(0, list(holder.slots)))
+        timeline.book(
+            held, min(holder.end, end), max(holder.end, end), 1 if end > holder.end else -1
+        )
         self.holders[job] = holder._replace(end=end)
         self.shared.ends[job] = end
 
@@ -211,12 +214,16 @@ class Floor:
         holders = [self.holders[job] for job in jobs]
         for holder in holders:
             self.capacity.release_all(tasks_of(holder.need.ask.shape), holder.slots)
-            for held in (
-                self._held(holder.need, Spot(0, list(holder.slots))) if self._timeline else ()
-            ):
-                self.timeline.book(held, 0, holder.end, sign=-1)
+            if self._timeline:
+                held = self._held(holder.need, Spot(0, list(holder.slots)))
+                self._timeline.book(held, 0, holder.end, sign=-1)
         longest = max(holders, key=lambda holder: holder.end).need
         return self.room(longest._replace(ask=Ask((), (~self.inventory.named(()),)))).copy()
+
+    def _might_fit(self, ask: Ask) -> bool:
+        """Reservations aside, which are costly to consult."""
+        groups = zip(ask.shape, ask.allowed, strict=True)
+        return all(self.capacity.room(group) @ allowed >= group.size for group, allowed in groups)
 
     def _seen_by(self, use: CoreUse, room: Capacity, is_shared: Mask) -> Capacity:
         if use is CoreUse.SOLE:
@@ -239,11 +246,12 @@ class Floor:
 
     def _seat(self, holder: Holder) -> None:
         self.holders[holder.need.job] = holder
-        for slot, cores in zip(holder.slots, holder.cores, strict=True):
-            self.busy[slot.node] |= cores
-            self.on_node[slot.node].append((holder.need.job, cores))
-            if holder.need.use is CoreUse.SHARING:
-                self.sharers[slot.node] += 1
+        job, busy, on_node = holder.need.job, self.busy, self.on_node
+        for (node, _), cores in zip(holder.slots, holder.cores, strict=True):
+            busy[node] |= cores
+            on_node[node].append((job, cores))
+        if holder.need.use is CoreUse.SHARING:
+            np.add.at(self.sharers, [slot.node for slot in holder.slots], 1)
 
     def _held(self, need: Need, spot: Spot) -> list[Held]:
         tasks, slots = tasks_of(need.ask.shape), spot.slots
@@ -260,18 +268,19 @@ class Floor:
             cpu = [unclaimed.pop(node, 0) for node, _ in slots]
         else:
             cpu = [task.cpu_milli for task in tasks]
-        return [(*own, need.use) for own in zip(tasks, slots, cpu, strict=True)]
+        return list(zip(tasks, slots, cpu, [need.use] * len(tasks), strict=True))
 
-    def _endings(self) -> Iterator[tuple[int, Held]]:
+    def _endings(self) -> tuple[list[Held], list[int]]:
         """A core that two jobs hold is free only when the later has ended."""
-        counted = [0] * len(self.inventory)
-        for need, slots, cores, end in sorted(
-            self.holders.values(), key=lambda holder: -holder.end
-        ):
+        counted, held, ends = [0] * len(self.inventory), [], []
+        for need, slots, cores, end in sorted(self.holders.values(), key=lambda own: -own.end):
+            use, is_shared = need.use, need.use is CoreUse.SHARING
             for task, slot, own in zip(tasks_of(need.ask.shape), slots, cores, strict=True):
-                own = 0 if need.use is CoreUse.SHARING else own & ~counted[slot.node]
-                counted[slot.node] |= own
-                yield end, (task, slot, own.bit_count() * MILLI_PER_CORE, need.use)
+                own = 0 if is_shared else own & ~counted[slot[0]]
+                counted[slot[0]] |= own
+                held.append((task, slot, own.bit_count() * MILLI_PER_CORE, use))
+            ends += [end] * len(slots)
+        return held, ends
 
     def _cores_left(self, absent: Collection[int]) -> dict[int, list[int]]:
         """On the absent jobs' nodes, the cores that the others hold: unshared, and shared."""
@@ -282,8 +291,8 @@ class Floor:
                     masks[self.holders[job].need.use is CoreUse.SHARING] |= cores
         return left
 
-    def _note_booking(self, node: int, at: int) -> None:
-        self.timeline.first_booking[node] = min(self.timeline.first_booking[node], at)
+    def _note_booking(self, nodes: list[int], at: int) -> None:
+        np.minimum.at(self.timeline.first_booking, nodes, at)
 
 
 def _thinned(times: Iterator[int]) -> Iterator[int]:

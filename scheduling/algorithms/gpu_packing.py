@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Final
 
+from cluster.algorithms.inventory import WHOLE_GPU
 from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.tasks import TaskGroup
+from scheduling.algorithms.tasks import Slot, TaskGroup
 
 # Shares of GPUs are a bin-packing problem; past this many retries the node counts as full.
 MAX_BACKTRACKS: Final = 2000
@@ -21,6 +22,22 @@ def bays_for(capacity: Capacity, node: int, task: TaskGroup) -> tuple[int, ...]:
     if task.gpus == 1:
         return (free.index(left),)
     return tuple([bay for bay, milli in enumerate(free) if milli == left][: task.gpus])
+
+
+def slots_for(capacity: Capacity, task: TaskGroup, counts: Sequence[tuple[int, int]]) -> list[Slot]:
+    """For so many like tasks on each node, which are known to fit."""
+    if not task.gpus:
+        return [Slot(node) for node, count in counts for _ in range(count)]
+    if task.shares_gpu or task.is_choosy:
+        packed = ((node, pack_gpus(capacity, node, [task] * count)) for node, count in counts)
+        return [Slot(node, bays) for node, own in packed for bays in own or ()]
+    slots, size = [], task.gpus
+    free = capacity.gpu_milli[[node for node, _ in counts]].tolist()
+    for (node, count), own in zip(counts, free, strict=True):
+        idle = tuple([bay for bay, milli in enumerate(own) if milli == WHOLE_GPU])
+        for first in range(0, count * size, size):
+            slots.append(Slot(node, idle[first : first + size]))
+    return slots
 
 
 def pack_gpus(

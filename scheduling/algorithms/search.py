@@ -69,7 +69,8 @@ def _replaced(capacity: Capacity, name: str, starts: list[Start], tuning: Tuning
 
     for start in starts:
         capacity.release_all(tasks_of(start.ask.shape), start.slots)
-    strategy = STRATEGIES[name](replace(tuning, seed=sum(start.job.attempts for start in starts)))
+    seed = tuning.seed + sum(start.job.attempts for start in starts)
+    strategy = STRATEGIES[name](replace(tuning, seed=seed))
     if found := strategy.place(capacity, [start.ask for start in starts]):
         moved = [
             start._replace(slots=slots, best_by_generation=found.best_by_generation)

@@ -4,18 +4,18 @@
 what is free during it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
 import numpy as np
 
 from cluster.algorithms.inventory import MILLI_PER_CORE, Ints, Mask
 from cluster.algorithms.oversubscribe import CoreUse
-from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.capacity import MANY_TASKS, Capacity
 from scheduling.algorithms.tasks import Slot, TaskGroup
 
 NEVER: Final = 2**61
-SPARE_STEPS: Final = 8
+SPARE_STEPS: Final = 4
 MAX_KINDS_KEPT: Final = 160
 
 # The resources. SHARERS is minus the number of tasks that share cores. Each GPU's free share
@@ -31,7 +31,8 @@ class Timeline:
         self,
         present: Capacity,
         sharers: Ints,
-        endings: Iterable[tuple[int, Held]],
+        held: Sequence[Held],
+        ends: Sequence[int],
         *,
         with_gpu_memory: bool,
     ) -> None:
@@ -43,10 +44,12 @@ class Timeline:
             + [present.gpu_memory_mib.T] * with_gpu_memory
         )
         self.resources = len(now)
-        rows = [(held[1].node, at, *self._amounts(held)) for at, held in endings]
-        table = np.array(rows, dtype=np.int64).reshape(len(rows), 2 + self.resources)
+        table = np.column_stack([[own[1].node for own in held], ends, self._amounts(held)])
+        table = table.astype(np.int64, copy=False)
         node, at, *amounts = table[np.lexsort((table[:, 1], table[:, 0]))].T
-        step = np.cumsum((np.diff(node, prepend=-1) != 0) | (np.diff(at, prepend=-1) != 0))
+        is_new = np.ones(len(node), dtype=bool)
+        is_new[1:] = (node[1:] != node[:-1]) | (at[1:] != at[:-1])
+        step = is_new.cumsum()
         step -= step[np.searchsorted(node, node)] - 1
 
         self.starts = np.full((len(self.inventory), step.max(initial=0) + SPARE_STEPS), NEVER)
@@ -61,9 +64,11 @@ class Timeline:
         """When each node's first reservation or maintenance begins."""
         self._version = np.zeros(len(self.inventory), dtype=np.int64)
         self._until: dict[tuple[TaskGroup, CoreUse], tuple[Ints, Ints]] = {}
+        self._unbooked: list[tuple[Sequence[Held], int, int, int]] = []
 
-    def book(self, held: Held, start: int, end: int, sign: int = 1) -> None:
-        self._subtract(held[1].node, start, end, sign * np.array(self._amounts(held)))
+    def book(self, held: Sequence[Held], start: int, end: int, sign: int = 1) -> None:
+        """The work waits for the next question, since a cycle's last bookings get none."""
+        self._unbooked.append((held, start, end, sign))
 
     def close(self, node: int, start: int, end: int) -> None:
         """Even a task that needs no memory does not fit where less than none is free."""
@@ -73,17 +78,22 @@ class Timeline:
 
     def throughout(self, nodes: Ints, start: int, end: int) -> Ints:
         """[resource, node]: the least that is free at any moment of the interval."""
+        self._catch_up()
         starts = self.starts[nodes]
-        inside = (starts < end) & (np.roll(starts, -1, axis=1) > start)
-        return self.free[:, nodes].min(axis=2, where=inside, initial=NEVER)
+        inside = (starts[:, :-1] < end) & (starts[:, 1:] > start)
+        steps = np.flatnonzero(inside.any(axis=0))
+        span = slice(steps[0], steps[-1] + 1) if len(steps) else slice(0)
+        return self.free[:, nodes, span].min(axis=2, where=inside[:, span], initial=NEVER)
 
     def fitting(self, task: TaskGroup, use: CoreUse, start: int, end: int) -> Mask:
-        return np.any((self.starts <= start) & (self.until(task, use) >= end), axis=1)
+        lasts = self.until(task, use) >= end
+        return np.any((self.starts <= start) & lasts, axis=1)
 
     def openings(
         self, groups: Iterable[tuple[TaskGroup, Mask]], use: CoreUse, duration: int, after: int
     ) -> Iterator[int]:
         """In order, the moments at which there may be room for all the groups."""
+        self._catch_up()
         begins = np.maximum(self.starts, after) if after else self.starts
         lasting = [
             (group, (self.until(group, use) - begins >= duration) & allowed[:, None])
@@ -100,12 +110,14 @@ class Timeline:
         times, column = np.unique(begins[real], return_inverse=True)
         has_room = np.ones(len(times), dtype=bool)
         for group, lasts in lasting:
-            gained = np.diff(self._room(group) * lasts, axis=1, prepend=0)[real]
-            has_room &= np.bincount(column, gained).cumsum() >= group.size
+            gained = self._room(group) * lasts
+            gained[:, 1:] -= gained[:, :-1].copy()
+            has_room &= np.bincount(column, gained[real]).cumsum() >= group.size
         yield from times[has_room].tolist()
 
     def until(self, task: TaskGroup, use: CoreUse) -> Ints:
         """[node, step]: when a task that began with the step would first be in the way."""
+        self._catch_up()
         kind = task._replace(role="", size=1, labels=(), nodes=(), bandwidth=0), use
         until, seen = self._until.pop(kind, None) or (self.starts.copy(), self._version - 1)
         if missing := self.starts.shape[1] - until.shape[1]:
@@ -159,15 +171,53 @@ class Timeline:
             room = np.minimum(room, shares.sum(axis=0, where=usable) // task.gpus)
         return room
 
-    def _amounts(self, held: Held) -> list[int]:
-        task, slot, cpu_milli, use = held
-        amounts = [0] * self.resources
-        amounts[:FIRST_GPU] = cpu_milli, task.memory_mib, use is CoreUse.SHARING
-        for bay in slot.bays:
-            amounts[FIRST_GPU + bay] = task.gpu_milli
-            if self.with_gpu_memory:
-                amounts[FIRST_GPU + self.bays + bay] = task.gpu_memory_mib
-        return amounts
+    def _amounts(self, held: Sequence[Held]) -> Ints:
+        """[task, resource]."""
+        zeros, width = [0] * (self.resources - FIRST_GPU), self.resources
+        amounts: list[int] = []
+        for number, (task, (_, bays), cpu_milli, use) in enumerate(held):
+            amounts += (cpu_milli, task.memory_mib, use is CoreUse.SHARING, *zeros)
+            for bay in bays:
+                amounts[number * width + FIRST_GPU + bay] = task.gpu_milli
+                if self.with_gpu_memory:
+                    amounts[number * width + FIRST_GPU + self.bays + bay] = task.gpu_memory_mib
+        return np.array(amounts, dtype=np.int64).reshape(len(held), width)
+
+    def _catch_up(self) -> None:
+        while self._unbooked:
+            held, start, end, sign = self._unbooked.pop()
+            nodes, amounts = [own[1].node for own in held], sign * self._amounts(held)
+            if len(nodes) >= MANY_TASKS:
+                self._subtract_many(nodes, start, end, amounts)
+                continue
+            for node, own in zip(nodes, amounts, strict=True):
+                self._subtract(node, start, end, own)
+
+    def _subtract_many(self, task_nodes: list[int], start: int, end: int, amounts: Ints) -> None:
+        by_node = np.zeros((len(self.inventory), self.resources), dtype=np.int64)
+        np.add.at(by_node, task_nodes, amounts)
+        nodes = np.flatnonzero(np.bincount(task_nodes))
+        for at in (start, end):
+            self._split(nodes[(self.starts[nodes] != at).all(axis=1)], at)
+        inside = (self.starts[nodes] >= start) & (self.starts[nodes] < end)
+        self.free[:, nodes] -= by_node[nodes].T[:, :, None] * inside
+        self._version[nodes] += 1
+
+    def _split(self, nodes: Ints, at: int) -> None:
+        """Of nodes that have no step which begins at this moment."""
+        if (self.starts[nodes, -2] != NEVER).any():
+            self._widen()
+        starts, rows = self.starts[nodes], nodes[:, None]
+        is_later = starts > at
+        source = np.arange(starts.shape[1]) - is_later
+        self.free[:, nodes] = self.free[:, rows, source]
+        self.starts[nodes] = np.where(is_later, np.maximum(self.starts[rows, source], at), starts)
+
+    def _widen(self) -> None:
+        """The last step must always be padding, which `throughout` relies on."""
+        more = (0, max(SPARE_STEPS, self.starts.shape[1] // 4))
+        self.starts = np.pad(self.starts, [(0, 0), more], mode="edge")
+        self.free = np.pad(self.free, [(0, 0), (0, 0), more], mode="edge")
 
     def _subtract(self, node: int, start: int, end: int, amounts: Ints) -> None:
         first, last = self._step_at(node, start), self._step_at(node, end)
@@ -179,11 +229,8 @@ class Timeline:
         step = int(self.starts[node].searchsorted(at))
         if self.starts[node, step] == at:
             return step
-        # The last step is always padding, which `throughout` relies on.
         if self.starts[node, -2] != NEVER:
-            more = (0, max(SPARE_STEPS, self.starts.shape[1] // 4))
-            self.starts = np.pad(self.starts, [(0, 0), more], mode="edge")
-            self.free = np.pad(self.free, [(0, 0), (0, 0), more], mode="edge")
+            self._widen()
         self.starts[node, step + 1 :] = self.starts[node, step:-1].copy()
         self.starts[node, step] = at
         self.free[:, node, step:] = self.free[:, node, step - 1 : -1].copy()

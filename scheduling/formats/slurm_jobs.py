@@ -59,7 +59,8 @@ def placed(job: SlurmJob, nodes: Mapping[str, SlurmNode]) -> list[Placed]:
     return [
         Placed(host, task)
         for part in job.parts
-        for host, task in zip(part.hosts, _spread(part, len(part.hosts)), strict=True)
+        if (hosts := part.hosts or ["unknown"] * part.nodes)
+        for host, task in zip(hosts, _spread(part, len(hosts)), strict=True)
     ]
 
 

@@ -22,9 +22,11 @@ from scheduling.models.policy import (
     PriorityPolicy,
     QueuePolicy,
 )
+from scheduling.models.records import LAB, Experiment, UsageTotal
 
 __all__ = [
     "JOBS",
+    "LAB",
     "MIRRORED",
     "POLICY",
     "QUEUE",
@@ -34,6 +36,7 @@ __all__ = [
     "Allocation",
     "Dependency",
     "Disagreement",
+    "Experiment",
     "Job",
     "JobEvent",
     "JobShape",
@@ -48,4 +51,5 @@ __all__ = [
     "Run",
     "SlurmQueue",
     "UsageSample",
+    "UsageTotal",
 ]

@@ -212,6 +212,7 @@ class Run(models.Model):
     billing_rate = models.FloatField(help_text="Usage per second.")
     suspended_rate = models.FloatField(help_text="The same without its cores.")
     charged_until = models.DateTimeField(null=True, help_text="Empty once it is charged in full.")
+    is_totalled = models.BooleanField(default=False, help_text="Whether the usage totals have it.")
 
     class Meta:
         ordering = ["id"]
@@ -220,6 +221,7 @@ class Run(models.Model):
         ]
         indexes = [
             models.Index(fields=["id"], condition=Q(ended_at=None), name="live_runs"),
+            models.Index(fields=["id"], condition=Q(is_totalled=False), name="runs_to_total"),
             models.Index(
                 fields=["id"], condition=Q(charged_until__isnull=False), name="runs_to_charge"
             ),

@@ -33,6 +33,7 @@ from scheduling.services.families import review_verified_jobs, tend_families
 from scheduling.services.runs import commit_evictions, commit_starts, record_endings, store_queue
 from scheduling.services.searches import Searches
 from scheduling.services.slurm.reading import keep_reading
+from scheduling.services.totals import add_to_totals
 from scheduling.services.turns import pass_turns
 from scheduling.services.verification import release_orphans
 from scheduling.services.watching import WATCH_S, Watcher
@@ -72,6 +73,7 @@ class Scheduler:
         is_due = self._charged_at is None or abs(now - self._charged_at) >= self._period
         if is_due:
             charge_runs(now)
+            add_to_totals(now)
             take_census_if_due(now)
         revision = revision_of(NODES, JOBS, TREE, USAGE, POLICY, CLASSES, SLURM)
         if not (has_news or self.is_behind or revision != self._planned_for):

@@ -8,7 +8,6 @@ from typing import Final
 
 import numpy as np
 
-from cluster.algorithms.inventory import Ints
 from cluster.algorithms.oversubscribe import CoreUse
 from cluster.engines.protocol import Launch, Outcome
 from cluster.engines.simulated import SimulatedEngine
@@ -16,11 +15,11 @@ from scheduling.algorithms.billing import Rates, rates_of
 from scheduling.algorithms.caps import Caps
 from scheduling.algorithms.fragmentation import RECENT_JOBS, Mix, typical_tasks
 from scheduling.algorithms.lifecycle import Event, State, advance, allows
-from scheduling.algorithms.planner import MAX_STARTS, plan_cycle
+from scheduling.algorithms.planner import MAX_STARTS, Cycle
 from scheduling.algorithms.search import is_searched, with_cores, with_search
 from scheduling.algorithms.sharing import KeptRows, pauses, rows_of
 from scheduling.algorithms.slicing import Turns
-from scheduling.algorithms.snapshot import Eviction, Plan, Reservation, Snapshot, Start
+from scheduling.algorithms.snapshot import Eviction, Plan, Queue, Reservation, Snapshot, Start
 from scheduling.algorithms.tasks import RunningJob, Totals
 from scheduling.simulator.accounts import Accounts, Meter
 from scheduling.simulator.arrivals import Arrivals
@@ -29,6 +28,7 @@ from scheduling.simulator.line import Line
 from scheduling.simulator.site import Site
 
 ANY_AMOUNT: Final = 2**62
+NO_QUEUE: Final = Queue._make([np.zeros(0)] * len(Queue._fields))
 
 
 @dataclass(slots=True)
@@ -131,7 +131,7 @@ class Replay:
             job, self._arrived = self.jobs[self._arrived], self._arrived + 1
             self.result.states[job.id] = State.PENDING
             self._recent.appendleft(job.shape)
-            self._line.add(job.id)
+            self._line.add(job)
         if now >= self._wake_at:
             self._line.unsettle()
         while self._cycle():
@@ -142,11 +142,10 @@ class Replay:
         slice_ends, has_more = self._pass_turns(), False
         if self._line:
             order = self._line.in_order(self._accounts.fairshare, self.now)
-            if self._preempts or not self._line.is_settled(order, free := self._free()):
-                snapshot, plan = self._plan(
-                    order, Totals(*[ANY_AMOUNT] * 3) if self._preempts else free
-                )
-                self._line.settle(order, plan)
+            if not self._line.is_settled(order, free := self._free()):
+                cycle = Cycle(snapshot := self._snapshot())
+                self._line.present(cycle, order, free)
+                plan = cycle.finish(NO_QUEUE)
                 has_more = self._commit(snapshot, plan)
                 if any(start.suspends or start.use is CoreUse.SHARING for start in plan.starts):
                     slice_ends = self._pass_turns()
@@ -156,29 +155,21 @@ class Replay:
         self._wake_at = min((at for at in slice_ends + promised if at > self.now), default=math.inf)
         return has_more
 
-    def _free(self) -> Totals:
+    def _free(self) -> Totals | None:
+        if self._preempts:
+            return None
         free = self.holdings.free
         return free._replace(cpus=ANY_AMOUNT) if self._shares_cores else free
 
-    def _plan(self, order: Ints, free: Totals) -> tuple[Snapshot, Plan]:
-        rows, front = self._line.shortlist(order, free)
-        plan = plan_cycle(snapshot := self._snapshot(rows))
-        if len(rows) < len(order) and not self._line.has_all_reservations(
-            plan, set(order[:front].tolist())
-        ):
-            plan = plan_cycle(snapshot := self._snapshot(order))
-        return snapshot, plan
-
-    def _snapshot(self, rows: Ints) -> Snapshot:
+    def _snapshot(self) -> Snapshot:
+        """The line presents the waiting jobs itself."""
         site, runs = self.site, list(self.holdings.runs.values())
-        waiting = [self.jobs[row] for row in rows.tolist()]
         return replace(
             self._policy,
             now=self.now,
             capacity=self.holdings.capacity,
-            waiting=waiting,
-            fairshare=self._accounts.fairshare[self._positions[rows]],
-            shapes={job.shape: self.arrivals.shapes[job.shape] for job in waiting},
+            waiting=(),
+            shapes=self._line.shapes,
             tuning=replace(site.tuning, typical_tasks=self._mix())
             if self._defrags
             else site.tuning,
@@ -225,22 +216,7 @@ class Replay:
             self.result.runs.append(Played(start, rates, self.now, meter))
             key, duration_s = len(self.result.runs), self.arrivals.traced[job.id - 1].duration_s
             self._engine.launch(Launch(key, job.id, self.now, job.limit_s, "", duration_s, ()))
-            self.holdings.add(
-                RunningJob(
-                    *(
-                        key,
-                        job.id,
-                        "",
-                        "",
-                        job.association,
-                        "",
-                        job.partition,
-                        job.qos,
-                        job.limit_s,
-                    ),
-                    *(start.ask.shape, start.slots, list(start.cores), start.use, self.now),
-                )
-            )
+            self.holdings.add(_as_running(key, start, self.now))
             self.jobs[job.id - 1] = job._replace(attempts=job.attempts + 1)
             self._advance(job.id, Event.START)
             self.result.preemptions += len(start.suspends)
@@ -266,7 +242,7 @@ class Replay:
             )
         self._line.unsettle()
         if self._advance(job.id, outcome) is State.PENDING:
-            self._line.add(job.id)
+            self._line.add(job)
         else:
             self.ended += 1
 
@@ -304,3 +280,23 @@ class Replay:
     def _advance(self, job: int, event: Event | Outcome) -> State:
         self.result.states[job] = advance(self.result.states[job], event)
         return self.result.states[job]
+
+
+def _as_running(key: int, start: Start, now: float) -> RunningJob:
+    job = start.job
+    return RunningJob(
+        id=key,
+        job=job.id,
+        name="",
+        user="",
+        association=job.association,
+        account="",
+        partition=job.partition,
+        qos=job.qos,
+        limit_s=job.limit_s,
+        shape=start.ask.shape,
+        slots=start.slots,
+        cores=list(start.cores),
+        use=start.use,
+        started_at=now,
+    )

@@ -6,13 +6,14 @@ from fairshare.models import TREE
 from fairshare.selectors.standing import current_tree
 from live.topics import State, Topic, register
 from scheduling.algorithms.fragmentation import stranded_milli
-from scheduling.models import JOBS, POLICY, QUEUE, READINGS, RUNS, LastCycle, Policy, Run
+from scheduling.models import JOBS, LAB, POLICY, QUEUE, READINGS, RUNS, LastCycle, Policy, Run
 from scheduling.selectors.load import current_load
 from scheduling.selectors.pins import PinRules
 from scheduling.selectors.snapshot import recent_mix
 
 
 def register_all() -> None:
+    register(Topic("lab", (LAB,), may_read=lambda user: user.is_admin))
     register(Topic("status", (POLICY, QUEUE, SLURM), status_state))
     register(Topic("jobs", (JOBS, RUNS, QUEUE, CLASSES, READINGS)))
     register(Topic("placements", (NODES, RUNS, JOBS, POLICY, TREE, READINGS), placements_state))

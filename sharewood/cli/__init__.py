@@ -7,6 +7,7 @@ import click
 
 from cluster.formats.text import FormatError
 from sharewood.cli import client, files, offline, site
+from sharewood.cli.simulate import lab_run, simulate
 from sharewood.cli.slurm import slurm
 from sharewood.cli.submit import submit
 
@@ -32,6 +33,8 @@ def main() -> None:
 for command in (
     submit,
     slurm,
+    simulate,
+    lab_run,
     *client.COMMANDS,
     *site.COMMANDS,
     *files.COMMANDS,

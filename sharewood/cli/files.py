@@ -60,9 +60,9 @@ def import_shares(file: Source, dry_run: bool) -> None:
 
 @import_.command("jobs")
 @file_argument
-@click.option("--user", help="Their owner. Without it, they are dealt round the tree's users.")
+@click.option("--user", help="Their owner. Else the trace's users, or the tree's in turn.")
 def import_jobs(file: Source, user: str | None) -> None:
-    """Submit the pods of an openb trace now, to simulated nodes."""
+    """Submit a trace's jobs now, to simulated nodes."""
     with opened_site():
         from django.utils import timezone
 

@@ -1,7 +1,6 @@
 """Commands that need no server and no database."""
 
 import json
-import math
 import time
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,6 @@ from sharewood.cli.common import TextFile, json_option
 if TYPE_CHECKING:
     from scheduling.algorithms.strategies.base import Strategy
 
-strategy_option = click.option("--strategy", default="bestfit", show_default=True)
 seed_option = click.option("--seed", type=int, default=0, show_default=True)
 
 
@@ -39,7 +37,7 @@ def rank(file: Source, ties: str) -> None:
 
 @click.command()
 @click.argument("file", type=TextFile())
-@strategy_option
+@click.option("--strategy", default="bestfit", show_default=True)
 @seed_option
 @json_option
 def place(file: Source, strategy: str, seed: int, as_json: bool) -> None:
@@ -49,7 +47,7 @@ def place(file: Source, strategy: str, seed: int, as_json: bool) -> None:
     from scheduling.formats.instance import read_instance
 
     tuning = Tuning(seed=seed)
-    placer, instance = _strategy(strategy)(tuning), read_instance(file)
+    placer, instance = strategy_class(strategy)(tuning), read_instance(file)
     began = time.process_time()
     placement = placer.place(instance.capacity, instance.asks)
     seconds = time.process_time() - began
@@ -69,45 +67,7 @@ def place(file: Source, strategy: str, seed: int, as_json: bool) -> None:
         click.echo(f"{strategy} found no placement for all of the tasks.")
 
 
-@click.command()
-@click.option("--nodes", type=TextFile(), required=True, help="A nodes CSV.")
-@click.option("--jobs", type=TextFile(), required=True, help="An openb trace.")
-@click.option(
-    "--fill",
-    "load",
-    type=click.FloatRange(0.01, 10),
-    required=True,
-    help="The GPU demand that arrives, as a multiple of capacity.",
-)
-@strategy_option
-@seed_option
-@json_option
-def simulate(
-    nodes: Source, jobs: Source, load: float, strategy: str, seed: int, as_json: bool
-) -> None:
-    """Fill a cluster with a trace's tasks, and print how much of its GPUs they get."""
-    from cluster.formats.nodes_csv import read_nodes
-    from scheduling.formats.openb import read_pods
-    from scheduling.simulator.fill import fill
-
-    if math.isnan(load):
-        raise click.BadParameter("nan is not a number", param_hint="--fill")
-    specs, trace = list(read_nodes(nodes).values()), [pod.task for pod in read_pods(jobs)]
-    for source, items in ((nodes, specs), (jobs, trace)):
-        if not any(item.gpus for item in items):
-            raise source.error(None, "names no GPUs, so there is nothing to pack")
-    began = time.process_time()
-    filled = fill(specs, trace, _strategy(strategy), load=load, seed=seed)
-    if as_json:
-        click.echo(json.dumps({**filled._asdict(), "seconds": time.process_time() - began}))
-    else:
-        click.echo(
-            f"{strategy} placed {filled.tasks_placed:,} of {filled.tasks_arrived:,} tasks, "
-            f"on {filled.gpu_allocation_percent:.2f}% of the GPUs."
-        )
-
-
-def _strategy(name: str) -> "type[Strategy]":
+def strategy_class(name: str) -> "type[Strategy]":
     from scheduling.algorithms.strategies import strategy_named
 
     try:
@@ -116,4 +76,4 @@ def _strategy(name: str) -> "type[Strategy]":
         raise click.ClickException(str(error)) from None
 
 
-COMMANDS = (rank, place, simulate)
+COMMANDS = (rank, place)

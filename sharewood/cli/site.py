@@ -45,12 +45,14 @@ def serve(host: str, port: int, no_scheduler: bool) -> None:
     """The dashboard and the scheduler."""
     with opened_site():
         from people.models import User
+        from scheduling.services.lab import mark_interrupted
         from scheduling.services.loop import run_scheduler
         from scheduling.services.machine import register_this_machine
         from sharewood import server
 
         listener, address = server.listen(host, port)
         notes = register_this_machine()
+        mark_interrupted()
         click.echo(f"Sharewood is at {address}")
         for note in notes:
             click.echo(note, err=True)

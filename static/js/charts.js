@@ -48,6 +48,13 @@ export async function draw(element, figure) {
   await Plotly.react(element, traces, { ...common, ...layout }, CONFIG);
 }
 
+/** Draws a figure that the server has made, in the page's colours. */
+export const drawPrepared = (element, { data, layout }) =>
+  draw(element, () => ({
+    traces: data,
+    layout: { ...layout, xaxis: axis({ showgrid: false, ...layout.xaxis }), yaxis: axis(layout.yaxis) },
+  }));
+
 // Nearly 5 MB of script, so it waits until the page itself is on screen.
 function loadPlotly() {
   return new Promise((onload) => {

@@ -9,14 +9,14 @@ let isPressed = false;
 export const refetch = throttled(() => {
   // A swap now would swallow the click, or drop the selection.
   if (isPressed || !getSelection().isCollapsed || document.hidden) refetch();
-  else htmx.trigger("#refetch", "refetch");
+  else if (byId("refetch")) htmx.trigger("#refetch", "refetch");
 }, REFETCH_MS);
 
 addEventListener("pointerdown", () => (isPressed = true));
 for (const ending of ["pointerup", "pointercancel", "pointermove"]) {
   addEventListener(ending, (event) => (isPressed = event.buttons > 0));
 }
-if (byId("refetch")) subscribe("jobs", refetch);
+if (byId("refetch")) subscribe(byId("refetch").dataset.topic, refetch);
 
 subscribe("status", ({ status }) => {
   byId("strategy").textContent = status.strategy;

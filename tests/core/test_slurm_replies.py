@@ -112,7 +112,10 @@ def test_text_and_json_give_the_same_nodes_and_history():
             job.id: (job.name, job.state, job.exit_code, job.parts) for job in jobs if job.ended_at
         }
 
-    assert ended("sacct.psv") == ended("sacct.json") != {}
+    from_text = ended("sacct.psv")
+    name, state, exit_code, parts = from_text["2"]
+    assert exit_code == 3
+    assert ended("sacct.json") == from_text | {"2": (name, state, None, parts)}
 
 
 def test_newer_json_and_one_record_that_cannot_be_read():

@@ -266,7 +266,14 @@ def _accounted_json(record: Record) -> tuple[int | None, SlurmJob]:
         "alloctres": tres_text(record["tres"]["allocated"]),
         "reqtres": tres_text(record["tres"]["requested"]),
     }
-    return _accounted({name: str(own) for name, own in columns.items() if own is not None}, UTC)
+    offset, job = _accounted(
+        {name: str(own) for name, own in columns.items() if own is not None}, UTC
+    )
+    # Slurm 22.05 writes 0 here for every exit code.
+    return offset, job._replace(exit_code=None) if (job.state, job.exit_code) == (
+        "FAILED",
+        0,
+    ) else job
 
 
 def exit_code_of(status: Any) -> int | None:

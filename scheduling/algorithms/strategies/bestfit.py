@@ -5,9 +5,9 @@ from typing import Final
 
 import numpy as np
 
-from cluster.algorithms.inventory import Mask
+from cluster.algorithms.inventory import Ints, Mask
 from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.gpu_packing import bays_for
+from scheduling.algorithms.gpu_packing import bays_for, slots_for
 from scheduling.algorithms.strategies.base import Ask, Placement, Strategy
 from scheduling.algorithms.strategies.batch import UNPLACED, Batch, Layout
 from scheduling.algorithms.strategies.exchange import MAX_STEPS, improve
@@ -21,9 +21,16 @@ class BestFit(Strategy):
     best_for = "Fast, and close to the lowest network cost. The right choice for most sites."
 
     def place(self, capacity: Capacity, asks: Sequence[Ask]) -> Placement | None:
-        if len(asks) == 1 and len(asks[0].shape) == 1 and asks[0].shape[0].size == 1:
-            slot = fullest_slot(capacity, asks[0].shape[0], asks[0].allowed[0])
-            return slot and Placement([[slot]])
+        if len(asks) == 1 and len(asks[0].shape) == 1:
+            (task,), (allowed,) = asks[0]
+            if task.size == 1:
+                slot = fullest_slot(capacity, task, allowed)
+                return slot and Placement([[slot]])
+            room = np.minimum(capacity.room(task) * allowed, task.size)
+            if room.sum() < task.size:
+                return None
+            if not task.is_server and (slots := within_one_rack(capacity, task, room)):
+                return Placement([slots])
         batch = Batch(capacity, asks, self.tuning.distances)
         layout = best_fit(batch)
         return None if layout is None else Placement(batch.slots(layout))
@@ -37,6 +44,27 @@ def fullest_slot(capacity: Capacity, task: TaskGroup, allowed: Mask) -> Slot | N
         return None
     node = int(score.argmin())
     return None if score[node] == NO_FIT else Slot(node, bays_for(capacity, node, task))
+
+
+def within_one_rack(capacity: Capacity, task: TaskGroup, room: Ints) -> list[Slot] | None:
+    """With no rack to choose, like tasks cost least on the roomiest nodes, so nothing is searched.
+
+    Those left over go to the fullest node that holds them.
+    """
+    nodes = room.nonzero()[0]
+    racks = capacity.inventory.rack[nodes]
+    if (racks != racks[0]).any():
+        return None
+    nodes = nodes[np.lexsort((capacity.slack[nodes], -room[nodes]))]
+    counts = room[nodes]
+    filled = int(counts.cumsum().searchsorted(task.size))
+    rest = task.size - int(counts[:filled].sum())
+    able = nodes[filled:][counts[filled:] >= rest]
+    shares = [
+        *zip(nodes[:filled].tolist(), counts[:filled].tolist(), strict=True),
+        (int(able[capacity.slack[able].argmin()]), rest),
+    ]
+    return slots_for(capacity, task, sorted(shares))
 
 
 def best_fit(batch: Batch) -> Layout | None:

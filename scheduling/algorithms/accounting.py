@@ -1,0 +1,55 @@
+"""What one run adds to the reports, month by month."""
+
+from collections.abc import Iterator, Mapping
+from datetime import date, datetime, tzinfo
+from typing import NamedTuple
+
+from cluster.algorithms.inventory import WHOLE_GPU
+
+
+class Amounts(NamedTuple):
+    gpu_s: float = 0
+    core_s: float = 0
+    idle_gpu_s: float = 0
+    wait_s: float = 0
+    jobs: int = 0
+
+    def plus(self, other: "Amounts") -> "Amounts":
+        return Amounts._make([own + more for own, more in zip(self, other, strict=True)])
+
+
+class Spell(NamedTuple):
+    began: float
+    ended: float
+    suspended_s: float
+    cpus: int
+    gpu_milli_by_model: Mapping[str, int]
+    idle_gpu_s: float
+    wait_s: float | None
+    """None unless it is its job's first run."""
+
+
+def by_month_and_model(run: Spell, zone: tzinfo) -> Iterator[tuple[date, str, Amounts]]:
+    """A suspended run keeps its GPUs, but not its cores. Its pauses are spread evenly."""
+    held_s, milli = max(0, run.ended - run.began), sum(run.gpu_milli_by_model.values())
+    core_s, wait_s = run.cpus * max(0, held_s - run.suspended_s), run.wait_s
+    parts = {model: own / milli for model, own in run.gpu_milli_by_model.items() if own} or {"": 1}
+    for month, seconds in _months(run.began, run.began + held_s, zone):
+        for model, part in parts.items():
+            share = part * seconds / (held_s or 1)
+            gpu_s = part * seconds * milli / WHOLE_GPU
+            start = (0, 0) if wait_s is None else (max(0, wait_s), 1)
+            yield month, model, Amounts(gpu_s, share * core_s, share * run.idle_gpu_s, *start)
+            wait_s = None
+
+
+def _months(began: float, ended: float, zone: tzinfo) -> Iterator[tuple[date, float]]:
+    first = datetime.fromtimestamp(began, zone)
+    year, month = first.year, first.month
+    while True:
+        following = datetime(year + month // 12, month % 12 + 1, 1, tzinfo=zone)
+        edge = following.timestamp()
+        yield date(year, month, 1), min(ended, edge) - began
+        if ended <= edge:
+            return
+        began, year, month = edge, following.year, following.month

@@ -1,0 +1,41 @@
+"""Adding ended runs to the usage totals."""
+
+from datetime import datetime
+from typing import Final
+
+from django.db import transaction
+
+from fairshare.models import USAGE
+from live.revisions import bump
+from scheduling.algorithms.accounting import Amounts
+from scheduling.algorithms.lifecycle import LIVE
+from scheduling.models import MIRRORED, Run, UsageTotal
+from scheduling.selectors.reports import Key, amounts_of
+
+# Bounds the transaction. The reports count the rest from the runs themselves.
+MAX_RUNS: Final = 5000
+
+
+@transaction.atomic
+def add_to_totals(now: datetime) -> int:
+    """Returns how many runs it took."""
+    bump(USAGE)
+    ended = Run.objects.filter(is_totalled=False, ended_at__isnull=False)
+    # Slurm may still correct the end of a run whose job is live.
+    settled = ended.exclude(engine=MIRRORED, job__state__in=LIVE)
+    runs = Run.objects.filter(id__in=list(settled.values_list("id", flat=True)[:MAX_RUNS]))
+    totals = amounts_of(runs, now)
+    stored = UsageTotal.objects.filter(
+        association__in={key.association_id for key in totals},
+        month__in={key.month for key in totals},
+    )
+    for row in stored.values_list(*Key._fields, *Amounts._fields):
+        if (key := Key._make(row[: len(Key._fields)])) in totals:
+            totals[key] = totals[key].plus(Amounts._make(row[len(Key._fields) :]))
+    UsageTotal.objects.bulk_create(
+        [UsageTotal(**key._asdict(), **amounts._asdict()) for key, amounts in totals.items()],
+        update_conflicts=True,
+        unique_fields=Key._fields,
+        update_fields=Amounts._fields,
+    )
+    return runs.update(is_totalled=True)
