@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format lock
+.PHONY: demo test test-postgresql lint format lock
 
 demo: .venv/installed
 	$(BIN)/sharewood demo
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-postgresql: .venv/installed
+	SHAREWOOD_TEST_DATABASE=postgresql $(BIN)/pytest -n 2 --dist loadfile tests/site tests/served tests/slurm
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -2,6 +2,8 @@ from typing import Any
 
 from django.apps import AppConfig
 from django.conf import settings
+from django.core.management.color import no_style
+from django.db import connections
 from django.db.models.signals import post_delete, post_migrate
 
 
@@ -25,9 +27,13 @@ def _announce_tree(**_: Any) -> None:
     bump(TREE)
 
 
-def _plant_root(apps: Any = None, **_: Any) -> None:
+def _plant_root(using: str, apps: Any = None, **_: Any) -> None:
     from fairshare.algorithms.tree import ROOT
     from fairshare.models import ROOT_ID, Association
 
     model = apps.get_model("fairshare", "Association") if apps else Association
-    model.objects.get_or_create(pk=ROOT_ID, defaults={"name": ROOT})
+    _root, is_new = model.objects.using(using).get_or_create(pk=ROOT_ID, defaults={"name": ROOT})
+    # PostgreSQL does not count an id that was given to it.
+    for statement in connections[using].ops.sequence_reset_sql(no_style(), [model] * is_new):
+        with connections[using].cursor() as cursor:
+            cursor.execute(statement)

@@ -1,7 +1,8 @@
 """The websocket at /ws/v1/."""
 
 import asyncio
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Final
 from urllib.parse import urlsplit
 
 import orjson
@@ -15,37 +16,46 @@ from rest_framework.exceptions import AuthenticationFailed
 from live.hub import Subscriber, hub
 from live.topics import TOPICS
 from people.models import User
+from people.passes import Pass
+
+MAX_SOCKETS_PER_USER: Final = 100
+ACCESS_REMOVED: Final = 4401
 
 
 class TopicConsumer(AsyncWebsocketConsumer):
     """Takes {"subscribe": [topic, …]}, and sends each topic's state and then its patches."""
 
-    _sender: asyncio.Task[None] | None = None
+    _tasks: Sequence[asyncio.Task[None]] = ()
 
     async def connect(self) -> None:
-        self.user = await self._authenticate()
-        if self.user is None:
+        self.user, key = await self._authenticate()
+        if self.user is None or hub.sockets_of(self.user.pk) >= MAX_SOCKETS_PER_USER:
             await self.close()
             return
-        self.subscriber = Subscriber()
+        self.subscriber = Subscriber(
+            Pass(self.user.pk, self.user.is_admin, self.user.password, **key)
+        )
         self.sent: dict[str, int] = {}
         await self.accept()
-        self._sender = asyncio.create_task(self._send_news())
+        self._tasks = [
+            asyncio.create_task(work()) for work in (self._send_news, self._await_expulsion)
+        ]
+        hub.join(self.subscriber)
 
     async def disconnect(self, code: int) -> None:
-        if self._sender:
-            self._sender.cancel()
+        for task in self._tasks:
+            task.cancel()
             hub.leave(self.subscriber)
 
     async def receive(self, text_data: str | None = None, bytes_data: Any = None) -> None:
+        if self.user is None:
+            return
         try:
             names = set(orjson.loads(text_data or "")["subscribe"])
         except (ValueError, TypeError, KeyError):
             await self._refuse('Send {"subscribe": ["topic", …]}.')
             return
-        readable = {
-            name for name, topic in TOPICS.items() if self.user and topic.may_read(self.user)
-        }
+        readable = {name for name, topic in TOPICS.items() if topic.may_read(self.user)}
         if not names <= readable:
             await self._refuse(f"The topics are: {', '.join(sorted(readable))}.")
             return
@@ -65,23 +75,32 @@ class TopicConsumer(AsyncWebsocketConsumer):
                     self.sent[name] = edition.revision
                     await self.send(edition.message_after(sent))
 
+    async def _await_expulsion(self) -> None:
+        await self.subscriber.is_expelled.wait()
+        self.user = None
+        self._tasks[0].cancel()
+        await self.close(ACCESS_REMOVED)
+
     async def _refuse(self, cause: str) -> None:
         await self.send(orjson.dumps({"error": cause}).decode())
 
-    async def _authenticate(self) -> User | None:
+    async def _authenticate(self) -> tuple[User | None, dict[str, str]]:
+        """With the session or the token that it is known by."""
         headers = {name: value.decode("latin-1") for name, value in self.scope["headers"]}
         host = headers.get(b"host", "")
         if not validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS):
-            return None
+            return None, {}
         # Cookies ignore ports, so a page on another port of this host counts as foreign too.
         is_own_page = urlsplit(headers.get(b"origin", "")).netloc == host
         if b"origin" in headers and not is_own_page:
-            return None
+            return None, {}
         scheme, _, token = headers.get(b"authorization", "").partition(" ")
         if scheme.lower() == "token":
             return await _owner_of(token)
         user = self.scope["user"]
-        return user if is_own_page and user.is_authenticated else None
+        if not (is_own_page and user.is_authenticated):
+            return None, {}
+        return user, {"session": self.scope["session"].session_key}
 
 
 class NoSuchSocket(AsyncWebsocketConsumer):
@@ -90,8 +109,9 @@ class NoSuchSocket(AsyncWebsocketConsumer):
 
 
 @database_sync_to_async
-def _owner_of(token: str) -> User | None:
+def _owner_of(token: str) -> tuple[User | None, dict[str, str]]:
     try:
-        return TokenAuthentication().authenticate_credentials(token.encode())[0]
+        user, stored = TokenAuthentication().authenticate_credentials(token.encode())
     except AuthenticationFailed:
-        return None
+        return None, {}
+    return user, {"token": stored.pk}

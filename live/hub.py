@@ -10,13 +10,16 @@ from typing import Any, Final
 
 import orjson
 from channels.db import database_sync_to_async
+from django.db import Error
 
 from live.revisions import all_revisions
 from live.topics import TOPICS, State, difference
+from people.passes import Pass, lapsed
 
 log = logging.getLogger(__name__)
 
 POLL_S: Final = 0.1
+CHECK_PASSES_S: Final = 2
 # A topic that is costly to build rests this many times as long, so pages keep their share.
 REST_FACTOR: Final = 3
 
@@ -48,8 +51,10 @@ class Edition:
 
 @dataclass(eq=False)
 class Subscriber:
+    admitted_by: Pass
     topics: set[str] = field(default_factory=set)
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
+    is_expelled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Hub:
@@ -58,6 +63,7 @@ class Hub:
         self._subscribers: set[Subscriber] = set()
         self._rests_until: dict[str, float] = {}
         self._serial = itertools.count(1)
+        self._checked_at = 0.0
         self._watcher: asyncio.Task[None] | None = None
 
     def join(self, subscriber: Subscriber) -> None:
@@ -69,15 +75,31 @@ class Hub:
     def leave(self, subscriber: Subscriber) -> None:
         self._subscribers.discard(subscriber)
 
+    def sockets_of(self, user: int | None = None) -> int:
+        return sum(user in (None, own.admitted_by.user) for own in self._subscribers.copy())
+
+    async def _expel_the_lapsed(self) -> None:
+        if time.monotonic() < self._checked_at + CHECK_PASSES_S:
+            return
+        self._checked_at = time.monotonic()
+        check = database_sync_to_async(lapsed, thread_sensitive=False)
+        gone = await check({subscriber.admitted_by for subscriber in self._subscribers})
+        for subscriber in self._subscribers:
+            if subscriber.admitted_by in gone:
+                subscriber.is_expelled.set()
+
     async def _watch(self) -> None:
         build = database_sync_to_async(self._new_editions, thread_sensitive=False)
         while self._subscribers:
             wanted = set().union(*(subscriber.topics for subscriber in self._subscribers))
             self.latest = {name: self.latest[name] for name in wanted & self.latest.keys()}
             try:
+                await self._expel_the_lapsed()
                 editions = await build(wanted)
-            except Exception:
-                log.exception("Could not build the live topics; trying again")
+            except Exception as error:
+                log.error(
+                    "No live updates for now: %s", error, exc_info=not isinstance(error, Error)
+                )
                 editions = {}
                 await asyncio.sleep(1)
             self.latest |= editions

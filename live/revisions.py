@@ -21,10 +21,7 @@ _BUMP = f"""
 
 
 def bump(*subjects: str) -> None:
-    """Call it inside the transaction that makes the change.
-
-    That also locks the subject's row until the commit, so writers that bump first take turns.
-    """
+    """Call it inside the transaction that makes the change."""
     # Following the clock means that a number which was rolled back is never used again.
     now_us = time.time_ns() // 1000
     with connection.cursor() as cursor:

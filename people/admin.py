@@ -1,15 +1,19 @@
 from typing import Any
 
+import knox.admin  # noqa: F401
 from django.contrib import admin
 from django.contrib.auth.admin import UserAdmin as DjangoUserAdmin
 from django.contrib.auth.models import Group
-from django.http import HttpRequest
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from knox.models import AuthToken
 
 from people.models import AuditEntry, User
-from people.services import audit
+from people.services import audit, invitation_path
 from people.web.access import user_of
 
-admin.site.unregister(Group)
+admin.site.unregister([Group, AuthToken])
 
 
 class ReadOnly:
@@ -58,7 +62,32 @@ class UserAdmin(Audited, DjangoUserAdmin):
     fieldsets = [
         (None, {"fields": ["username", "password", "first_name", "last_name", "email"]}),
         ("Rights", {"fields": ["is_active", "can_run", "unix_user", "is_superuser"]}),
+        ("OpenID Connect", {"fields": ["oidc_subject"]}),
     ]
+    actions = ["allow", "bar", "invite"]
+
+    @admin.action(description="Allow them to log in")
+    def allow(self, request: HttpRequest, users: QuerySet[User]) -> None:
+        self.changed(request, f"Allowed to log in: {', '.join(map(str, users))}.")
+        self.message_user(request, f"Allowed to log in: {users.update(is_active=True)}.")
+
+    @admin.action(description="Remove their access")
+    def bar(self, request: HttpRequest, users: QuerySet[User]) -> None:
+        users = users.exclude(pk=user_of(request).pk)
+        self.changed(request, f"Removed the access of: {', '.join(map(str, users))}.")
+        self.message_user(
+            request, f"Access removed: {users.update(is_active=False)}. Their jobs go on."
+        )
+
+    @admin.action(description="Make links for them to set a password")
+    def invite(self, request: HttpRequest, users: QuerySet[User]) -> HttpResponse:
+        links = {
+            user: user.is_active
+            and request.build_absolute_uri(invitation_path(user=user, actor=user_of(request)))
+            for user in users
+        }
+        context = {**self.admin_site.each_context(request), "title": "Links", "links": links}
+        return render(request, "admin/people/user/links.html", context)
 
     def get_readonly_fields(self, request: HttpRequest, obj: User | None = None) -> list[str]:
         # The share tree, dumps and job history all know a user by name.
@@ -67,6 +96,19 @@ class UserAdmin(Audited, DjangoUserAdmin):
     def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
         obj.is_staff = obj.is_superuser
         super().save_model(request, obj, form, change)
+
+
+@admin.register(AuthToken)
+class TokenAdmin(Audited):
+    """Deleting one revokes it."""
+
+    list_display = ["token_key", "user", "created", "expiry"]
+    fields = readonly_fields = ("token_key", "user", "created", "expiry")
+    list_select_related = ["user"]
+    search_fields = ["user__username"]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
 
 
 @admin.register(AuditEntry)

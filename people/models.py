@@ -16,6 +16,18 @@ class User(AbstractUser):
         blank=True,
         help_text="Under Slurm, or with SHAREWOOD_RUN_AS=user, their jobs run as this account.",
     )
+    oidc_subject = models.TextField(
+        "identity at the provider", blank=True, help_text="Empty it to let them be linked afresh."
+    )
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["oidc_subject"],
+                condition=~models.Q(oidc_subject=""),
+                name="one_user_per_identity",
+            )
+        ]
 
     @property
     def is_admin(self) -> bool:

@@ -1,15 +1,29 @@
+import logging
 from collections.abc import Collection
+from datetime import timedelta
+from typing import Final
 
 from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
+from django.contrib.auth.tokens import default_token_generator
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import QuerySet
+from django.urls import reverse
+from django.utils.http import urlsafe_base64_encode
 from knox.models import AuthToken
 
 from people.models import AuditEntry, User
 
+log = logging.getLogger(__name__)
+
+TOKEN_DAYS: Final = 365
+
 
 def audit(*, actor: User | None, subject: str, summary: str) -> None:
     AuditEntry.objects.create(actor=actor, subject=subject, summary=summary)
+    transaction.on_commit(
+        lambda: log.info("%s, by %s: %r", subject, actor or "the server", summary)
+    )
 
 
 @transaction.atomic
@@ -53,9 +67,32 @@ def user_named(name: str) -> User:
 
 
 @transaction.atomic
-def issue_token(*, user: User) -> str:
+def issue_token(*, user: User, actor: User | None = None, days: int = TOKEN_DAYS) -> str:
+    _check_is_active(user)
+    _, token = AuthToken.objects.create(user, timedelta(days=days))
+    audit(actor=actor, subject="people", summary=f"Issued an API token to {user}, for {days} days.")
+    return token
+
+
+@transaction.atomic
+def revoke_tokens(tokens: QuerySet[AuthToken], *, actor: User) -> None:
+    for token in tokens:
+        audit(
+            actor=actor,
+            subject="people",
+            summary=f"Revoked token {token.token_key} of {token.user}.",
+        )
+    tokens.delete()
+
+
+def invitation_path(*, user: User, actor: User | None) -> str:
+    """Where they can set a password: once, and within three days."""
+    _check_is_active(user)
+    audit(actor=actor, subject="people", summary=f"Made a link for {user} to set a password.")
+    key = urlsafe_base64_encode(str(user.pk).encode())
+    return reverse("welcome", args=[key, default_token_generator.make_token(user)])
+
+
+def _check_is_active(user: User) -> None:
     if not user.is_active:
         raise ValidationError(f"{user} may not log in yet. `sharewood adduser {user}` allows it.")
-    _, token = AuthToken.objects.create(user)
-    audit(actor=None, subject="people", summary=f"Issued an API token to {user}.")
-    return token

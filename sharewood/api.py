@@ -1,8 +1,9 @@
 """What all API routes have in common."""
 
+import logging
 from typing import Any
 
-from django.core.exceptions import RequestDataTooBig, ValidationError
+from django.core.exceptions import ValidationError
 from rest_framework import exceptions, status
 from rest_framework.fields import get_error_detail
 from rest_framework.pagination import LimitOffsetPagination
@@ -11,6 +12,9 @@ from rest_framework.views import exception_handler
 
 from cluster.formats.text import FormatError
 from fairshare.services.tree import Conflict
+from sharewood.guards import RequestRate, trouble
+
+log = logging.getLogger(__name__)
 
 
 class Pagination(LimitOffsetPagination):
@@ -22,9 +26,13 @@ def handle_refusal(error: Exception, context: dict[str, Any]) -> Response | None
     """Services refuse with Django's exceptions, which DRF alone would answer with a 500."""
     if isinstance(error, Conflict):
         return Response({"conflicts": error.messages}, status.HTTP_409_CONFLICT)
-    if isinstance(error, RequestDataTooBig):
-        message = "The request is larger than the limit of 2.5 MiB."
-        return Response({"detail": message}, status.HTTP_413_REQUEST_ENTITY_TOO_LARGE)
+    if answer := trouble(error):
+        log.error("%s: %s", context["request"].path, error)
+        return Response({"detail": answer[1]}, answer[0])
+    if isinstance(error, exceptions.Throttled):
+        error = exceptions.Throttled(
+            getattr(error, "wait", None), RequestRate.refusal_for(context["request"])
+        )
     if isinstance(error, FormatError):
         error = exceptions.ValidationError({"file": [str(error)]})
     elif isinstance(error, ValidationError):

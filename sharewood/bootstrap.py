@@ -4,6 +4,7 @@ import os
 
 import django
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
@@ -17,5 +18,7 @@ def open_site(*, migrate: bool = True) -> None:
         return
     with FileLock(settings.HOME / "migrate.lock"):
         executor = MigrationExecutor(connection)
+        if set(executor.loader.applied_migrations) - set(executor.loader.disk_migrations):
+            raise ImproperlyConfigured("A newer release has opened this site. Upgrade Sharewood.")
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, skip_checks=True)

@@ -1,10 +1,12 @@
-"""The folder that holds a site: its database, secret key and job logs."""
+"""The folder that holds a site, and the variables that describe it."""
 
 import os
 import re
 import secrets
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
+import tzlocal
 from django.core.exceptions import ImproperlyConfigured
 from filelock import FileLock
 from platformdirs import user_data_path
@@ -47,3 +49,23 @@ def allowed_uids() -> range:
     if (match := re.fullmatch("([0-9]+)-([0-9]+)", text)) and 0 < int(match[1]) <= int(match[2]):
         return range(int(match[1]), int(match[2]) + 1)
     raise ImproperlyConfigured(f"SHAREWOOD_UIDS is a range such as 1000-60000, not {text!r}.")
+
+
+def public_url() -> str:
+    url = os.environ.get("SHAREWOOD_PUBLIC_URL", "").rstrip("/").lower()
+    if url and not re.fullmatch(r"https?://[a-z0-9.-]+(:[0-9]+)?", url):
+        raise ImproperlyConfigured(
+            f"SHAREWOOD_PUBLIC_URL is like https://gpu.example.edu, not {url!r}."
+        )
+    return url
+
+
+def time_zone() -> str:
+    name = os.environ.get("SHAREWOOD_TIME_ZONE") or tzlocal.get_localzone_name() or "UTC"
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ImproperlyConfigured(
+            f"SHAREWOOD_TIME_ZONE is like Europe/Berlin, not {name!r}."
+        ) from None
+    return name

@@ -1,6 +1,7 @@
 """One process that serves HTTP and websockets, with the scheduler in a thread beside it."""
 
 import contextlib
+import logging
 import signal
 import socket
 import sys
@@ -17,6 +18,12 @@ MAX_SOCKET_MESSAGE_BYTES: Final = 65_536
 # Each database row gives up the interpreter lock. At Python's default of 5 ms, a page would
 # wait that long to get it back, row after row, whenever the scheduler is computing.
 SWITCH_INTERVAL_S: Final = 0.0005
+
+
+def log_events() -> None:
+    """Beyond warnings: each job's course, each audited change, and who schedules."""
+    for app in ("scheduling", "people"):
+        logging.getLogger(app).setLevel(logging.INFO)
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:
@@ -42,6 +49,8 @@ def serve(listener: socket.socket, workers: Sequence[Worker]) -> None:
         ws="websockets-sansio",
         ws_max_size=MAX_SOCKET_MESSAGE_BYTES,
         log_config=None,
+        forwarded_allow_ips=settings.PROXIES,
+        server_header=False,
         timeout_graceful_shutdown=3,
     )
     with running(workers):

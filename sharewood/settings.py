@@ -1,11 +1,14 @@
 import hashlib
+from datetime import timedelta
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import django_stubs_ext
 import environ
-import tzlocal
+from django.core.exceptions import ImproperlyConfigured
 
-from sharewood.home import allowed_uids, home_folder, private_file, run_as_uids, secret_key
+from sharewood.databases import database_for
+from sharewood.home import allowed_uids, home_folder, public_url, run_as_uids, secret_key, time_zone
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
@@ -22,19 +25,31 @@ ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("SHAREWOOD_HOSTS",
 RUN_AS_UIDS = run_as_uids()
 JOB_UIDS = allowed_uids()
 
-DATABASES = {
-    "default": {
-        "ENGINE": "django.db.backends.sqlite3",
-        "NAME": private_file(HOME / "sharewood.sqlite3"),
-        "CONN_MAX_AGE": None,
-        "OPTIONS": {
-            # A deferred transaction fails outright when it meets another writer; this one waits.
-            "transaction_mode": "IMMEDIATE",
-            "timeout": 60,
-            "init_command": "PRAGMA journal_mode=WAL",
-        },
+PUBLIC_URL = public_url()
+PROXIES = env.list("SHAREWOOD_PROXIES", default=["127.0.0.1", "::1"])
+HAS_PUBLIC_METRICS = env.bool("SHAREWOOD_PUBLIC_METRICS", default=False)
+if PUBLIC_URL:
+    ALLOWED_HOSTS.append(urlsplit(PUBLIC_URL).hostname)
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+if PUBLIC_URL.startswith("https:"):
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc
+    # Programs on this machine may keep to loopback.
+    SECURE_REDIRECT_EXEMPT = ["^api/", "^healthz$", "^metrics$"]
+    SECURE_HSTS_SECONDS = 365 * 86400
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": ["'self'"],
+        # Plotly and the bars set styles inline.
+        "style-src": ["'self'", "'unsafe-inline'"],
+        "img-src": ["'self'", "data:", "blob:"],
+        "form-action": ["'self'"],
+        **{name: ["'none'"] for name in ("base-uri", "frame-ancestors", "object-src")},
     }
 }
+
+DATABASES = {"default": database_for(env.str("DATABASE_URL", ""), HOME)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 INSTALLED_APPS = [
@@ -50,6 +65,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "axes",
     "django_htmx",
     "drf_spectacular",
     "knox",
@@ -58,13 +74,17 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "sharewood.guards.limit_size",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "sharewood.guards.limit_rate",
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "sharewood.urls"
 TEMPLATES = [
@@ -97,12 +117,37 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    "django.contrib.auth.backends.ModelBackend",
+]
+AXES_FAILURE_LIMIT = 10
+AXES_COOLOFF_TIME = timedelta(minutes=10)
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_LOCKOUT_CALLABLE = "sharewood.guards.locked_out"
+AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_ENABLE_ADMIN = AXES_VERBOSE = False
+
+SIGN_UP_ACCOUNT = env.str("SHAREWOOD_SIGN_UP_ACCOUNT", "")
+OIDC_ISSUER = env.str("SHAREWOOD_OIDC_ISSUER", "").rstrip("/")
+OIDC_CLIENT_ID = env.str("SHAREWOOD_OIDC_CLIENT_ID", "")
+OIDC_CLIENT_SECRET = env.str("SHAREWOOD_OIDC_CLIENT_SECRET", "")
+OIDC_NAME_CLAIM = env.str("SHAREWOOD_OIDC_NAME_CLAIM", "preferred_username")
+PROXY_USER_HEADER = env.str("SHAREWOOD_PROXY_USER_HEADER", "")
+PROXY_SECRET = env.str("SHAREWOOD_PROXY_SECRET", "")
+if PROXY_USER_HEADER:
+    if len(PROXY_SECRET) < 16:
+        raise ImproperlyConfigured("SHAREWOOD_PROXY_SECRET needs at least 16 characters.")
+    AUTHENTICATION_BACKENDS.append("sharewood.logins.ProxyBackend")
+    MIDDLEWARE.insert(
+        MIDDLEWARE.index("sharewood.guards.limit_rate"), "sharewood.logins.ProxyLogin"
+    )
 LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
 LOGIN_REDIRECT_URL = "overview"
 # Browsers share cookies between ports, so the demo would otherwise log a real site's users out.
 SESSION_COOKIE_NAME = f"sharewood_{hashlib.sha256(bytes(HOME)).hexdigest()[:8]}"
 
-TIME_ZONE = env.str("SHAREWOOD_TIME_ZONE", "") or tzlocal.get_localzone_name() or "UTC"
+TIME_ZONE = time_zone()
 USE_I18N = False
 
 REST_FRAMEWORK = {
@@ -115,9 +160,11 @@ REST_FRAMEWORK = {
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_PAGINATION_CLASS": "sharewood.api.Pagination",
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "DEFAULT_THROTTLE_CLASSES": ["sharewood.guards.RequestRate"],
+    "NUM_PROXIES": 0,
     "EXCEPTION_HANDLER": "sharewood.api.handle_refusal",
 }
-REST_KNOX = {"TOKEN_TTL": None}
+REQUESTS_A_MINUTE = {"user": 6000, "anonymous": 300}
 SPECTACULAR_SETTINGS = {
     "TITLE": "Sharewood",
     "VERSION": "1",
@@ -138,6 +185,7 @@ LOGGING = {
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
+        "axes": {"level": "ERROR"},
         "django.request": {"level": "ERROR"},
         "django.security.DisallowedHost": {"level": "CRITICAL"},
     },

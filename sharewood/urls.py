@@ -1,22 +1,21 @@
 from django.contrib import admin
 from django.contrib.auth import views as auth
-from django.contrib.auth.decorators import login_not_required
-from django.http import HttpRequest, JsonResponse
 from django.urls import include, path
 from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
 from cluster.web.api import PartitionViewSet
 from fairshare.web.pages import shares
-from people.web.tokens import CallerView, TokenView
-from scheduling.models import LastCycle
-from scheduling.web import lab, pages, reports
+from people.web import account
+from people.web.tokens import CallerView, OwnTokenView, TokenView
+from scheduling.web import lab, monitoring, pages, reports
 from scheduling.web.classes import HostClassesView, host_classes
 from scheduling.web.jobs_api import JobViewSet
 from scheduling.web.nodes_api import NodeViewSet
 from scheduling.web.partitions import partitions
 from scheduling.web.policy_api import PolicyView
 from scheduling.web.shares_api import AssociationViewSet, DraftViewSet, EditViewSet
+from sharewood import guards, logins
 
 admin.site.site_header = admin.site.site_title = "Sharewood admin"
 admin.site.index_title = "Settings and records"
@@ -31,12 +30,7 @@ api.register("jobs", JobViewSet)
 api.register("experiments", lab.ExperimentViewSet)
 api.register("reports", reports.ReportViewSet, "report")
 
-
-@login_not_required
-def health(request: HttpRequest) -> JsonResponse:
-    last_cycle = LastCycle.objects.values_list("at", flat=True).first()
-    return JsonResponse({"status": "ok", "last_cycle": last_cycle})
-
+handler403, handler404, handler500 = guards.not_allowed, guards.not_found, guards.server_error
 
 urlpatterns = [
     path("", pages.overview, name="overview"),
@@ -50,14 +44,21 @@ urlpatterns = [
     path("lab/", lab.experiments, name="lab"),
     path("lab/<int:key>/", lab.experiment, name="experiment"),
     path("reports/", reports.reports, name="reports"),
-    path("login/", auth.LoginView.as_view(template_name="login.html"), name="login"),
+    path("login/", account.LoginView.as_view(), name="login"),
+    path("login/oidc/", logins.begin_oidc, name="oidc"),
+    path("login/oidc/reply/", logins.finish_oidc, name="oidc_reply"),
+    path("welcome/<uidb64>/<token>/", account.WelcomeView.as_view(), name="welcome"),
+    path("account/", account.account, name="account"),
     path("logout/", auth.LogoutView.as_view(), name="logout"),
-    path("healthz", health),
+    path("healthz", monitoring.health),
+    path("metrics", monitoring.MetricsView.as_view()),
+    path("admin/login/", account.LoginView.as_view()),
     path("admin/", admin.site.urls),
     path("api/v1/schema/", SpectacularAPIView.as_view()),
     path("api/v1/policy/", PolicyView.as_view()),
     path("api/v1/host-classes/", HostClassesView.as_view()),
     path("api/v1/tokens/", TokenView.as_view()),
+    path("api/v1/tokens/revoke/", OwnTokenView.as_view()),
     path("api/v1/me/", CallerView.as_view()),
     path("api/v1/", include(api.urls)),
 ]

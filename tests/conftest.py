@@ -4,7 +4,9 @@ import socket
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.postgres import PROGRAMS, Postgres
 from tests.slurm.lab import running_lab, why_no_lab
+from tests.support import missing
 
 settings.register_profile(
     "seeded",
@@ -27,7 +29,21 @@ def unused_port():
 @pytest.fixture(scope="session")
 def lab():
     if cause := why_no_lab():
-        pytest.fail(cause) if os.environ.get("CI") else pytest.skip(cause)
+        missing(cause)
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
     with running_lab(18000 + 200 * worker, "MessageTimeout=3") as lab:
         yield lab
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not PROGRAMS:
+        missing("PostgreSQL is not installed")
+    yield (server := Postgres())
+    server.close()
+
+
+@pytest.fixture
+def database():
+    """Of a served site. A test may parametrize it."""
+    return os.environ.get("SHAREWOOD_TEST_DATABASE", "sqlite")

@@ -1,9 +1,11 @@
 """Small builders that tests of every layer share."""
 
 import io
+import os
 import time
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
 from cluster.algorithms.inventory import GpuSpec, NodeSpec
@@ -11,6 +13,7 @@ from cluster.formats.text import Source
 from sharewood.cli import main
 
 CASES = Path(__file__).parent / "cases"
+on_each_database = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 HOSTILE = "<img src=x onerror=window.hacked=1>"
 
 
@@ -36,3 +39,7 @@ def eventually(check, timeout_s=30):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.05)
     return result
+
+
+def missing(cause):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(cause)

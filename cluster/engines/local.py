@@ -13,7 +13,7 @@ import psutil
 
 from cluster.engines.accounts import why_not_allowed
 from cluster.engines.process_tree import descendants, end_strays
-from cluster.engines.protocol import Ending, Launch, LogPart, Outcome
+from cluster.engines.protocol import Ending, Launch, LogPart, Outcome, is_disk_full
 from cluster.engines.run_folder import RunFolder
 
 # Everything else in the service's environment may be a secret.
@@ -31,7 +31,6 @@ class LocalEngine:
     def launch(self, launch: Launch) -> None:
         if launch.run_id in self._watched:
             return
-        self._watched.add(launch.run_id)
         folder = self._run_folder(launch.run_id)
         try:
             folder.make(for_group=bool(self._uids))
@@ -41,9 +40,12 @@ class LocalEngine:
                     folder.write_launch(self._with_account(launch))
                     self._supervisors.append(_start_supervisor(folder, lock))
         except OSError as error:
+            if is_disk_full(error):
+                raise
             cause = f"It could not be launched. {error}"
             ending = Ending(launch.run_id, time.time(), Outcome.FAILED, None, cause)
             self._failed_launches[launch.run_id] = ending
+        self._watched.add(launch.run_id)
 
     def stop(self, run_id: int, by: float) -> None:
         if run_id not in self._failed_launches:

@@ -1,5 +1,6 @@
 """What the scheduler asks of whatever runs its jobs. Times are seconds since the epoch."""
 
+import errno
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -112,6 +113,11 @@ class Ending:
 class LogPart(NamedTuple):
     data: bytes
     offset: int
+
+
+def is_disk_full(error: Exception) -> bool:
+    """That is no one job's fault. The call that raised it is simply made again later."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 class Engine(Protocol):

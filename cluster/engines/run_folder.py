@@ -43,7 +43,7 @@ class RunFolder:
     def read_ending(self) -> Ending | None:
         try:
             fields = json.loads((self.path / "ending.json").read_bytes())
-        except FileNotFoundError:
+        except (FileNotFoundError, json.JSONDecodeError):
             return None
         return Ending(**{**fields, "outcome": Outcome(fields["outcome"])})
 

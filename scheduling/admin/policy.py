@@ -20,6 +20,7 @@ from scheduling.models import (
     Policy,
     PriorityPolicy,
     QueuePolicy,
+    Retention,
 )
 from scheduling.selectors.comparison import compare_strategies
 from scheduling.services.control import switch_strategy
@@ -131,3 +132,8 @@ class PinRuleAdmin(Announcing):
         if len(labelled):
             return f"{rule.mode}, on {min(inventory.names[node] for node in labelled)}"
         return f"Warning: no node that is up has the label {rule.label}." if rule.pk else "New"
+
+
+@admin.register(Retention)
+class RetentionAdmin(SettingsAdmin):
+    announces = POLICY

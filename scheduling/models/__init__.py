@@ -1,4 +1,11 @@
-from scheduling.models.cycle import QUEUE, LastCycle, LoadSample, PartitionRows, SlurmQueue
+from scheduling.models.cycle import (
+    QUEUE,
+    RESTORED,
+    LastCycle,
+    LoadSample,
+    PartitionRows,
+    SlurmQueue,
+)
 from scheduling.models.jobs import (
     JOBS,
     MIRRORED,
@@ -11,6 +18,7 @@ from scheduling.models.jobs import (
     Job,
     JobEvent,
     JobShape,
+    Receipt,
     Run,
     UsageSample,
 )
@@ -21,6 +29,7 @@ from scheduling.models.policy import (
     Policy,
     PriorityPolicy,
     QueuePolicy,
+    Retention,
 )
 from scheduling.models.records import LAB, Experiment, UsageTotal
 
@@ -31,6 +40,7 @@ __all__ = [
     "POLICY",
     "QUEUE",
     "READINGS",
+    "RESTORED",
     "RUNS",
     "STATES",
     "Allocation",
@@ -48,6 +58,8 @@ __all__ = [
     "Policy",
     "PriorityPolicy",
     "QueuePolicy",
+    "Receipt",
+    "Retention",
     "Run",
     "SlurmQueue",
     "UsageSample",

@@ -9,6 +9,8 @@ from live.models import SingleRow
 
 QUEUE: Final = "queue"
 """The revision of the last cycle's queue."""
+RESTORED: Final = "restored"
+"""Rises when a backup replaces everything."""
 
 
 class PartitionRows(models.Model):
@@ -29,6 +31,7 @@ class LastCycle(SingleRow):
     """Order, priorities and reasons change for all jobs at once, so they are stored as arrays."""
 
     at = models.DateTimeField(null=True)
+    seconds = models.FloatField(default=0)
     arrays = models.BinaryField(default=b"")
     reasons = models.JSONField(default=list)
     reservations = models.JSONField(default=list)

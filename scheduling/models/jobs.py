@@ -126,6 +126,7 @@ class Job(models.Model):
         ]
         indexes = [
             models.Index(fields=["parent", "state"], name="members_by_state"),
+            models.Index(fields=["user", "parent", "state"], name="jobs_by_user"),
             models.Index(fields=["id"], condition=Q(needs_tending=True), name="jobs_to_tend"),
             models.Index(fields=["slurm_id"], name="jobs_by_slurm_id"),
         ]
@@ -281,6 +282,22 @@ class Dependency(models.Model):
 
     def __str__(self) -> str:
         return f"{self.condition}:{self.on_id}"
+
+
+class Receipt(models.Model):
+    """The jobs that a request with an idempotency key has made."""
+
+    user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="+")
+    key = models.CharField(max_length=200)
+    digest = models.CharField(max_length=64, help_text="Of the request.")
+    jobs = models.JSONField()
+    at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "key"], name="one_receipt_per_key")]
+
+    def __str__(self) -> str:
+        return self.key
 
 
 class Disagreement(models.Model):

@@ -175,6 +175,12 @@ class QueuePolicy(SingleRow):
         default=True,
         help_text="Otherwise no job passes one that waits in its partition.",
     )
+    max_waiting = models.PositiveIntegerField(
+        "waiting jobs per user",
+        default=100_000,
+        validators=between(1, 10**7),
+        help_text="More are refused. An array counts as one.",
+    )
     preempt_by = models.CharField(
         max_length=20,
         choices=PreemptBy,
@@ -203,3 +209,26 @@ class QueuePolicy(SingleRow):
     @property
     def turn_s(self) -> int | None:
         return self.slice_s if self.slices_time else None
+
+
+class Retention(SingleRow):
+    logs_days = models.PositiveIntegerField(
+        "keep logs for (days)",
+        null=True,
+        blank=True,
+        validators=between(1, 36500),
+        help_text="From the end of a run. Empty means for ever.",
+    )
+    history_days = models.PositiveIntegerField(
+        "keep ended jobs and Lab runs for (days)",
+        null=True,
+        blank=True,
+        validators=between(1, 36500),
+        help_text="Empty means for ever. Usage, reports and the audit log always stay.",
+    )
+
+    class Meta:
+        verbose_name = verbose_name_plural = "pruning"
+
+    def __str__(self) -> str:
+        return "Pruning"

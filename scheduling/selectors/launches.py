@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from cluster.algorithms.inventory import Inventory
 from cluster.engines.protocol import Labels, Launch, TaskLaunch
@@ -13,40 +14,47 @@ from scheduling.algorithms.arrays import Array
 from scheduling.models import MIRRORED, Allocation, Job, Run
 
 
-def launches_after(run_id: int) -> Iterator[tuple[str, Launch]]:
-    """In order of id, each with its engine's name."""
+def launches_after(run_id: int) -> Iterator[tuple[Run, Callable[[], Launch]]]:
+    """In order of id. Each is put together when it is called for, so that a fault is its own."""
     new = Run.objects.filter(ended_at=None, id__gt=run_id).exclude(engine=MIRRORED)
-    first_cores, inventory, tasks = _first_cores(), current_cluster().inventory, defaultdict(list)
+    tasks = defaultdict(list)
     for task in Allocation.objects.filter(run__in=new):
-        cores = [first_cores[task.node_name] + core for core in task.cores]
-        tasks[task.run_id].append(
-            TaskLaunch(
-                task.task,
-                task.node_name,
-                task.gpus,
-                cores,
-                task.memory_mib,
-                _gpu_model(task, inventory),
-            )
-        )
+        tasks[task.run_id].append(task)
+    nodes = current_cluster().inventory, _first_cores()
     for run in new.select_related("job__user", "job__partition", "job__parent"):
-        job = run.job
-        launch = Launch(
-            run_id=run.pk,
-            job_id=job.pk,
-            started_at=run.started_at.timestamp(),
-            time_limit_s=job.time_limit_s,
-            command=job.head.command,
-            duration_s=job.duration_s,
-            tasks=tasks[run.pk],
-            suspended_s=run.suspended_s,
-            suspended_at=run.suspended_at.timestamp() if run.suspended_at else None,
-            recipe=job.recipe,
-            labels=_labels(job, run),
-            unix_user=job.user.unix_user,
-            fault_rate=_fault_rate(tasks[run.pk]) if job.head.replicas else 0,
+        yield run, partial(_launch, run, tasks[run.pk], *nodes)
+
+
+def _launch(
+    run: Run, held: list[Allocation], inventory: Inventory, first_cores: dict[str, int]
+) -> Launch:
+    job = run.job
+    tasks = [
+        TaskLaunch(
+            task.task,
+            task.node_name,
+            task.gpus,
+            [first_cores[task.node_name] + core for core in task.cores],
+            task.memory_mib,
+            _gpu_model(task, inventory),
         )
-        yield run.engine, launch
+        for task in held
+    ]
+    return Launch(
+        run_id=run.pk,
+        job_id=job.pk,
+        started_at=run.started_at.timestamp(),
+        time_limit_s=job.time_limit_s,
+        command=job.head.command,
+        duration_s=job.duration_s,
+        tasks=tasks,
+        suspended_s=run.suspended_s,
+        suspended_at=run.suspended_at.timestamp() if run.suspended_at else None,
+        recipe=job.recipe,
+        labels=_labels(job, run),
+        unix_user=job.user.unix_user,
+        fault_rate=_fault_rate(tasks) if job.head.replicas else 0,
+    )
 
 
 @per_revision(NODES)

@@ -2,14 +2,21 @@
 
 from typing import Any, Final
 
-from django.db.models import Q, QuerySet
+from django.db.models import Count, Q, QuerySet
 
+from live.revisions import per_revision
 from scheduling.algorithms.lifecycle import ENDED, LIVE, PLACED, State
-from scheduling.models import Job
+from scheduling.models import JOBS, RUNS, Job
 from scheduling.selectors.jobs import stored_queue
 
 VIEWS: Final = {"live": LIVE, "waiting": (State.PENDING,), "running": PLACED, "ended": ENDED}
 SORTS: Final = {"id": "id", "name": "name", "user": "user__username", "state": "state"}
+
+
+@per_revision(JOBS, RUNS)
+def counts_by_state() -> dict[str, int]:
+    heads = Job.objects.filter(parent=None).order_by()
+    return dict(heads.values_list("state").annotate(Count("*")))
 
 
 def matching_ids(*, view: str, text: str, partition: str, user: str, sort: str) -> Any:

@@ -58,7 +58,7 @@ def set_hold(job: Job, cause: str, actor: User | None, now: datetime) -> None:
 
 def _controlled(job_id: int, actor: User, verb: str) -> Job:
     bump(JOBS)
-    job = Job.objects.select_for_update().get(pk=job_id)
+    job = Job.objects.get(pk=job_id)
     if not may_control(actor, job):
         raise PermissionDenied(f"Only its owner, their coordinator or an admin may {verb} a job.")
     if job.slurm_id:

@@ -21,7 +21,7 @@ MAX_TENDED: Final = 100
 
 @transaction.atomic
 def tend_families(now: datetime) -> None:
-    due = Job.objects.filter(needs_tending=True).select_for_update(of=["self"])
+    due = Job.objects.filter(needs_tending=True)
     heads = list(due.select_related("shape", "partition")[:MAX_TENDED])
     if not heads:
         return

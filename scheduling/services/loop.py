@@ -2,27 +2,24 @@
 
 import logging
 import math
-import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Final
 
-from django.conf import settings
-from django.db import connection, transaction
+from django.db import transaction
 from django.utils import timezone
-from filelock import FileLock, Timeout
 
 from cluster.algorithms.oversubscribe import CoreUse
 from cluster.engines.protocol import Engine
 from cluster.models import CLASSES, NODES, SLURM
-from cluster.selectors import local_engine, new_engines
+from cluster.selectors import new_engines
 from cluster.services.census import take_census_if_due
 from fairshare.models import TREE, USAGE, SharePolicy
 from live.revisions import revision_of
-from scheduling.algorithms.planner import MAX_STARTS, plan_cycle
+from scheduling.algorithms.planner import MAX_STARTS
 from scheduling.algorithms.search import is_searched
 from scheduling.algorithms.slurm_reasons import as_foretold
 from scheduling.models import JOBS, MIRRORED, POLICY, Run
@@ -30,17 +27,15 @@ from scheduling.selectors.launches import launches_after
 from scheduling.selectors.snapshot import take_snapshot
 from scheduling.services.charging import charge_runs, sample_history
 from scheduling.services.families import review_verified_jobs, tend_families
+from scheduling.services.faults import Sieve, hold_if_it_fails, logging_faults
 from scheduling.services.runs import commit_evictions, commit_starts, record_endings, store_queue
 from scheduling.services.searches import Searches
-from scheduling.services.slurm.reading import keep_reading
 from scheduling.services.totals import add_to_totals
 from scheduling.services.turns import pass_turns
 from scheduling.services.verification import release_orphans
-from scheduling.services.watching import WATCH_S, Watcher
 
 log = logging.getLogger(__name__)
 
-POLL_S: Final = 0.025
 # Bounds one cycle's transaction, which makes submissions wait while it lasts.
 MAX_ENDINGS: Final = 2000
 
@@ -62,6 +57,7 @@ class Scheduler:
         self._last_launched = 0
         self._suspended: dict[int, str] = {}
         self._wake_at = math.inf
+        self._sieve = Sieve()
 
     def step(self) -> bool:
         """Run one cycle, unless nothing has changed since the last."""
@@ -102,6 +98,7 @@ class Scheduler:
         return has_freed
 
     def _plan(self, now: datetime) -> None:
+        began = time.monotonic()
         tend_families(now)
         release_orphans(now)
         # A job whose turn an ending has brought comes before those that start now.
@@ -109,11 +106,12 @@ class Scheduler:
         snapshot = take_snapshot(now)
         self.searches.drop_unless_on(snapshot.capacity.inventory)
         snapshot = replace(snapshot, max_starts=MAX_STARTS, searching=self.searches.held)
-        plan = as_foretold(plan_cycle(snapshot), snapshot)
+        snapshot, plan = self._sieve.plan(snapshot, now)
+        plan = as_foretold(plan, snapshot)
         with transaction.atomic():
             commit_starts([start for start in plan.starts if not is_searched(start)], snapshot, now)
             commit_evictions(plan.evictions, now)
-            store_queue(plan, now)
+            store_queue(plan, now, time.monotonic() - began)
             if any(start.suspends or start.use is CoreUse.SHARING for start in plan.starts):
                 slice_ends = pass_turns(now)
         self._act(now)
@@ -130,53 +128,16 @@ class Scheduler:
         suspended = dict(live.filter(suspended_at__isnull=False).values_list("id", "engine"))
         for run_id in suspended.keys() - self._suspended.keys():
             if run_id <= self._last_launched:
-                self.engines[suspended[run_id]].suspend(run_id, now.timestamp())
+                with logging_faults(run_id):
+                    self.engines[suspended[run_id]].suspend(run_id, now.timestamp())
         for run_id in self._suspended.keys() - suspended.keys():
-            self.engines[self._suspended[run_id]].resume(run_id, now.timestamp())
+            with logging_faults(run_id):
+                self.engines[self._suspended[run_id]].resume(run_id, now.timestamp())
         self._suspended = suspended
-        for engine, launch in launches_after(self._last_launched):
-            self.engines[engine].launch(launch)
-            self._last_launched = launch.run_id
+        for run, prepare in launches_after(self._last_launched):
+            with hold_if_it_fails(run, now):
+                self.engines[run.engine].launch(prepare())
+            self._last_launched = run.pk
         for run_id, engine, by in live.values_list("id", "engine", "stop_by").exclude(stop_by=None):
-            self.engines[engine].stop(run_id, (by or now).timestamp())
-
-
-def run_scheduler(stopping: threading.Event) -> None:
-    """Until told to stop. If another scheduler has the site, wait to take over from it."""
-    lock = FileLock(settings.HOME / "scheduler.lock")
-    while not lock.is_locked and not stopping.is_set():
-        try:
-            lock.acquire(timeout=0.5)
-        except Timeout:
-            continue
-    # One search at a time: more would only take turns at the interpreter lock. Each one's
-    # deadline counts from its cycle, so a line of them cannot build up.
-    searcher = ThreadPoolExecutor(max_workers=1)
-    scheduler = Scheduler(new_engines(), searcher)
-    # A failing GPU can make its driver hang, which must not stop the cycle.
-    threading.Thread(target=_keep_watch, args=[stopping], daemon=True).start()
-    threading.Thread(target=keep_reading, args=[stopping], daemon=True).start()
-    while not stopping.is_set():
-        began = time.monotonic()
-        try:
-            scheduler.step()
-        except Exception:
-            log.exception("The cycle failed, and will be tried again")
-            connection.close()
-            stopping.wait(1)
-        # Resting as long as the cycle took leaves the pages half of this process.
-        stopping.wait(POLL_S if scheduler.is_behind else max(POLL_S, time.monotonic() - began))
-    searcher.shutdown(cancel_futures=True)
-    lock.release()
-    connection.close()
-
-
-def _keep_watch(stopping: threading.Event) -> None:
-    watcher = Watcher(local_engine())
-    while not stopping.is_set():
-        try:
-            watcher.step(timezone.now())
-        except Exception:
-            log.exception("The GPUs could not be read")
-            connection.close()
-        stopping.wait(WATCH_S)
+            with logging_faults(run_id):
+                self.engines[engine].stop(run_id, (by or now).timestamp())

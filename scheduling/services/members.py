@@ -40,7 +40,7 @@ def issue(head: Job, indexes: Sequence[int], now: datetime) -> None:
 
 def cancel_all(jobs: QuerySet[Job], cause: str, now: datetime) -> None:
     """The next cycle passes it on to the engines."""
-    states = jobs.select_for_update().values_list("id", "state")
+    states = jobs.values_list("id", "state")
     if live := {job: state for job, state in states if allows(state, Event.CANCEL)}:
         Run.objects.filter(job__in=live, ended_at=None).update(stop_by=now)
         record_transitions((job, state, Event.CANCEL, now, cause) for job, state in live.items())

@@ -1,5 +1,6 @@
 """Storing what the planner decided and what the engines reported."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
@@ -38,6 +39,8 @@ from scheduling.models import (
 from scheduling.selectors.rules import partition_billing
 from scheduling.services.charging import credit_runs, spend_gpu_time
 
+log = logging.getLogger(__name__)
+
 USUAL_CAUSES: Final = {
     Outcome.SUCCEEDED: "Every task finished.",
     Outcome.FAILED: "It failed.",
@@ -59,9 +62,7 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
     pending = Job.objects.filter(
         id__in=[start.job.id for start in starts], state=State.PENDING, slurm_id=""
     )
-    accounts = dict(
-        pending.select_for_update(of=["self"]).values_list("id", "association__parent__name")
-    )
+    accounts = dict(pending.values_list("id", "association__parent__name"))
     starts = [start for start in starts if start.job.id in accounts]
     billing = partition_billing()
     runs = Run.objects.bulk_create(
@@ -148,7 +149,7 @@ def record_endings(endings: Sequence[Ending]) -> None:
     by_run = {ending.run_id: ending for ending in endings}
     live = Run.objects.filter(id__in=by_run, ended_at=None)
     transitions: list[tuple[int, str, Event | Outcome, datetime, str]] = []
-    rows = live.select_for_update().values_list(
+    rows = live.values_list(
         *("id", "job_id", "job__state", "job__may_requeue"), F("job__retries") - F("job__retried")
     )
     for run_id, job_id, state, may_requeue, retries_left in rows:
@@ -190,13 +191,14 @@ def record_transitions(
         Job.objects.filter(id__in=ids).exclude(state=state).update(state=state, cause=cause)
     JobEvent.objects.bulk_create(event for event in events if event.cause)
     bump(RUNS)
+    transaction.on_commit(lambda: _log(events))
     members = Job.objects.filter(id__in=[event.job_id for event in events], parent__isnull=False)
     if Job.objects.filter(id__in=members.values("parent")).update(needs_tending=True):
         bump(JOBS)
 
 
 @transaction.atomic
-def store_queue(plan: Plan, now: datetime) -> None:
+def store_queue(plan: Plan, now: datetime, seconds: float) -> None:
     """A job that was given room, but has not been started yet, stays in the queue too."""
     why = plan.waits | {start.job.id: SEARCHING for start in plan.starts if is_searched(start)}
     waits = np.isin(plan.queue.ids, list(why))
@@ -206,6 +208,7 @@ def store_queue(plan: Plan, now: datetime) -> None:
     arrays = to_blob(reason=np.array(reason, dtype=np.int32), **columns)
     LastCycle(
         at=now,
+        seconds=seconds,
         arrays=arrays,
         reasons=list(numbers),
         reservations=[(job, *own) for job, own in plan.reservations.items()],
@@ -219,6 +222,12 @@ def store_queue(plan: Plan, now: datetime) -> None:
             fields = {"layout": rows.jobs(), "is_dirty": rows.is_dirty}
             PartitionRows.objects.update_or_create(partition_id=key, defaults=fields)
     bump(QUEUE)
+
+
+def _log(events: Sequence[JobEvent]) -> None:
+    for event in events:
+        if event.cause:
+            log.info("Job %s is %s: %r", event.job_id, event.state, event.cause)
 
 
 def _class_number(start: Start, snapshot: Snapshot) -> int:

@@ -1,5 +1,6 @@
 """Turning requests into waiting jobs, or refusing them with the cause."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -19,18 +20,45 @@ from scheduling.algorithms.caps import Cap
 from scheduling.algorithms.dependencies import After, why_blocked
 from scheduling.algorithms.lifecycle import LIVE, Event, State
 from scheduling.algorithms.snapshot import Reason
-from scheduling.models import JOBS, POLICY, Dependency, Job, JobEvent, JobShape
+from scheduling.models import (
+    JOBS,
+    POLICY,
+    Dependency,
+    Job,
+    JobEvent,
+    JobShape,
+    QueuePolicy,
+    Receipt,
+)
 from scheduling.selectors.rules import current_caps
 from scheduling.selectors.what_if import Forecast, forecast
 from scheduling.services.admission import Admission, JobRequest
 
 
-def submit_job(request: JobRequest, *, user: User, now: datetime) -> Job:
-    return submit_jobs([request], user=user, now=now)[0]
+def submit_job(request: JobRequest, *, user: User, now: datetime, key: str = "") -> Job:
+    return submit_jobs([request], user=user, now=now, key=key)[0]
 
 
-def submit_jobs(requests: Sequence[JobRequest], *, user: User, now: datetime) -> list[Job]:
-    """All of them, or none."""
+def submit_jobs(
+    requests: Sequence[JobRequest], *, user: User, now: datetime, key: str = ""
+) -> list[Job]:
+    """All of them, or none. A repeat with the same `key` gets the jobs of the first."""
+    if not key:
+        return _submit(requests, user, now)
+    digest = hashlib.sha256(ascii(list(requests)).encode()).hexdigest()
+    with transaction.atomic():
+        if not (receipt := Receipt.objects.filter(user=user, key=key).first()):
+            jobs = _submit(requests, user, now)
+            ids = [job.pk for job in jobs]
+            Receipt.objects.create(user=user, key=key, digest=digest, jobs=ids, at=now)
+            return jobs
+    jobs = list(Job.objects.filter(id__in=receipt.jobs))
+    if receipt.digest != digest or not jobs:
+        raise ValidationError({"idempotency_key": "This key was used for another request."})
+    return jobs
+
+
+def _submit(requests: Sequence[JobRequest], user: User, now: datetime) -> list[Job]:
     for request in requests:
         _states_awaited(request)
     warnings = dict.fromkeys(f"{warning}." for request in requests for warning in request.warnings)
@@ -111,6 +139,12 @@ def submit_all(
 
 
 def check_submit_limits(jobs: Sequence[Job]) -> None:
+    most = QueuePolicy.current().max_waiting
+    for user, more in Counter(job.user_id for job in jobs).items():
+        if Job.objects.filter(user=user, parent=None, state=State.PENDING).count() + more > most:
+            raise ValidationError(
+                f"The limit is {most:,} waiting jobs for each user. An array counts as one."
+            )
     caps = current_caps()
 
     def counting(association: int, qos: int | None) -> list[Cap]:

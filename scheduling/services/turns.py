@@ -41,7 +41,7 @@ def pass_turns(now: datetime) -> list[float]:
 
 
 def _switch(runs: list[RunningJob], displaced: set[int], now: datetime) -> None:
-    stored = Run.objects.select_for_update().filter(id__in=[run.id for run in runs])
+    stored = Run.objects.filter(id__in=[run.id for run in runs])
     states, transitions = dict(stored.values_list("job_id", "job__state")), []
     for run in runs:
         event = Event.SUSPEND if run.suspended_at is None else Event.RESUME

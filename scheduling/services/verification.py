@@ -148,6 +148,6 @@ def release_orphans(now: datetime) -> None:
             jobs = committed.filter(
                 **dict(zip(columns, (shape, partition, kind, number), strict=True))
             )
-            ids = list(jobs.select_for_update(of=["self"]).values_list("id", flat=True))
+            ids = list(jobs.values_list("id", flat=True))
             jobs.update(class_number=0)
             record_transitions((job, State.PENDING, Event.NOTE, now, cause) for job in ids)

@@ -2,7 +2,7 @@ from typing import Any, Final
 
 from django.http import HttpResponse
 from django.utils import timezone
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers, status, viewsets
 from rest_framework.decorators import action
 from rest_framework.exceptions import PermissionDenied
@@ -29,6 +29,9 @@ FILTERS: Final = {
     **{"state": "state__in", "user": "user__username", "partition": "partition__name"},
     **{"parent": "parent", "index": "index"},
 }
+KEY: Final = OpenApiParameter(
+    "Idempotency-Key", location="header", description="A repeat within a week gets the same job."
+)
 
 
 class JobFilterSerializer(serializers.Serializer):
@@ -74,7 +77,9 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         return self.get_paginated_response(listed.data)
 
     @extend_schema(
-        request=SubmissionSerializer, responses={201: JobDetailSerializer, 200: ForecastSerializer}
+        parameters=[KEY],
+        request=SubmissionSerializer,
+        responses={201: JobDetailSerializer, 200: ForecastSerializer},
     )
     def create(self, request: Request) -> Response:
         given = validated(SubmissionSerializer, request.data)
@@ -83,15 +88,15 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         if given.get("dry_run"):
             answer = try_job(asked, user=user, now=now)
             return Response(ForecastSerializer(answer, context=context).data)
-        job = submit_job(asked, user=user, now=now)
+        job = submit_job(asked, user=user, now=now, key=_key(request))
         return Response(JobDetailSerializer(job, context=context).data, status.HTTP_201_CREATED)
 
-    @extend_schema(request=BatchSerializer, responses={201: BatchSerializer})
+    @extend_schema(parameters=[KEY], request=BatchSerializer, responses={201: BatchSerializer})
     @action(detail=False, methods=["post"])
     def batch(self, request: Request) -> Response:
         """Submits all of them, or none."""
         asked = list(map(request_from, validated(BatchSerializer, request.data)["jobs"]))
-        jobs = submit_jobs(asked, user=user_of(request), now=timezone.now())
+        jobs = submit_jobs(asked, user=user_of(request), now=timezone.now(), key=_key(request))
         return Response({"ids": [job.pk for job in jobs]}, status.HTTP_201_CREATED)
 
     @extend_schema(responses=ForecastSerializer)
@@ -145,3 +150,9 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         data, offset = log_of(run, **validated(LogPartSerializer, request.query_params))
         headers = {"Log-Offset": offset, "Log-Run": run.pk if run else 0}
         return HttpResponse(data, "text/plain; charset=utf-8", headers=headers)
+
+
+def _key(request: Request) -> str:
+    if len(key := request.headers.get(KEY.name, "")) > 200:
+        raise serializers.ValidationError({"idempotency_key": "The limit is 200 characters."})
+    return key

@@ -5,7 +5,6 @@ from typing import Any, Final
 
 from django import forms
 from django.core.paginator import Paginator
-from django.db.models import Count
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, render
 
@@ -145,9 +144,7 @@ def _members(head: Job, query: QueryDict) -> dict[str, Any]:
 
 
 def _counts() -> dict[str, int]:
-    by_state = dict(
-        Job.objects.filter(parent=None).order_by().values_list("state").annotate(Count("id"))
-    )
+    by_state = listing.counts_by_state()
     return {
         view: sum(by_state.get(state, 0) for state in states)
         for view, states in listing.VIEWS.items()

@@ -6,7 +6,8 @@ from fairshare.models import TREE
 from fairshare.selectors.standing import current_tree
 from live.topics import State, Topic, register
 from scheduling.algorithms.fragmentation import stranded_milli
-from scheduling.models import JOBS, LAB, POLICY, QUEUE, READINGS, RUNS, LastCycle, Policy, Run
+from scheduling.models import JOBS, LAB, POLICY, QUEUE, READINGS, RUNS, Policy, Run
+from scheduling.selectors.health import last_cycle_at
 from scheduling.selectors.load import current_load
 from scheduling.selectors.pins import PinRules
 from scheduling.selectors.snapshot import recent_mix
@@ -20,7 +21,7 @@ def register_all() -> None:
 
 
 def status_state() -> State:
-    at = LastCycle.objects.values_list("at", flat=True).first()
+    at = last_cycle_at()
     link = SlurmLink.current()
     status = {
         "strategy": Policy.current().strategy,

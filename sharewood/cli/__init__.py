@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from cluster.formats.text import FormatError
-from sharewood.cli import client, files, offline, site
+from sharewood.cli import client, files, offline, site, upkeep
 from sharewood.cli.simulate import lab_run, simulate
 from sharewood.cli.slurm import slurm
 from sharewood.cli.submit import submit
@@ -37,6 +37,7 @@ for command in (
     lab_run,
     *client.COMMANDS,
     *site.COMMANDS,
+    *upkeep.COMMANDS,
     *files.COMMANDS,
     *offline.COMMANDS,
 ):

@@ -66,8 +66,14 @@ def login(url: str | None, asks_token: bool) -> None:
 
 @click.command()
 def logout() -> None:
-    """Forget the remembered login."""
+    """Forget the remembered login, and revoke its token."""
+    server = Connection.remembered()
     forget_login()
+    try:
+        if server.token:
+            server.post("tokens/revoke/")
+    except click.ClickException as error:
+        click.echo(f"Warning: the token was not revoked. {error.message}", err=True)
 
 
 @click.command()

@@ -24,7 +24,7 @@ class TextFile(click.ParamType):
 def opened_site() -> Iterator[None]:
     """Sets Django up, and turns its refusals into one line each."""
     from django.core.exceptions import ImproperlyConfigured, PermissionDenied, ValidationError
-    from django.db import DatabaseError
+    from django.db import Error as DatabaseFailure
 
     from sharewood.bootstrap import open_site
 
@@ -35,8 +35,8 @@ def opened_site() -> Iterator[None]:
         raise click.ClickException(" ".join(error.messages)) from None
     except (PermissionDenied, ImproperlyConfigured) as error:
         raise click.ClickException(str(error)) from None
-    except DatabaseError as error:
-        raise click.ClickException(f"The database failed: {error}") from None
+    except DatabaseFailure as error:
+        raise click.ClickException(f"The database failed: {error}".strip()) from None
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -31,14 +31,18 @@ class Connection(NamedTuple):
     @classmethod
     def current(cls, url: str | None = None) -> "Connection":
         """A remembered token goes only to the server that it came from."""
-        file = _login_file()
-        saved = cls(**json.loads(file.read_bytes())) if file.exists() else cls(DEFAULT_URL)
+        saved = cls.remembered()
         url = (url or os.environ.get("SHAREWOOD_URL") or saved.url).strip().rstrip("/")
         url = url if "://" in url else f"http://{url}"
         if not url.startswith(("http://", "https://")):
             raise click.ClickException(f"{url} is not an http or https address.")
         token = os.environ.get("SHAREWOOD_TOKEN") or (saved.token if url == saved.url else "")
         return cls(url, token.strip())
+
+    @classmethod
+    def remembered(cls) -> "Connection":
+        file = _login_file()
+        return cls(**json.loads(file.read_bytes())) if file.exists() else cls(DEFAULT_URL)
 
     def remember(self) -> None:
         _login_file().parent.mkdir(parents=True, exist_ok=True)
@@ -48,8 +52,8 @@ class Connection(NamedTuple):
     def get(self, route: str, **query: Any) -> Any:
         return self._json(self.call(route, query)[0])
 
-    def post(self, route: str, body: object = None) -> Any:
-        return self._json(self.call(route, {}, json.dumps(body or {}).encode())[0])
+    def post(self, route: str, body: object = None, key: str = "") -> Any:
+        return self._json(self.call(route, {}, json.dumps(body or {}).encode(), key)[0] or b"null")
 
     def every(self, route: str, **query: Any) -> list[Any]:
         rows: list[Any] = []
@@ -60,13 +64,15 @@ class Connection(NamedTuple):
                 return rows
 
     def call(
-        self, route: str, query: dict[str, Any], body: bytes | None = None
+        self, route: str, query: dict[str, Any], body: bytes | None = None, key: str = ""
     ) -> tuple[bytes, Message]:
         given = urlencode({name: own for name, own in query.items() if own is not None}, doseq=True)
         try:
             request = Request(
                 f"{self.url}/api/v1/{route}?{given}", body, {"Content-Type": "application/json"}
             )
+            if key:
+                request.add_header("Idempotency-Key", key)
             if self.token:
                 request.add_unredirected_header("Authorization", f"Token {self.token}")
             with urlopen(request, timeout=TIMEOUT_S) as reply:
@@ -90,7 +96,9 @@ class Connection(NamedTuple):
                 f"You are not logged in to {self.url}. Run: sharewood login"
             )
         if error.code >= 500:
-            return Unreachable(f"Sharewood at {self.url} answered {error.code} {error.reason}.")
+            is_ours = error.headers.get_content_type() == "application/json"
+            cause = " ".join(_sentences(self._json(error.read()))) if is_ours else error.reason
+            return Unreachable(f"Sharewood at {self.url} answered {error.code}: {cause}")
         return click.ClickException(" ".join(_sentences(self._json(error.read()))))
 
 

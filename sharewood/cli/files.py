@@ -87,8 +87,10 @@ def import_census(folder: Path) -> None:
         from django.utils import timezone
 
         from cluster.services.census import store_census
+        from people.services import audit
 
         store_census(credit, speeds, timezone.now())
+        audit(actor=None, subject="nodes", summary=f"Imported a census from {folder}.")
     click.echo(f"Classes with credit: {sum(map(len, credit.values()))}.")
 
 

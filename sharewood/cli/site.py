@@ -8,6 +8,7 @@ import threading
 import click
 
 from sharewood.cli.common import opened_site
+from sharewood.cli.connection import DEFAULT_URL
 
 port_option = click.option(
     "--port", type=click.IntRange(0, 65535), default=8000, help="0 takes any free one."
@@ -23,7 +24,7 @@ def demo(context: click.Context, port: int) -> None:
         folder = tempfile.TemporaryDirectory(prefix="sharewood-demo-", ignore_cleanup_errors=True)
         os.environ["SHAREWOOD_HOME"] = context.with_resource(folder)
     with opened_site():
-        from scheduling.services.loop import run_scheduler
+        from scheduling.services.daemon import run_scheduler
         from sharewood import server
         from sharewood.demo.site import set_up_demo
         from sharewood.demo.workload import keep_busy
@@ -45,8 +46,8 @@ def serve(host: str, port: int, no_scheduler: bool) -> None:
     """The dashboard and the scheduler."""
     with opened_site():
         from people.models import User
+        from scheduling.services.daemon import run_scheduler
         from scheduling.services.lab import mark_interrupted
-        from scheduling.services.loop import run_scheduler
         from scheduling.services.machine import register_this_machine
         from sharewood import server
 
@@ -58,6 +59,7 @@ def serve(host: str, port: int, no_scheduler: bool) -> None:
             click.echo(note, err=True)
         if not User.objects.filter(is_active=True).exists():
             click.echo("Nobody can log in yet. Run: sharewood adduser NAME --admin", err=True)
+        server.log_events()
         server.serve(listener, [] if no_scheduler else [run_scheduler])
 
 
@@ -65,9 +67,10 @@ def serve(host: str, port: int, no_scheduler: bool) -> None:
 def scheduler() -> None:
     """The scheduler alone. If another is running, this one waits to take over."""
     with opened_site():
-        from scheduling.services.loop import run_scheduler
-        from sharewood.server import running
+        from scheduling.services.daemon import run_scheduler
+        from sharewood.server import log_events, running
 
+        log_events()
         with running([run_scheduler]):
             threading.Event().wait()
 
@@ -101,12 +104,26 @@ def adduser(name: str, admin: bool, can_run: bool, account: str | None, unix_use
 
 @click.command()
 @click.argument("name")
-def token(name: str) -> None:
+@click.option("--days", type=click.IntRange(1, 36500), default=365, show_default=True)
+def token(name: str, days: int) -> None:
     """Print a new API token."""
     with opened_site():
         from people.services import issue_token, user_named
 
-        click.echo(issue_token(user=user_named(name)))
+        click.echo(issue_token(user=user_named(name), days=days))
+
+
+@click.command()
+@click.argument("name")
+def invite(name: str) -> None:
+    """Print a link at which a user can set a password, or replace a forgotten one."""
+    with opened_site():
+        from django.conf import settings
+
+        from people.services import invitation_path, user_named
+
+        path = invitation_path(user=user_named(name), actor=None)
+        click.echo((settings.PUBLIC_URL or DEFAULT_URL) + path)
 
 
 @click.command()
@@ -135,4 +152,4 @@ def _ask_password() -> str:
     )
 
 
-COMMANDS = (demo, serve, scheduler, adduser, token, census)
+COMMANDS = (demo, serve, scheduler, adduser, token, invite, census)

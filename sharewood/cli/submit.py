@@ -94,15 +94,18 @@ def _gpus(text: str) -> tuple[str, float]:
 )
 @click.option("--wait", "-W", is_flag=True, help="Follow the log, and exit with the job's status.")
 @click.option("--dry-run", is_flag=True, help="Only say when it would start.")
+@click.option("--idempotency-key", "key", default="", help="A repeat with it gets the same job.")
 @click.option("--parsable", is_flag=True, hidden=True)
 @json_option
-def submit(words: Sequence[str], wait: bool, as_json: bool, parsable: bool, **options: Any) -> None:
+def submit(
+    words: Sequence[str], wait: bool, as_json: bool, parsable: bool, key: str, **options: Any
+) -> None:
     """Queue a command, or a Slurm batch script, and print the job's id.
 
     sharewood submit --gpus 2 --time 4h -- python train.py
     """
     server, request = Connection.current(), _request(words, **options)
-    reply = server.post("jobs/", request)
+    reply = server.post("jobs/", request, key)
     warn(reply["warnings"])
     if options["dry_run"]:
         click.echo(json.dumps(reply) if as_json else tables.forecast(reply))

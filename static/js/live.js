@@ -2,6 +2,7 @@
 import { byId } from "./dom.js";
 
 const MAX_RETRY_MS = 8000;
+const ACCESS_REMOVED = 4401;
 const topics = new Map();
 let socket = null;
 let retryMs = 250;
@@ -54,7 +55,8 @@ function connect() {
     ask([...topics.keys()]);
   };
   socket.onmessage = (event) => receive(JSON.parse(event.data));
-  socket.onclose = () => {
+  socket.onclose = ({ code }) => {
+    if (code === ACCESS_REMOVED) return location.reload();
     show("offline");
     retryMs = Math.min(2 * retryMs, MAX_RETRY_MS);
     setTimeout(connect, retryMs);

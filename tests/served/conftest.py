@@ -1,5 +1,6 @@
 """The real `sharewood` command in processes of its own, and Chromium to look at it."""
 
+import json
 import os
 import re
 import shutil
@@ -7,13 +8,16 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from functools import cache
 
+import psycopg
 import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
+from websockets.sync.client import connect
 
 from scheduling.algorithms.lifecycle import ENDED
-from tests.support import eventually
+from tests.support import eventually, missing
 
 PASSWORD = "correct horse"
 SET_UP = f"""
@@ -62,9 +66,10 @@ expect.set_options(timeout=20_000)
 
 
 class Server:
-    def __init__(self, home, tokens=None):
-        self.home, self.tokens, self.processes = home, tokens, []
-        self.environment = {}
+    def __init__(self, home, database_url=""):
+        self.home, self.tokens, self.processes = home, None, []
+        self.environment = {"DATABASE_URL": database_url}
+        self.expects_tracebacks = False
         self.errors = home.parent / f"{home.name}.stderr"
 
     def python(self, *arguments):
@@ -93,6 +98,10 @@ class Server:
         self.command("import", kind, self.home.parent / "import")
 
     def sql(self, statement):
+        if url := self.environment["DATABASE_URL"]:
+            with psycopg.connect(url) as database:
+                cursor = database.execute(statement)
+                return cursor.fetchall() if cursor.description else []
         with (
             closing(sqlite3.connect(self.home / "sharewood.sqlite3", timeout=60)) as database,
             database,
@@ -121,6 +130,12 @@ class Server:
         assert reply.ok, reply.text
         return reply.json() if "json" in reply.headers["Content-Type"] else reply.text
 
+    def socket(self, user, *topics):
+        headers = {"Authorization": f"Token {self.tokens[user]}"}
+        opened = connect(f"ws://127.0.0.1:{self.port}/ws/v1/", additional_headers=headers)
+        opened.send(json.dumps({"subscribe": topics}))
+        return opened
+
     def submit(self, user, tasks, **fields):
         return self.call("POST", "jobs/", {"tasks": tasks, **fields}, user)["id"]
 
@@ -139,31 +154,40 @@ class Server:
             process.terminate()
             process.wait(30)
             process.stdout.close()
-        assert "Traceback" not in self.errors.read_text()
+        assert self.expects_tracebacks or "Traceback" not in self.errors.read_text()
 
 
 @pytest.fixture(scope="session")
-def prepared(tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("prepared") / "home")
-    server.import_text("nodes", NODES)
-    server.import_text("shares", SHARES)
-    server.tokens = dict(line.split() for line in server.python("-c", SET_UP).stdout)
-    server.import_text("shares", USAGE)
-    server.close()
-    return server
+def prepared(tmp_path_factory, request):
+    @cache
+    def on(database):
+        url = request.getfixturevalue("postgres").new_database() if database != "sqlite" else ""
+        server = Server(tmp_path_factory.mktemp("prepared") / "home", url)
+        server.import_text("nodes", NODES)
+        server.import_text("shares", SHARES)
+        server.tokens = dict(line.split() for line in server.python("-c", SET_UP).stdout)
+        server.import_text("shares", USAGE)
+        server.close()
+        return server
+
+    return on
 
 
 @pytest.fixture
-def blank(tmp_path):
-    server = Server(tmp_path / "home")
+def blank(tmp_path, database, request):
+    url = request.getfixturevalue("postgres").new_database() if database != "sqlite" else ""
+    server = Server(tmp_path / "home", url)
     yield server
     server.close()
 
 
 @pytest.fixture
-def unstarted(prepared, blank):
-    shutil.copytree(prepared.home, blank.home)
-    blank.tokens = prepared.tokens
+def unstarted(prepared, blank, database, request):
+    original = prepared(database)
+    shutil.copytree(original.home, blank.home, dirs_exist_ok=True)
+    if url := original.environment["DATABASE_URL"]:
+        blank.environment["DATABASE_URL"] = request.getfixturevalue("postgres").new_database(url)
+    blank.tokens = original.tokens
     return blank
 
 
@@ -177,23 +201,26 @@ def server(unstarted):
 def browser():
     names = ("chromium", "chromium-browser", "google-chrome")
     path = next(filter(None, map(shutil.which, names)), None)
-    if not path and not os.environ.get("CI"):
-        pytest.skip("Chromium is not on PATH")
+    if not path:
+        missing("Chromium is not on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture
 def open_page(browser, blank):
-    """Logs in, in a browser of its own. Any script error fails the test."""
+    """Logs in, in a browser of its own. A script error or a breach of the CSP fails the test."""
     contexts, errors = [], []
 
-    def open_page(user, path, password=PASSWORD):
+    def open_page(user, path, password=PASSWORD, **more):
         contexts.append(
-            browser.new_context(base_url=blank.url, viewport={"width": 1440, "height": 900})
+            browser.new_context(base_url=blank.url, viewport={"width": 1440, "height": 900}, **more)
         )
         page = contexts[-1].new_page()
         page.on("pageerror", lambda error: errors.append(error.stack))
+        page.on(
+            "console", lambda line: "Content Security" in line.text and errors.append(line.text)
+        )
         page.on("dialog", lambda dialog: dialog.accept())
         page.goto(path)
         page.get_by_label("Name").fill(user)

@@ -1,3 +1,5 @@
+import re
+
 import psutil
 import requests
 from playwright.sync_api import expect
@@ -17,11 +19,11 @@ def finished(server, **order):
 def test_two_strategies_are_compared_and_one_is_adopted(server, open_page):
     page = open_page("boss", "/lab/")
     page.get_by_label("Workload").select_option("generated")
-    page.get_by_label("Jobs", exact=True).fill("1200")
+    page.get_by_label("Jobs", exact=True).fill("2500")
     page.get_by_label("Strategy").select_option("even")
     page.get_by_role("button", name="Run").click()
 
-    page.wait_for_function("() => document.querySelector('progress')?.value > 0")
+    expect(page.locator("progress")).to_have_attribute("value", re.compile(r"0\.0*[1-9]"))
     expect(page.locator(".notice.good")).to_contain_text("With “even”", timeout=60_000)
     expect(page.locator(".chart .main-svg .cartesianlayer")).to_have_count(4)
     expect(page.locator("#strategy")).to_have_text("bestfit")

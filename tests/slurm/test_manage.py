@@ -1,6 +1,7 @@
 """Sharewood decides, and a real Slurm runs the tasks."""
 
 import json
+import secrets
 import shutil
 import time
 
@@ -42,7 +43,7 @@ def server(managed, blank, lab):
     shutil.copytree(managed.home, blank.home)
     blank.tokens, blank.environment = managed.tokens, {"SHAREWOOD_UIDS": "1000-65534"}
     # Copies of one site would share their tags.
-    blank.sql("UPDATE cluster_slurmlink SET site = hex(randomblob(4)), period_s = 1")
+    blank.sql(f"UPDATE cluster_slurmlink SET site = '{secrets.token_hex(4)}', period_s = 1")
     yield blank
     lab.clear()
 

@@ -14,7 +14,7 @@ from typing import Final
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
-from django.db import connection, transaction
+from django.db import Error, connection, transaction
 from django.utils import timezone
 from filelock import FileLock
 
@@ -126,12 +126,15 @@ def keep_reading(stopping: threading.Event) -> None:
                 count += 1
         except ValidationError as error:
             log.warning("Slurm could not be read. %s", error.messages[0])
-        except Exception:
-            log.exception("Slurm's reply could not be stored")
+        except Exception as error:
+            log.error(
+                "Slurm's reply was not stored: %s", error, exc_info=not isinstance(error, Error)
+            )
             connection.close()
         rest_s = max(
             period_s, min(LONGEST_REST_S, REST_PER_SECOND_TAKEN * (time.monotonic() - began))
         )
+    connection.close()
 
 
 class Reading:

@@ -1,0 +1,34 @@
+"""PostgreSQL with one writing transaction at a time, as SQLite has.
+
+Every service checks and then writes, and so needs no row locks on either database. Readers open
+no transaction, and never wait.
+"""
+
+from typing import Final
+
+from django.db.backends.postgresql import base
+
+WRITE_LOCK: Final = 0x5348_0001
+
+
+class DatabaseWrapper(base.DatabaseWrapper):
+    # SQLite limits neither text nor integers by their column, and all that it holds must fit here.
+    data_types = {
+        **base.DatabaseWrapper.data_types,
+        "CharField": "text",
+        **{f"{kind}IntegerField": "bigint" for kind in ("", "Positive", "PositiveSmall")},
+    }
+
+    def set_autocommit(
+        self, autocommit: bool, force_begin_transaction_with_broken_autocommit: bool = False
+    ) -> None:
+        super().set_autocommit(autocommit, force_begin_transaction_with_broken_autocommit)
+        if autocommit:
+            return
+        try:
+            with self.cursor() as cursor:
+                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [WRITE_LOCK])
+        except Exception:
+            # No atomic block has begun yet that would end this transaction.
+            self.close()
+            raise

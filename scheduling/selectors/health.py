@@ -1,0 +1,16 @@
+from datetime import datetime
+from typing import Final
+
+from fairshare.models import SharePolicy
+from scheduling.models import LastCycle
+
+GRACE_S: Final = 30
+
+
+def last_cycle_at() -> datetime | None:
+    return LastCycle.objects.values_list("at", flat=True).first()
+
+
+def has_stalled(since: datetime, now: datetime) -> bool:
+    """Even with no news, a cycle follows each charging period."""
+    return (now - since).total_seconds() > GRACE_S + 3 * SharePolicy.current().period_s

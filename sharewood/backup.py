@@ -1,0 +1,208 @@
+"""A backup is a zip file of the run folders and of the site as a SQLite database.
+
+Whichever database it came from, the ordinary migrations can therefore bring it up to date.
+"""
+
+import hashlib
+import json
+import shutil
+import sqlite3
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, Final
+
+from django.apps import apps
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.management import call_command
+from django.core.management.color import no_style
+from django.db import connection, connections, transaction
+from django.db.migrations.loader import MigrationLoader
+from django.utils import timezone
+
+from cluster.models import EngineName, Node
+from fairshare.models import Association
+from live.revisions import all_revisions, bump
+from people.models import User
+from people.services import audit
+from scheduling.models import RESTORED, Job, Run
+from sharewood.databases import sqlite
+
+FORMAT: Final = 1
+DATABASE, MANIFEST, COPY = "site.sqlite3", "manifest.json", "copy"
+ROWS_AT_ONCE: Final = 2000
+
+
+def write_backup(path: Path) -> list[str]:
+    """Returns warnings. The file appears whole, or not at all."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as name:
+        database, partial = Path(name, DATABASE), Path(name, "backup")
+        _snapshot(database)
+        partial.touch(mode=0o600)
+        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "home": _home_mark()}))
+            archive.write(database, DATABASE)
+            missed = sum(not _add(archive, file) for file in _run_files())
+        partial.replace(path)
+    return [f"{missed:,} files of runs could not be read. Root can back them up."] * bool(missed)
+
+
+def restore_backup(path: Path, *, replace: bool) -> None:
+    if not replace and (
+        User.objects.exists()
+        or Association.objects.count() > 1
+        or Node.objects.exclude(is_discovered=True).exists()
+    ):
+        raise ValidationError("This site is not empty. Give --replace to overwrite all of it.")
+    with tempfile.TemporaryDirectory(dir=settings.HOME) as name:
+        folder = Path(name)
+        is_this_home = _unpack(path, folder)["home"] == _home_mark()
+        with _opened(folder / DATABASE):
+            loader = MigrationLoader(connections[COPY])
+            if set(loader.applied_migrations) - set(loader.disk_migrations):
+                raise ValidationError(f"{path} is from a newer release. Upgrade Sharewood first.")
+            _migrate_copy()
+            with transaction.atomic():
+                _check_no_job_is_orphaned(is_this_home)
+                subjects, counted = all_revisions(), _last_ids()
+                _copy_rows(COPY, "default")
+                _count_on_from(counted)
+                bump(*subjects, *all_revisions(), RESTORED)
+                audit(actor=None, subject="site", summary=f"Restored the backup {path.name}.")
+                _adopt_run_folders(folder / "runs", is_this_home)
+
+
+def _snapshot(path: Path) -> None:
+    if connection.vendor == "sqlite":
+        connection.ensure_connection()
+        with closing(sqlite3.connect(path)) as copy:
+            connection.connection.backup(copy)
+        return
+    with _opened(path), connection.cursor() as cursor:
+        _migrate_copy()
+        # Not an atomic block, which would keep every writer waiting.
+        cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        try:
+            with transaction.atomic(using=COPY):
+                _copy_rows("default", COPY)
+        finally:
+            cursor.execute("ROLLBACK")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[None]:
+    connections.settings[COPY] = connections.configure_settings({"default": sqlite(path)})[
+        "default"
+    ]
+    try:
+        yield
+    finally:
+        connections[COPY].close()
+        del connections[COPY], connections.settings[COPY]
+
+
+def _migrate_copy() -> None:
+    call_command("migrate", database=COPY, verbosity=0, skip_checks=True)
+
+
+def _copy_rows(source: str, target: str) -> None:
+    """As plain rows, since saving a model may change its fields."""
+    database, models = connections[target], apps.get_models(include_auto_created=True)
+    quote = database.ops.quote_name
+    with database.cursor() as cursor:
+        for model in models:
+            fields, table = model._meta.concrete_fields, quote(model._meta.db_table)
+            columns = ", ".join(quote(str(field.column)) for field in fields)
+            insert = f"INSERT INTO {table} ({columns}) VALUES ({', '.join(['%s'] * len(fields))})"
+            stored = model._base_manager.using(source).order_by("pk")
+            rows = stored.values_list(*(field.attname for field in fields)).iterator(ROWS_AT_ONCE)
+            cursor.execute(f"DELETE FROM {table}")
+            while batch := list(islice(rows, ROWS_AT_ONCE)):
+                cursor.executemany(
+                    insert,
+                    [
+                        [
+                            field.get_db_prep_save(own, database)
+                            for field, own in zip(fields, row, strict=True)
+                        ]
+                        for row in batch
+                    ],
+                )
+        for statement in database.ops.sequence_reset_sql(no_style(), models):
+            cursor.execute(statement)
+
+
+def _last_ids() -> dict[str, int]:
+    return {
+        rows._meta.db_table: rows.objects.values_list("id", flat=True).last() or 0
+        for rows in (Job, Run)
+    }
+
+
+def _count_on_from(counted: dict[str, int]) -> None:
+    """Ids given out since the backup are not given again. SQLite sees to that itself."""
+    with connection.cursor() as cursor:
+        for table, last in _last_ids().items() if connection.vendor == "postgresql" else ():
+            if counted[table] > last:
+                cursor.execute(
+                    "SELECT setval(pg_get_serial_sequence(%s, 'id'), %s)", [table, counted[table]]
+                )
+
+
+def _check_no_job_is_orphaned(is_this_home: bool) -> None:
+    live = Run.objects.filter(ended_at=None, engine__in=[EngineName.LOCAL, EngineName.SLURM])
+    known = set(live.using(COPY).values_list("id", flat=True)) if is_this_home else set()
+    if run := live.exclude(id__in=known).first():
+        raise ValidationError(
+            f"Job {run.job_id} is running, and the backup lacks it. Cancel it, or wait."
+        )
+
+
+def _adopt_run_folders(unpacked: Path, is_this_home: bool) -> None:
+    """This home's own folders are newer than the backup's. Another site's are only in the way."""
+    runs = settings.HOME / "runs"
+    if runs.exists() and not is_this_home:
+        runs.rename(runs.with_name(f"runs-before-{timezone.now():%Y%m%dT%H%M%S}"))
+    runs.mkdir(mode=0o750, exist_ok=True)
+    for folder in unpacked.glob("*"):
+        if not (runs / folder.name).exists():
+            folder.chmod(0o750)
+            shutil.move(folder, runs)
+
+
+def _unpack(path: Path, folder: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            manifest = json.loads(archive.read(MANIFEST))
+            if manifest["format"] > FORMAT:
+                raise ValidationError(f"{path} is from a newer release. Upgrade Sharewood first.")
+            archive.getinfo(DATABASE)
+            archive.extractall(folder)
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError):
+        raise ValidationError(f"{path} is not a whole Sharewood backup.") from None
+    return manifest
+
+
+def _run_files() -> Iterator[Path]:
+    """Not a job's own working files, and never what a link points to."""
+    files = (settings.HOME / "runs").glob("[0-9]*/*")
+    return (file for file in files if file.is_file() and not file.is_symlink())
+
+
+def _add(archive: zipfile.ZipFile, file: Path) -> bool:
+    try:
+        archive.write(file, file.relative_to(settings.HOME))
+    except FileNotFoundError:
+        pass
+    except PermissionError:
+        return False
+    return True
+
+
+def _home_mark() -> str:
+    return hashlib.sha256(f"backup {settings.SECRET_KEY}".encode()).hexdigest()

@@ -1,0 +1,88 @@
+"""What is wrong with a deployment, and how to mend it."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+from django.conf import settings
+from django.utils import timezone
+from requests import RequestException
+
+from cluster.models import Node, SlurmLink
+from fairshare.selectors.standing import current_tree
+from people.models import User
+from scheduling.algorithms import wording
+from scheduling.selectors.health import has_stalled, last_cycle_at
+from sharewood.logins import provider
+
+LEAST_FREE_MIB: Final = 500
+
+
+class Finding(NamedTuple):
+    fault: str
+    remedy: str
+    is_serious: bool = True
+
+
+def examine() -> list[Finding]:
+    return [*_files(), *_scheduling(), *_access()]
+
+
+def _files() -> Iterator[Finding]:
+    home = settings.HOME
+    for path in (home, home / "secret_key", home / "sharewood.sqlite3"):
+        if path.exists() and path.stat().st_mode & 0o007:
+            yield Finding(f"{path} is open to every user.", f"Run: chmod o= {path}")
+    if (free_mib := shutil.disk_usage(home).free // 2**20) < LEAST_FREE_MIB:
+        yield Finding(
+            f"Only {free_mib} MiB are free in {home}.",
+            "Make room, or set Pruning in the admin panel.",
+        )
+
+
+def _scheduling() -> Iterator[Finding]:
+    now, at = timezone.now(), last_cycle_at()
+    if not at or has_stalled(at, now):
+        since = f"for {wording.duration((now - at).total_seconds())}" if at else "yet"
+        yield Finding(
+            f"No scheduler has run {since}.",
+            "Start `sharewood serve` or `sharewood scheduler`, or read its log.",
+        )
+    if not Node.objects.filter(state=Node.State.UP).exists():
+        yield Finding(
+            "No node is up.",
+            "`sharewood serve` adds this machine, and `sharewood slurm connect` a cluster.",
+        )
+    if problem := SlurmLink.current().problem:
+        yield Finding(
+            f"Slurm cannot be read. {problem}",
+            "See that `sinfo` works for the scheduler's Unix user.",
+        )
+
+
+def _access() -> Iterator[Finding]:
+    users = User.objects.filter(is_active=True)
+    if not users.filter(is_superuser=True).exists():
+        yield Finding("There is no admin.", "Run: sharewood adduser NAME --admin")
+    if not settings.PUBLIC_URL.startswith("https:"):
+        is_shared = bool(settings.PUBLIC_URL or os.environ.get("SHAREWOOD_HOSTS"))
+        remedy = "To share it, put nginx in front, and set SHAREWOOD_PUBLIC_URL to its address."
+        yield Finding("Passwords and tokens travel unencrypted.", remedy, is_shared)
+    if not settings.RUN_AS_UIDS and users.filter(can_run=True, is_superuser=False).exists():
+        fault = "Users who may run commands can read the site's files, and so become admins."
+        yield Finding(fault, "Set SHAREWOOD_RUN_AS=user, unless you trust them that far.", False)
+    if settings.SIGN_UP_ACCOUNT and settings.SIGN_UP_ACCOUNT.lower() not in current_tree().accounts:
+        yield Finding(
+            f"There is no account {settings.SIGN_UP_ACCOUNT}.",
+            "Add it, or change SHAREWOOD_SIGN_UP_ACCOUNT.",
+        )
+    if settings.OIDC_ISSUER:
+        try:
+            provider().load_server_metadata()
+        except RequestException as error:
+            yield Finding(
+                f"The login provider does not answer: {error}", "Check SHAREWOOD_OIDC_ISSUER."
+            )
+        if not settings.OIDC_CLIENT_ID:
+            yield Finding("The login provider has no client id.", "Set SHAREWOOD_OIDC_CLIENT_ID.")

@@ -1,0 +1,45 @@
+"""Django's settings for each kind of database."""
+
+from pathlib import Path
+from typing import Any, Final
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+
+from sharewood.home import private_file
+
+WAIT_FOR_WRITER_S: Final = 60
+
+
+def database_for(url: str, home: Path) -> dict[str, Any]:
+    if not url:
+        return sqlite(home / "sharewood.sqlite3")
+    if not url.startswith(("postgres://", "postgresql://")):
+        raise ImproperlyConfigured("DATABASE_URL must begin with postgresql://.")
+    try:
+        given = environ.Env.db_url_config(url, engine="live.postgresql")
+    except ValueError:
+        raise ImproperlyConfigured(
+            "DATABASE_URL is not postgresql://USER:PASSWORD@HOST/NAME."
+        ) from None
+    options = {
+        "connect_timeout": 5,
+        "tcp_user_timeout": 15_000,
+        "options": f"-c lock_timeout={WAIT_FOR_WRITER_S}s",
+        **given.get("OPTIONS", {}),
+    }
+    return {**given, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True, "OPTIONS": options}
+
+
+def sqlite(path: Path) -> dict[str, Any]:
+    return {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": private_file(path),
+        "CONN_MAX_AGE": None,
+        "OPTIONS": {
+            # A deferred transaction fails outright when it meets another writer; this one waits.
+            "transaction_mode": "IMMEDIATE",
+            "timeout": WAIT_FOR_WRITER_S,
+            "init_command": "PRAGMA journal_mode=WAL",
+        },
+    }

@@ -1,0 +1,132 @@
+"""Logins that someone else vouches for: an OpenID Connect provider, or a proxy."""
+
+import logging
+from functools import cache
+from typing import Any
+
+from authlib.common.errors import AuthlibBaseError
+from authlib.integrations.django_client import OAuth
+from django.conf import settings
+from django.contrib import auth
+from django.contrib.auth.backends import RemoteUserBackend
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.middleware import RemoteUserMiddleware
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils.crypto import constant_time_compare
+from django.utils.http import url_has_allowed_host_and_scheme
+from joserfc.errors import JoseError
+from requests import RequestException
+
+from fairshare.services.tree import add_member
+from people.models import User
+from people.services import audit, enable_login
+from sharewood.guards import refusal
+
+log = logging.getLogger(__name__)
+
+
+class ProxyLogin(RemoteUserMiddleware):
+    """Jobs can reach loopback too, so only a secret tells the proxy from them."""
+
+    header = f"HTTP_{settings.PROXY_USER_HEADER.upper().replace('-', '_')}"
+
+    def process_request(self, request: HttpRequest) -> None:
+        secret = request.headers.get("Sharewood-Proxy-Secret", "")
+        if not constant_time_compare(secret, settings.PROXY_SECRET):
+            request.META.pop(self.header, None)
+        super().process_request(request)
+
+
+class ProxyBackend(RemoteUserBackend):
+    def authenticate(self, request: HttpRequest | None, remote_user: str) -> User | None:  # type: ignore[override]
+        try:
+            return _admitted(remote_user)
+        except PermissionDenied:
+            return None
+
+
+@login_not_required
+def begin_oidc(request: HttpRequest) -> HttpResponse:
+    wanted = request.GET.get("next", "")
+    is_ours = url_has_allowed_host_and_scheme(wanted, allowed_hosts=None)
+    request.session["after_login"] = wanted if is_ours and wanted.startswith("/") else "/"
+    try:
+        return provider().authorize_redirect(
+            request, request.build_absolute_uri(reverse("oidc_reply"))
+        )
+    except RequestException as error:
+        log.error("The login provider cannot be reached: %s", error)
+        return refusal(request, 502, "The login provider cannot be reached.")
+
+
+@login_not_required
+def finish_oidc(request: HttpRequest) -> HttpResponse:
+    try:
+        token = provider().authorize_access_token(request)
+        claims = token["userinfo"]
+        if settings.OIDC_NAME_CLAIM not in claims:
+            claims = {**provider().userinfo(token=token), "sub": claims["sub"]}
+    except (AuthlibBaseError, JoseError, RequestException, KeyError) as error:
+        log.warning("A login through the provider failed: %r", error)
+        raise PermissionDenied("The login provider did not confirm who you are.") from None
+    after = request.session.pop("after_login", "/")
+    user = _bound_to(claims, request.user.get_username())
+    auth.login(request, user, "django.contrib.auth.backends.ModelBackend")
+    return redirect(after)
+
+
+@cache
+def provider() -> Any:
+    if not settings.OIDC_ISSUER:
+        raise Http404
+    return OAuth().register(
+        "provider",
+        client_id=settings.OIDC_CLIENT_ID,
+        client_secret=settings.OIDC_CLIENT_SECRET,
+        server_metadata_url=f"{settings.OIDC_ISSUER}/.well-known/openid-configuration",
+        client_kwargs={
+            "scope": "openid profile email",
+            "code_challenge_method": "S256",
+            "default_timeout": 10,
+        },
+    )
+
+
+@transaction.atomic
+def _bound_to(claims: dict[str, Any], logged_in_as: str) -> User:
+    """A name can change hands at the provider, so after the first time only its subject counts."""
+    subject = f"{settings.OIDC_ISSUER} {claims['sub']}"
+    if known := User.objects.filter(oidc_subject=subject).first():
+        return _admitted(known.username)
+    name = claims.get(settings.OIDC_NAME_CLAIM, "")
+    if settings.OIDC_NAME_CLAIM == "email" and not claims.get("email_verified"):
+        raise PermissionDenied("The login provider has not verified your address.")
+    user = _admitted(logged_in_as or str(name))
+    if user.oidc_subject:
+        raise PermissionDenied(f"The login {user} belongs to someone else at the provider.")
+    if not logged_in_as and (user.has_usable_password() or user.is_admin):
+        raise PermissionDenied(
+            f"Log in as {user} by password once, and link the provider on your account page."
+        )
+    user.oidc_subject = subject
+    user.save(update_fields=["oidc_subject"])
+    audit(actor=user, subject="people", summary=f"Linked {user} to the login provider.")
+    return user
+
+
+@transaction.atomic
+def _admitted(name: str) -> User:
+    user = User.objects.filter(username=name).first()
+    if user is None and settings.SIGN_UP_ACCOUNT:
+        try:
+            user = enable_login(name=name, admin=False, can_run=False, password="")
+            add_member(user=user, account=settings.SIGN_UP_ACCOUNT)
+        except ValidationError as error:
+            raise PermissionDenied(f"{name!r} cannot be added. {error.messages[0]}") from None
+    if not (user and user.is_active):
+        raise PermissionDenied(f"{name!r} has no access here. An admin can give it.")
+    return user

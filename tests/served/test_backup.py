@@ -1,0 +1,97 @@
+"""Backups, and the sites that earlier releases have stored."""
+
+import json
+import stat
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.served.conftest import Server
+from tests.support import eventually, on_each_database
+
+RELEASES = sorted((Path(__file__).parents[1] / "releases").glob("*.zip"))
+ROUTES = ["nodes/", "partitions/", "associations/", "jobs/", "jobs/1/", "jobs/1/log/", "policy/"]
+ROUTES += ["share-edits/", "host-classes/", "reports/?by=user,month", "experiments/", "drafts/"]
+
+
+def replies(server):
+    return {route: server.call("GET", route) for route in ROUTES}
+
+
+def holds_all_of(new, old):
+    """A later release may add fields."""
+    if isinstance(old, dict):
+        return all(key in new and holds_all_of(new[key], own) for key, own in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds_all_of, new, old))
+    return new == (pytest.approx(old) if isinstance(old, float) else old)
+
+
+def failure_of(server, *arguments):
+    assert server.python("-m", "sharewood", *arguments).wait() == 1
+    return server.errors.read_text().splitlines()[-1]
+
+
+@on_each_database
+def test_a_site_moves_to_the_other_database_with_the_same_replies(
+    unstarted, database, postgres, tmp_path
+):
+    server = unstarted
+    server.start("serve", "--no-scheduler")
+    scheduler = server.python("-m", "sharewood", "scheduler")
+    server.ended(server.submit("ann", [{}], command="echo žluťoučký"))
+    server.ended(server.submit("ann", [{"count": 2, "gpus": 3}], duration_s=0.2))
+    last = server.submit("carol", [{}], array="1-9", hold=True)
+    eventually(lambda: server.job(last)["position"])
+    scheduler.terminate()
+    scheduler.wait()
+
+    server.command("backup", backup := tmp_path / "backup.zip")
+
+    assert stat.S_IMODE(backup.stat().st_mode) == 0o600
+    other = Server(tmp_path / "other", postgres.new_database() if database == "sqlite" else "")
+    try:
+        other.tokens = server.tokens
+        other.command("restore", backup)
+        other.start("serve", "--no-scheduler")
+        assert replies(other) == replies(server)
+        assert other.submit("ann", [{}]) > last
+    finally:
+        other.close()
+
+
+@on_each_database
+def test_a_running_site_is_restored_only_on_request_and_reuses_no_id(server, tmp_path):
+    kept = server.submit("ann", [{}], duration_s=3)
+    server.command("backup", backup := tmp_path / "backup.zip")
+    lost = server.submit("ann", [{}], command="sleep 600")
+    eventually(lambda: server.job(lost)["state"] == "running")
+    (tmp_path / "cut.zip").write_bytes(backup.read_bytes()[:-100])
+
+    assert "Give --replace" in failure_of(server, "restore", backup)
+    assert "not a whole" in failure_of(server, "restore", tmp_path / "cut.zip", "--replace")
+    assert f"Job {lost} is running" in failure_of(server, "restore", backup, "--replace")
+    server.call("POST", f"jobs/{lost}/cancel/")
+    server.ended(lost)
+    server.command("restore", backup, "--replace")
+
+    assert [job["id"] for job in server.call("GET", "jobs/")["results"]] == [kept]
+    assert server.ended(kept)["state"] == "completed"
+    after = server.ended(server.submit("ann", [{}], command="true"))
+    assert (after["id"], after["state"]) == (lost + 1, "completed")
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+@pytest.mark.parametrize(("database", "way"), [("sqlite", "opened"), ("postgresql", "restored")])
+def test_the_site_of_each_release_opens_whole(blank, release, way):
+    if way == "opened":
+        zipfile.ZipFile(release).extractall(blank.home)
+        (blank.home / "site.sqlite3").rename(blank.home / "sharewood.sqlite3")
+    else:
+        blank.command("restore", release)
+    blank.tokens = {"boss": blank.command("token", "boss").strip()}
+    blank.start("serve", "--no-scheduler")
+
+    for route, old in json.loads(release.with_suffix(".json").read_text()).items():
+        assert holds_all_of(blank.call("GET", route), old), route
