@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -36,7 +36,9 @@ class Site(NamedTuple):
 
 
 @contextmanager
-def running(*imports: tuple[str, Path], script: str = "") -> Iterator[Site]:
+def running(
+    *imports: tuple[str, Path], script: str = "", options: Sequence[str] = ()
+) -> Iterator[Site]:
     """`script` runs on the site after the imports, and before the server starts."""
     with tempfile.TemporaryDirectory() as home:
         environment = {**os.environ, "SHAREWOOD_HOME": home}
@@ -46,7 +48,7 @@ def running(*imports: tuple[str, Path], script: str = "") -> Iterator[Site]:
             subprocess.run([*COMMAND, "import", kind, str(path)], env=environment, check=True)
         set_up = [sys.executable, "-c", SET_PASSWORD + script]
         token = subprocess.check_output(set_up, env=environment, text=True).strip()
-        arguments = [*COMMAND, "serve", "--port", "0"]
+        arguments = [*COMMAND, "serve", "--port", "0", *options]
         with subprocess.Popen(
             arguments, env=environment, stdout=subprocess.PIPE, text=True
         ) as server:

@@ -143,8 +143,8 @@ class NodeAdmin(ClusterAdmin):
         "memory_mib",
         "gpu_summary",
     ]
-    list_filter = ["state", "engine", "partitions", "domain"]
-    search_fields = ["name", "rack", "labels"]
+    list_filter = ["state", "engine", "partitions"]
+    search_fields = ["name", "rack", "domain", "labels"]
     inlines = [GpuInline]
     action_form = NodeActionForm
     actions = ["drain", "resume"]

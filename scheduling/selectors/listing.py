@@ -16,7 +16,7 @@ SORTS: Final = {"id": "id", "name": "name", "user": "user__username", "state": "
 @per_revision(JOBS, RUNS)
 def counts_by_state() -> dict[str, int]:
     heads = Job.objects.filter(parent=None).order_by()
-    return dict(heads.values_list("state").annotate(Count("*")))
+    return dict(heads.values_list("state").annotate(Count("id")))
 
 
 def matching_ids(*, view: str, text: str, partition: str, user: str, sort: str) -> Any:

@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cache
 
 import psycopg
@@ -130,11 +130,12 @@ class Server:
         assert reply.ok, reply.text
         return reply.json() if "json" in reply.headers["Content-Type"] else reply.text
 
+    @contextmanager
     def socket(self, user, *topics):
         headers = {"Authorization": f"Token {self.tokens[user]}"}
-        opened = connect(f"ws://127.0.0.1:{self.port}/ws/v1/", additional_headers=headers)
-        opened.send(json.dumps({"subscribe": topics}))
-        return opened
+        with connect(f"ws://127.0.0.1:{self.port}/ws/v1/", additional_headers=headers) as opened:
+            opened.send(json.dumps({"subscribe": topics}))
+            yield opened
 
     def submit(self, user, tasks, **fields):
         return self.call("POST", "jobs/", {"tasks": tasks, **fields}, user)["id"]

@@ -1,6 +1,7 @@
 """Backups, and the sites that earlier releases have stored."""
 
 import json
+import re
 import stat
 import zipfile
 from pathlib import Path
@@ -30,7 +31,7 @@ def holds_all_of(new, old):
 
 def failure_of(server, *arguments):
     assert server.python("-m", "sharewood", *arguments).wait() == 1
-    return server.errors.read_text().splitlines()[-1]
+    return re.findall("(?m)^Error: .*", server.errors.read_text())[-1]
 
 
 @on_each_database

@@ -3,15 +3,17 @@
 import json
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 import requests
-from oidc_provider_mock import run_server_in_thread
+from joserfc.jwk import RSAKey
 from playwright.sync_api import expect
 from websockets.exceptions import ConnectionClosed
 
 from tests.ports import free_port
+from tests.served import provider as oidc
 from tests.served.conftest import PASSWORD
 from tests.support import eventually, missing
 
@@ -28,7 +30,7 @@ def behind_nginx(unstarted, tmp_path):
     plain, secure = free_port(), free_port()
     unstarted.environment["SHAREWOOD_PUBLIC_URL"] = f"https://localhost:{secure}"
     unstarted.start()
-    make_key = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key.pem -out fullchain.pem"
+    make_key = "openssl req -x509 -nodes -subj /CN=localhost -keyout key.pem -out fullchain.pem"
     subprocess.run(make_key.split(), cwd=tmp_path, check=True, capture_output=True)
     site = (ROOT / "deploy/nginx.conf").read_text()
     for example, own in {
@@ -41,9 +43,8 @@ def behind_nginx(unstarted, tmp_path):
         site = site.replace(example, own)
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     folders = "".join(f"{kind}_temp_path {tmp_path}/{kind};" for kind in kinds)
-    (tmp_path / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid {tmp_path}/pid; events {{}} http {{ access_log off; {folders} {site} }}"
-    )
+    alone = f"daemon off; master_process off; pid {tmp_path}/pid; events {{}}"
+    (tmp_path / "nginx.conf").write_text(f"{alone} http {{ access_log off; {folders} {site} }}")
     with subprocess.Popen([NGINX, "-e", "stderr", "-c", tmp_path / "nginx.conf"]) as nginx:
         eventually((tmp_path / "pid").exists)
         yield f"http://127.0.0.1:{plain}", f"https://localhost:{secure}"
@@ -76,28 +77,39 @@ def test_the_documented_settings_pass_djangos_own_check(blank):
 
 
 @pytest.fixture
-def provider(unstarted, monkeypatch):
-    monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
-    with run_server_in_thread() as running:
-        issuer = f"http://127.0.0.1:{running.server_port}"
-        names = ("ISSUER", "CLIENT_ID", "CLIENT_SECRET")
+def provider(unstarted):
+    with oidc.Provider() as running:
+        threading.Thread(target=running.serve_forever).start()
         unstarted.environment |= {
-            f"SHAREWOOD_OIDC_{name}": own
-            for name, own in zip(names, (issuer, "site", "secret"), strict=True)
+            "SHAREWOOD_OIDC_ISSUER": running.issuer,
+            "SHAREWOOD_OIDC_CLIENT_ID": oidc.CLIENT,
+            "SHAREWOOD_OIDC_CLIENT_SECRET": oidc.SECRET,
+            "SHAREWOOD_SIGN_UP_ACCOUNT": "arts",
         }
-        unstarted.environment["SHAREWOOD_SIGN_UP_ACCOUNT"] = "arts"
-        unstarted.start()
 
-        def log_in(subject, name, session=None, wanted="/api/v1/me/"):
-            requests.put(f"{issuer}/users/{subject}", json={"preferred_username": name})
-            session = session or requests.Session()
-            form = session.get(f"{unstarted.url}/login/oidc/", params={"next": wanted})
-            return session.post(form.url, {"sub": subject})
+        def log_in(subject, name, session=None, wanted="/api/v1/me/", key=None, **claims):
+            running.claims = {"sub": subject, "preferred_username": name, **claims}
+            running.signs_with = key or running.key
+            return (session or requests.Session()).get(
+                f"{unstarted.url}/login/oidc/", params={"next": wanted}
+            )
 
         yield log_in
+        running.shutdown()
 
 
 def test_openid_connect_lets_in_only_the_right_person(provider, unstarted):
+    unstarted.start()
+    forged = RSAKey.generate_key(2048)
+    for fault in (
+        {"key": forged},
+        {"aud": "other"},
+        {"iss": "other"},
+        {"nonce": "old"},
+        {"exp": 1},
+    ):
+        assert "did not confirm" in provider("1", "dee", **fault).text, fault
+
     assert provider("1", "dee").json() == {"name": "dee", "is_admin": False}
     assert unstarted.call("GET", f"associations/{unstarted.key('dee')}/")["account"] == "arts"
     assert provider("1", "boss").json()["name"] == "dee"

@@ -121,7 +121,8 @@ def test_a_lost_database_is_named_harms_no_job_and_needs_no_restart(server, post
         assert [reply.status_code for reply in replies] == [503, 503]
         assert "database cannot be reached" in replies[0].text
         assert server.ended(key)["state"] == "completed"
-        assert server.ended(server.submit("ann", [{}], duration_s=0.1))["id"] == key + 1
+        assert server.ended(server.submit("ann", [{}], duration_s=0.1))["state"] == "completed"
+        assert server.call("GET", "jobs/")["count"] == 2
         server.call("PATCH", "policy/", {"strategy": "even"})
         eventually(lambda: "even" in socket.recv(20))
 

@@ -15,7 +15,9 @@ DAY_S = 86400
 
 @pytest.mark.parametrize(("module", "name"), [(planner, "ask_for"), (priority, "totals")])
 def test_a_job_that_breaks_the_planner_is_held_and_the_rest_go_on(site, monkeypatch, module, name):
-    def breaking(*arguments, usual=getattr(module, name)):
+    usual = getattr(module, name)
+
+    def breaking(*arguments):
         assert "poison" not in repr(arguments), "bad sums"
         return usual(*arguments)
 

@@ -55,7 +55,7 @@ function pathTable(path, isUser) {
   const headings = ["Level", "Share", "Usage", "LevelFS", ...(isUser ? ["Users ahead"] : [])];
   const row = ({ name, share, usage, level_fs, users_ahead }) =>
     [name, percent(share), percent(usage), levelFs(level_fs ?? Infinity), users_ahead].slice(0, headings.length);
-  return h("div", { className: "scroll" }, table(headings, path.map(row)));
+  return h("div", { className: "scroll", tabIndex: 0 }, table(headings, path.map(row)));
 }
 
 function prospects(entry, recovery) {
