@@ -48,6 +48,8 @@ def serve(listener: socket.socket, workers: Sequence[Worker]) -> None:
         lifespan="off",
         ws="websockets-sansio",
         ws_max_size=MAX_SOCKET_MESSAGE_BYTES,
+        # It would compress each message again for every client.
+        ws_per_message_deflate=False,
         log_config=None,
         forwarded_allow_ips=settings.PROXIES,
         server_header=False,

@@ -2,9 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import date, datetime, tzinfo
-from typing import NamedTuple
+from functools import lru_cache
+from operator import add
+from typing import Final, NamedTuple
 
 from cluster.algorithms.inventory import WHOLE_GPU
+
+# In every time zone, a month begins on one.
+QUARTER_HOUR_S: Final = 900
 
 
 class Amounts(NamedTuple):
@@ -15,7 +20,7 @@ class Amounts(NamedTuple):
     jobs: int = 0
 
     def plus(self, other: "Amounts") -> "Amounts":
-        return Amounts._make([own + more for own, more in zip(self, other, strict=True)])
+        return Amounts._make(map(add, self, other))
 
 
 class Spell(NamedTuple):
@@ -44,12 +49,17 @@ def by_month_and_model(run: Spell, zone: tzinfo) -> Iterator[tuple[date, str, Am
 
 
 def _months(began: float, ended: float, zone: tzinfo) -> Iterator[tuple[date, float]]:
-    first = datetime.fromtimestamp(began, zone)
-    year, month = first.year, first.month
     while True:
-        following = datetime(year + month // 12, month % 12 + 1, 1, tzinfo=zone)
-        edge = following.timestamp()
-        yield date(year, month, 1), min(ended, edge) - began
+        month, edge = _month_at(began // QUARTER_HOUR_S * QUARTER_HOUR_S, zone)
+        yield month, min(ended, edge) - began
         if ended <= edge:
             return
-        began, year, month = edge, following.year, following.month
+        began = edge
+
+
+@lru_cache(maxsize=4096)
+def _month_at(at: float, zone: tzinfo) -> tuple[date, float]:
+    """Its first day, and the moment at which it ends."""
+    day = datetime.fromtimestamp(at, zone).date()
+    following = datetime(day.year + day.month // 12, day.month % 12 + 1, 1, tzinfo=zone)
+    return day.replace(day=1), following.timestamp()

@@ -132,10 +132,14 @@ class Capacity:
         counts = sign * np.bincount(nodes, minlength=len(self.inventory))
         self.cpu_milli += counts * task.cpu_milli
         self.memory_mib += counts * task.memory_mib
-        self.slack += counts * (task.cpu_milli + CORES_PER_GPU * task.gpus * task.gpu_milli)
+        self.slack += counts * task.cpu_milli
         if task.gpus:
             rows = np.array(nodes)
-            cells = rows.repeat(task.gpus), np.fromiter(chain.from_iterable(bays), np.int64)
+            cells = (
+                rows.repeat(list(map(len, bays))),
+                np.fromiter(chain.from_iterable(bays), np.int64),
+            )
+            np.add.at(self.slack, cells[0], sign * CORES_PER_GPU * task.gpu_milli)
             np.add.at(self.gpu_milli, cells, sign * task.gpu_milli)
             if task.gpu_memory_mib:
                 np.add.at(self.gpu_memory_mib, cells, sign * task.gpu_memory_mib)

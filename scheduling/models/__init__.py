@@ -31,12 +31,13 @@ from scheduling.models.policy import (
     QueuePolicy,
     Retention,
 )
-from scheduling.models.records import LAB, Experiment, UsageTotal
+from scheduling.models.records import LAB, PAST_TOTALS, Experiment, UsageTotal
 
 __all__ = [
     "JOBS",
     "LAB",
     "MIRRORED",
+    "PAST_TOTALS",
     "POLICY",
     "QUEUE",
     "READINGS",

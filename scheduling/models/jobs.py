@@ -126,6 +126,7 @@ class Job(models.Model):
         ]
         indexes = [
             models.Index(fields=["parent", "state"], name="members_by_state"),
+            models.Index(fields=["parent", "id"], name="members_in_order"),
             models.Index(fields=["user", "parent", "state"], name="jobs_by_user"),
             models.Index(fields=["id"], condition=Q(needs_tending=True), name="jobs_to_tend"),
             models.Index(fields=["slurm_id"], name="jobs_by_slurm_id"),

@@ -10,6 +10,8 @@ from fairshare.models import Association
 from people.models import User
 
 LAB: Final = "lab"
+PAST_TOTALS: Final = "past totals"
+"""The revision of the totals of months that are over."""
 
 
 class Experiment(models.Model):
@@ -58,6 +60,7 @@ class UsageTotal(models.Model):
     jobs = models.PositiveIntegerField(default=0)
 
     class Meta:
+        indexes = [models.Index(fields=["month"], name="totals_by_month")]
         constraints = [
             models.UniqueConstraint(
                 fields=["association", "month", "account", "user", "partition", "gpu_model"],

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Final, NamedTuple
 
 import numpy as np
 from django.db.models import QuerySet
 
+from cluster.algorithms.inventory import Ints
 from cluster.engines.protocol import LogPart
 from cluster.selectors import new_engines
 from fairshare.selectors.standing import coordinates, current_tree
@@ -42,6 +44,15 @@ class StoredQueue:
     reasons: list[Reason]
     estimates: dict[int, float]
     slurm_waits: dict[int, SlurmWait]
+
+    @cached_property
+    def positions(self) -> tuple[Ints, Ints]:
+        """`position` as arrays of its keys and its values, in the keys' order and never empty."""
+        keys, values = (
+            np.fromiter([0, *own], np.int64) for own in (self.position, self.position.values())
+        )
+        order = keys.argsort()
+        return keys[order], values[order]
 
     def wait_of(self, job: Job) -> Wait | None:
         has_waiting_members = job.kind != Job.Kind.PLAIN and job.is_live and job.pk in self.position

@@ -2,8 +2,11 @@
 
 from typing import Any, Final
 
-from django.db.models import Count, Q, QuerySet
+import numpy as np
+from django.db.models import Aggregate, Count, Q, QuerySet, TextField
 
+from fairshare.algorithms.standing import values_for
+from fairshare.models import Association
 from live.revisions import per_revision
 from scheduling.algorithms.lifecycle import ENDED, LIVE, PLACED, State
 from scheduling.models import JOBS, RUNS, Job
@@ -27,8 +30,8 @@ def matching_ids(*, view: str, text: str, partition: str, user: str, sort: str) 
     if user:
         jobs = jobs.filter(user__username=user)
     if text:
-        found = Q(name__icontains=text) | Q(user__username__icontains=text)
-        found |= Q(association__parent__name__icontains=text)
+        owners = Q(name__icontains=text) | Q(parent__name__icontains=text)
+        found = Q(name__icontains=text) | Q(association__in=Association.objects.filter(owners))
         found |= Q(slurm_id=text.partition("_")[0] or "?")
         jobs = jobs.filter(found | Q(id=text) if text.isdecimal() else found)
     if column := SORTS.get(sort.removeprefix("-")):
@@ -37,19 +40,31 @@ def matching_ids(*, view: str, text: str, partition: str, user: str, sort: str) 
     return InQueueOrder(jobs)
 
 
+class Joined(Aggregate):
+    """Numbers in one cell. As rows, each would wait its turn at the interpreter lock."""
+
+    template = "GROUP_CONCAT(%(expressions)s)"
+    output_field = TextField()
+
+    def as_postgresql(self, compiler: Any, connection: Any) -> Any:
+        return self.as_sql(compiler, connection, template="STRING_AGG(%(expressions)s::text, ',')")
+
+
 class InQueueOrder:
     """Ids of waiting jobs by position, then of the rest, newest first."""
 
     def __init__(self, jobs: QuerySet[Job]) -> None:
-        position = stored_queue().position
-        waiting = jobs.filter(state=State.PENDING).order_by().values_list("id", flat=True)
-        self._waiting = sorted(waiting, key=lambda key: position.get(key) or len(position) + key)
+        listed = jobs.filter(state=State.PENDING).aggregate(ids=Joined("id"))["ids"] or ""
+        ids = np.fromstring(listed, np.int64, sep=",")
+        position = values_for(ids, *stored_queue().positions)
+        self._waiting = ids[np.argsort(np.where(position, position, 2**40 + ids))]
         self._rest = jobs.exclude(state=State.PENDING).order_by("-id").values_list("id", flat=True)
+        self._size = len(ids) + self._rest.count()
 
     def __len__(self) -> int:
-        return len(self._waiting) + self._rest.count()
+        return self._size
 
     def __getitem__(self, page: slice) -> list[int]:
         start, stop = (max(0, own - len(self._waiting)) for own in (page.start, page.stop))
         # One that has started between the queries would be there twice.
-        return list(dict.fromkeys([*self._waiting[page], *self._rest[start:stop]]))
+        return list(dict.fromkeys([*self._waiting[page].tolist(), *self._rest[start:stop]]))

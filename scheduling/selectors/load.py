@@ -3,21 +3,25 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Final, NamedTuple
 
 import numpy as np
 import orjson
-from django.db.models import TextField
+from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet, TextField
 from django.db.models.functions import Cast
 
 from cluster.algorithms.inventory import MILLI_PER_CORE
 from cluster.algorithms.oversubscribe import CoreUse
 from cluster.models import NODES, EngineName, Gpu
 from cluster.selectors import Cluster, current_cluster
+from fairshare.models import TREE
 from live.revisions import per_revision
 from scheduling.algorithms.capacity import Capacity
 from scheduling.algorithms.cores import mask_of
 from scheduling.algorithms.tasks import RunningJob, Shape, Slot, TaskGroup, task_count, tasks_of
 from scheduling.models import MIRRORED, RUNS, Allocation, JobShape, Run
+
+MAX_IDS_NAMED: Final = 2000
 
 
 @dataclass(frozen=True)
@@ -37,32 +41,85 @@ def shapes_by_id(ids: Iterable[int]) -> dict[int, Shape]:
     return {key: shape.groups for key, shape in JobShape.objects.in_bulk(set(ids)).items()}
 
 
+class _Held(NamedTuple):
+    run: RunningJob
+    too_small: set[str]
+
+
+class _LiveRuns:
+    """Most runs never change between their start and their end, so those are read only once."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.position = {node.pk: position for position, node in enumerate(cluster.nodes)}
+        self.bays = [
+            {gpu.index: bay for bay, gpu in enumerate(node.gpus)}
+            for node in cluster.inventory.nodes
+        ]
+        self._steady: dict[tuple[int, str], _Held] = {}
+
+    def read(self) -> list[_Held]:
+        live = Run.objects.filter(ended_at=None)
+        is_steady = Q(suspended_at=None, suspended_s=0, stop_by=None, displaced_by=[]) & ~Q(
+            engine=MIRRORED
+        )
+        # An id that was rolled back may come again, but with another start.
+        listed = list(
+            live.values_list(
+                "id", Cast("started_at", TextField()), ExpressionWrapper(is_steady, BooleanField())
+            )
+        )
+        known = {row[0]: held for row in listed if row[2] and (held := self._steady.get(row[:2]))}
+        unknown = [row[0] for row in listed if row[0] not in known]
+        known |= self._read(live if len(unknown) > MAX_IDS_NAMED else live.filter(id__in=unknown))
+        self._steady = {row[:2]: known[row[0]] for row in listed if row[2] and row[0] in known}
+        return [known[row[0]] for row in listed if row[0] in known]
+
+    def _read(self, runs: QuerySet[Run]) -> dict[int, _Held]:
+        nodes, slots, cores, too_small = (
+            self.cluster.inventory.nodes,
+            defaultdict(list),
+            defaultdict(list),
+            defaultdict(set),
+        )
+        held = Allocation.objects.filter(run__in=runs, node__isnull=False).values_list(
+            "run_id", "node_id", Cast("cores", TextField()), Cast("gpus", TextField())
+        )
+        for run_id, node_id, core_list, gpu_list in held:
+            if (node := self.position.get(node_id)) is None:
+                continue
+            indexes, mask, bays = (
+                orjson.loads(gpu_list),
+                mask_of(orjson.loads(core_list)),
+                self.bays[node],
+            )
+            own = tuple([bays[index] for index in indexes if index in bays])
+            slots[run_id].append(Slot(node, own))
+            cores[run_id].append(mask)
+            if len(own) < len(indexes) or mask >> nodes[node].cpus:
+                too_small[run_id].add(nodes[node].name)
+        return {run.id: _Held(run, too_small[run.id]) for run in _running_jobs(runs, slots, cores)}
+
+
+@per_revision(NODES, TREE)
+def _live_runs() -> _LiveRuns:
+    return _LiveRuns(current_cluster())
+
+
 @per_revision(NODES, RUNS)
 def current_load() -> Load:
-    cluster = current_cluster()
+    live = _live_runs()
+    cluster, position, bays, held = live.cluster, live.position, live.bays, live.read()
     inventory = cluster.inventory
-    position = {node.pk: position for position, node in enumerate(cluster.nodes)}
-    bays = [{gpu.index: bay for bay, gpu in enumerate(node.gpus)} for node in inventory.nodes]
-    busy, too_small = [0] * len(inventory), set()
-
-    slots, cores = defaultdict(list), defaultdict(list)
-    held = Allocation.objects.filter(node__isnull=False).values_list(
-        "run_id", "node_id", Cast("cores", TextField()), Cast("gpus", TextField())
-    )
-    for run_id, node_id, core_list, gpu_list in held:
-        if (node := position.get(node_id)) is None:
-            continue
-        indexes, mask = orjson.loads(gpu_list), mask_of(orjson.loads(core_list))
-        own = tuple([bays[node][index] for index in indexes if index in bays[node]])
-        slots[run_id].append(Slot(node, own))
-        cores[run_id].append(mask)
-        busy[node] |= mask
-        if len(own) < len(indexes) or mask >> inventory.nodes[node].cpus:
-            too_small.add(inventory.names[node])
-
-    runs, capacity = _running_jobs(slots, cores), Capacity(inventory)
+    runs, too_small = [own.run for own in held], {name for own in held for name in own.too_small}
+    capacity, busy = Capacity(inventory), [0] * len(inventory)
+    slots_of = defaultdict(list)
     for run in runs:
-        capacity.take_all(tasks_of(run.shape), run.slots)
+        for task, slot, cores in zip(tasks_of(run.shape), run.slots, run.cores, strict=True):
+            busy[slot.node] |= cores
+            slots_of[task].append(slot)
+    for task, slots in slots_of.items():
+        capacity.take_all([task] * len(slots), slots)
     # Jobs may share cores, so those are counted rather than added up.
     in_use = np.array([mask.bit_count() for mask in busy], dtype=np.int64)
     capacity = capacity.with_cpu((inventory.cpus - in_use) * MILLI_PER_CORE)
@@ -81,8 +138,10 @@ def current_load() -> Load:
     return Load(cluster, capacity, busy, runs, too_small, outsiders)
 
 
-def _running_jobs(slots: dict[int, list[Slot]], cores: dict[int, list[int]]) -> list[RunningJob]:
-    rows = Run.objects.filter(ended_at=None).values_list(
+def _running_jobs(
+    runs: QuerySet[Run], slots: dict[int, list[Slot]], cores: dict[int, list[int]]
+) -> list[RunningJob]:
+    rows = runs.values_list(
         *("id", "job__shape_id", "use", "started_at", "suspended_s", "suspended_at"),
         *(Cast("displaced_by", TextField()), "stop_by", "engine"),
         *("job_id", "job__name", "job__user__username", "job__association_id", "account"),

@@ -1,15 +1,16 @@
 """Adding ended runs to the usage totals."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Final
 
 from django.db import transaction
+from django.utils import timezone
 
 from fairshare.models import USAGE
 from live.revisions import bump
 from scheduling.algorithms.accounting import Amounts
 from scheduling.algorithms.lifecycle import LIVE
-from scheduling.models import MIRRORED, Run, UsageTotal
+from scheduling.models import MIRRORED, PAST_TOTALS, Run, UsageTotal
 from scheduling.selectors.reports import Key, amounts_of
 
 # Bounds the transaction. The reports count the rest from the runs themselves.
@@ -25,6 +26,10 @@ def add_to_totals(now: datetime) -> int:
     settled = ended.exclude(engine=MIRRORED, job__state__in=LIVE)
     runs = Run.objects.filter(id__in=list(settled.values_list("id", flat=True)[:MAX_RUNS]))
     totals = amounts_of(runs, now)
+    # With a day's margin, since another process may already be in the next month.
+    next_days_month = timezone.localdate(now + timedelta(days=1)).replace(day=1)
+    if any(key.month < next_days_month for key in totals):
+        bump(PAST_TOTALS)
     stored = UsageTotal.objects.filter(
         association__in={key.association_id for key in totals},
         month__in={key.month for key in totals},

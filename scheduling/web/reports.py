@@ -1,6 +1,5 @@
 """The Reports page, and the same figures as JSON and CSV."""
 
-from collections import defaultdict
 from datetime import date
 from functools import reduce
 from html import escape
@@ -18,6 +17,7 @@ from rest_framework.response import Response
 
 from cluster.formats.table import write_table
 from fairshare.selectors.standing import edits_shares
+from people.models import User
 from people.web.access import user_of
 from people.web.fields import AnyAccept, validated
 from scheduling.algorithms.accounting import Amounts
@@ -83,10 +83,8 @@ def reports(request: HttpRequest) -> HttpResponse:
     given = ReportQuery(data={name: request.GET.get(name) or own for name, own in usual.items()})
     query = given.validated_data if given.is_valid() else validated(ReportQuery, usual)
     by = query["by"][0]
-    monthly = usage_report(user, list(dict.fromkeys([by, "month"])), query["since"], query["until"])
-    totals: dict[str, Amounts] = {}
-    for key, amounts in monthly.items():
-        totals[_label(key[0])] = totals.get(_label(key[0]), Amounts()).plus(amounts)
+    period = query["since"], query["until"]
+    totals = {_label(name): own for (name,), own in usage_report(user, [by], *period).items()}
     names = sorted(totals, key=lambda name: () if by == "month" else (-totals[name].gpu_s, name))
     page = Paginator(names, ROWS_PER_PAGE).get_page(request.GET.get("page"))
     context = {
@@ -97,7 +95,7 @@ def reports(request: HttpRequest) -> HttpResponse:
         "page": page,
         "rows": [(name, _figures(totals[name])) for name in page],
         "total": _figures(reduce(Amounts.plus, totals.values(), Amounts())),
-        "figure": _chart(monthly, [] if by == "month" else names[: len(COLOURS) - 1]),
+        "figure": _chart(user, by, [] if by == "month" else names[: len(COLOURS) - 1], *period),
         "zone": timezone.get_default_timezone_name(),
         "coordinates": edits_shares(user),
     }
@@ -125,17 +123,21 @@ def _figures(amounts: Amounts) -> Row:
     }
 
 
-def _chart(monthly: dict[tuple[Any, ...], Amounts], largest: list[str]) -> Row:
-    rest = "all others" if largest else "GPU-hours"
-    hours = {name: defaultdict[str, float](float) for name in [*largest, rest]}
-    for key, amounts in monthly.items():
-        hours[key[0] if key[0] in largest else rest][_label(key[-1])] += amounts.gpu_s / 3600
+def _chart(user: User, by: str, largest: list[str], since: date, until: date) -> Row:
+    months = usage_report(user, ["month"], since, until)
+    rest = {_label(month): own.gpu_s / 3600 for (month,), own in months.items()}
+    hours: dict[str, dict[str, float]] = {name: {} for name in largest}
+    parts = usage_report(user, [by, "month"], since, until, sorted(largest)) if largest else {}
+    for (name, month), own in parts.items():
+        hours[name][_label(month)] = own.gpu_s / 3600
+        rest[_label(month)] = max(0, round(rest.get(_label(month), 0) - own.gpu_s / 3600, 6))
+    hours["all others" if largest else "GPU-hours"] = rest
     data = [
         {"type": "bar", "name": escape(name, quote=False), "marker": {"color": colour}}
         | {"x": list(own), "y": list(own.values())}
         for (name, own), colour in zip(hours.items(), COLOURS, strict=False)
         if any(own.values())
     ]
-    months = {"type": "category", "categoryorder": "category ascending"}
-    layout = {"barmode": "stack", "xaxis": months, "yaxis": {"hoverformat": ",.1f"}}
+    axis = {"type": "category", "categoryorder": "category ascending"}
+    layout = {"barmode": "stack", "xaxis": axis, "yaxis": {"hoverformat": ",.1f"}}
     return {"data": data, "layout": layout}

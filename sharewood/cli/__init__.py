@@ -1,5 +1,6 @@
 """The `sharewood` command. Each subcommand imports what it needs, so the rest start quickly."""
 
+import gc
 import os
 from typing import Any
 
@@ -28,6 +29,9 @@ def main() -> None:
     """A fair-share GPU scheduler with a live dashboard."""
     # The arrays here are small, and a pool of BLAS threads would only spin and take memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A long queue is a million small objects. At Python's own threshold, sweeping them all for
+    # cycles would stop the process for a tenth of a second, every few seconds.
+    gc.set_threshold(50_000, 20, 20)
 
 
 for command in (

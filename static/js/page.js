@@ -4,14 +4,23 @@ import { showTimes } from "./format.js";
 import { subscribe } from "./live.js";
 
 const REFETCH_MS = 1000;
+// The slower the server answers, the less often it is asked, so many open pages cannot swamp it.
+const REST_FACTOR = 10;
+const LONGEST_REST_MS = 30_000;
 let isPressed = false;
+let askedAt = 0;
+let restsUntil = 0;
 
 export const refetch = throttled(() => {
   // A swap now would swallow the click, or drop the selection.
-  if (isPressed || !getSelection().isCollapsed || document.hidden) refetch();
+  if (isPressed || !getSelection().isCollapsed || document.hidden || Date.now() < restsUntil) refetch();
   else if (byId("refetch")) htmx.trigger("#refetch", "refetch");
 }, REFETCH_MS);
 
+document.addEventListener("htmx:beforeRequest", () => (askedAt = Date.now()));
+document.addEventListener("htmx:afterRequest", () => {
+  restsUntil = Date.now() + Math.min(LONGEST_REST_MS, REST_FACTOR * (Date.now() - askedAt));
+});
 addEventListener("pointerdown", () => (isPressed = true));
 for (const ending of ["pointerup", "pointercancel", "pointermove"]) {
   addEventListener(ending, (event) => (isPressed = event.buttons > 0));

@@ -2,7 +2,9 @@ import errno
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 from django.test import Client
+from django.test.utils import CaptureQueriesContext
 from prometheus_client.parser import text_string_to_metric_families
 
 from scheduling.algorithms import planner, priority
@@ -150,3 +152,41 @@ def test_waiting_jobs_and_uploads_past_their_limits_are_refused(site):
         413,
         {"detail": "The request is larger than the limit of 64 MiB."},
     )
+
+
+def test_no_page_or_list_asks_more_queries_for_more_data(site):
+    paths = ["/", "/queue/", "/partitions/", "/shares/", "/host-classes/", "/reports/", "/metrics"]
+    paths += [
+        f"/api/v1/{name}/" for name in ("jobs", "nodes", "partitions", "associations", "reports")
+    ]
+    paths += [
+        f"/admin/{name}/"
+        for name in ("scheduling/job", "scheduling/run", "cluster/node", "fairshare/association")
+    ]
+
+    def queries_after(first, last):
+        site.add_nodes(
+            "name,cpus,memory_mib,gpus,partitions\n"
+            + "".join(f"x{n},4,9,1,p{n}\n" for n in range(first, last))
+        )
+        site.add_shares(
+            "".join(
+                f"Parent - root\nAccount - a{n}\nParent - a{n}\nUser - u{n}\n"
+                for n in range(first, last)
+            )
+        )
+        for number in range(first, last):
+            for user in (f"u{number}", f"u{number}", "boss"):
+                site.submit(user, partition=f"p{number}", duration_s=15)
+        site.run()
+        site.run(20)
+        client, counts = site.client("boss"), {}
+        for path in paths:
+            client.get(path)
+            with CaptureQueriesContext(connection) as asked:
+                assert client.get(path).status_code == 200
+            counts[path] = len(asked)
+        return counts
+
+    few, many = queries_after(0, 2), queries_after(2, 9)
+    assert {path for path in paths if many[path] > few[path]} == set()
