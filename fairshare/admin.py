@@ -27,10 +27,15 @@ class AssociationAdmin(ReadOnly, admin.ModelAdmin):
     def shown_shares(self, association: Association) -> int | str:
         return "parent" if association.shares is None else association.shares
 
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        listing, standing = super().get_changelist_instance(request), current_standing()
+        for association in listing.result_list:
+            if (position := standing.tree.position.get(association.pk)) is not None:
+                vars(association)["place"] = int(standing.ranking.place[position]) or None
+        return listing
+
     def place(self, association: Association) -> int | None:
-        standing = current_standing()
-        position = standing.tree.position.get(association.pk)
-        return None if position is None else int(standing.ranking.place[position]) or None
+        return vars(association).get("place")
 
     @admin.display(description="")
     def editor(self, association: Association) -> str:

@@ -26,7 +26,8 @@ class Postgres:
         self.start()
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder}"
+        # Most tests never commit, so autovacuum would tell the planner that tables are empty.
+        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c autovacuum=off"
         self._run("pg_ctl", "start", "--log", self.folder / "log", "-o", options)
 
     def stop(self):

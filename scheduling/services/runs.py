@@ -193,7 +193,8 @@ def record_transitions(
     bump(RUNS)
     transaction.on_commit(lambda: _log(events))
     members = Job.objects.filter(id__in=[event.job_id for event in events], parent__isnull=False)
-    if Job.objects.filter(id__in=members.values("parent")).update(needs_tending=True):
+    if parents := set(members.values_list("parent", flat=True)):
+        Job.objects.filter(id__in=parents).update(needs_tending=True)
         bump(JOBS)
 
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.served.conftest import NODES, SET_UP, SHARES, USAGE, Server
+from tests.served.conftest import Server
 from tests.support import eventually
 
 ROUTES = [
@@ -30,10 +30,7 @@ OF_THE_MACHINE = (
 
 
 def make(server, path):
-    server.import_text("nodes", NODES)
-    server.import_text("shares", SHARES)
-    server.tokens = dict(line.split() for line in server.python("-c", SET_UP).stdout)
-    server.import_text("shares", USAGE)
+    server.set_up()
     server.start()
     for fields in (
         {"duration_s": 0.2},

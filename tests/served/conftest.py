@@ -20,16 +20,25 @@ from scheduling.algorithms.lifecycle import ENDED
 from tests.support import eventually, missing
 
 PASSWORD = "correct horse"
-SET_UP = f"""
+SET_UP = """
 from sharewood.bootstrap import open_site
 open_site()
-from fairshare.services.tree import add_member
+from cluster.formats.text import Source
+from fairshare.selectors.standing import current_standing
+from fairshare.services.tree import add_member, changes_in_file
 from people.services import enable_login, issue_token
+from scheduling.services.nodes import import_nodes
+from scheduling.services.shares import apply_now
+def import_shares(text):
+    apply_now(changes_in_file(Source("shares", text), current_standing()), actor=None)
+import_nodes(Source("nodes", {nodes!r}))
+import_shares({shares!r})
 for name in ("boss", "ann", "carol"):
     rights = dict(admin=name == "boss", can_run=name == "ann")
-    user = enable_login(name=name, password="{PASSWORD}", **rights)
+    user = enable_login(name=name, password={password!r}, **rights)
     add_member(user=user, account=None)
     print(name, issue_token(user=user))
+import_shares({usage!r})
 """
 ADD_ADMIN = """
 from sharewood.bootstrap import open_site
@@ -108,6 +117,10 @@ class Server:
         ):
             return database.execute(statement).fetchall()
 
+    def set_up(self):
+        script = SET_UP.format(nodes=NODES, shares=SHARES, usage=USAGE, password=PASSWORD)
+        self.tokens = dict(line.split() for line in self.python("-c", script).stdout)
+
     def add_admin(self, name, password):
         token = self.python("-c", ADD_ADMIN.format(name=name, password=password)).communicate()[0]
         self.tokens = {**(self.tokens or {}), name: token.strip()}
@@ -164,10 +177,7 @@ def prepared(tmp_path_factory, request):
     def on(database):
         url = request.getfixturevalue("postgres").new_database() if database != "sqlite" else ""
         server = Server(tmp_path_factory.mktemp("prepared") / "home", url)
-        server.import_text("nodes", NODES)
-        server.import_text("shares", SHARES)
-        server.tokens = dict(line.split() for line in server.python("-c", SET_UP).stdout)
-        server.import_text("shares", USAGE)
+        server.set_up()
         server.close()
         return server
 

@@ -14,8 +14,9 @@ from tests.support import eventually
 
 @pytest.fixture(scope="module")
 def server(prepared, tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("client") / "home", prepared.tokens)
-    shutil.copytree(prepared.home, server.home)
+    server, original = Server(tmp_path_factory.mktemp("client") / "home"), prepared("sqlite")
+    shutil.copytree(original.home, server.home)
+    server.tokens = original.tokens
     server.divide(2, gpus=2)
     server.start()
     yield server

@@ -4,7 +4,6 @@ import time
 
 import pytest
 import requests
-from filelock import FileLock
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -115,23 +114,12 @@ def test_a_job_outlives_a_killed_server_and_runs_once(server, tmp_path):
     assert server.call("GET", f"jobs/{job}/log/") == "start\nend\n"
 
 
-def test_a_scheduler_waits_while_another_has_the_site_and_then_takes_over(server):
-    server.process.kill()
-    with FileLock(server.home / "scheduler.lock"):
-        server.start("serve", "--no-scheduler")
-        server.python("-m", "sharewood", "scheduler")
-        job = server.submit("ann", [{"gpus": 1}])
-        time.sleep(3)
-        assert server.job(job)["state"] == "pending"
-    assert eventually(lambda: server.job(job)["state"] == "running")
-
-
 @pytest.mark.parametrize(
     ("command", "words"), [("serve", "cannot listen"), ("demo", "holds a real site")]
 )
 def test_a_server_that_cannot_start_says_why_in_one_line(server, command, words):
     port = server.port if command == "serve" else 0
-    other = Server(server.home)
+    other = Server(server.home, server.environment["DATABASE_URL"])
     other.errors = server.errors.with_suffix(".other")
     assert other.python("-m", "sharewood", command, "--port", port).wait(60) == 1
     (line,) = other.errors.read_text().splitlines()

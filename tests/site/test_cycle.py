@@ -167,7 +167,8 @@ def test_a_cycle_makes_no_query_per_job(site):
         return len(queries)
 
     site.run()
-    queries_with(1)
+    for _ in range(2):
+        queries_with(1)
     assert queries_with(30) == queries_with(2)
 
 

@@ -188,5 +188,6 @@ def test_no_page_or_list_asks_more_queries_for_more_data(site):
             counts[path] = len(asked)
         return counts
 
+    site.submit("boss", duration_s=999)
     few, many = queries_after(0, 2), queries_after(2, 9)
     assert {path for path in paths if many[path] > few[path]} == set()
