@@ -10,7 +10,7 @@ from django.shortcuts import render
 from knox.models import AuthToken
 
 from people.models import AuditEntry, User
-from people.services import audit, invitation_path
+from people.services import audit, invitation_path, shut_out
 from people.web.access import user_of
 
 admin.site.unregister([Group, AuthToken])
@@ -75,9 +75,8 @@ class UserAdmin(Audited, DjangoUserAdmin):
     def bar(self, request: HttpRequest, users: QuerySet[User]) -> None:
         users = users.exclude(pk=user_of(request).pk)
         self.changed(request, f"Removed the access of: {', '.join(map(str, users))}.")
-        self.message_user(
-            request, f"Access removed: {users.update(is_active=False)}. Their jobs go on."
-        )
+        shut_out(ids := [user.pk for user in users])
+        self.message_user(request, f"Access removed: {len(ids)}. Their jobs go on.")
 
     @admin.action(description="Make links for them to set a password")
     def invite(self, request: HttpRequest, users: QuerySet[User]) -> HttpResponse:
@@ -96,6 +95,8 @@ class UserAdmin(Audited, DjangoUserAdmin):
     def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
         obj.is_staff = obj.is_superuser
         super().save_model(request, obj, form, change)
+        if not obj.is_active:
+            shut_out([obj.pk])
 
 
 @admin.register(AuthToken)

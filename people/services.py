@@ -3,8 +3,10 @@ from collections.abc import Collection
 from datetime import timedelta
 from typing import Final
 
+from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
 from django.contrib.auth.tokens import default_token_generator
+from django.contrib.sessions.models import Session
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
@@ -83,6 +85,17 @@ def revoke_tokens(tokens: QuerySet[AuthToken], *, actor: User) -> None:
             summary=f"Revoked token {token.token_key} of {token.user}.",
         )
     tokens.delete()
+
+
+@transaction.atomic
+def shut_out(ids: Collection[int]) -> None:
+    """Their tokens and sessions go too, or letting them in again would revive a stolen one."""
+    User.objects.filter(id__in=ids).update(is_active=False)
+    AuthToken.objects.filter(user__in=ids).delete()
+    theirs = set(map(str, ids))
+    for session in Session.objects.all():
+        if session.get_decoded().get(SESSION_KEY) in theirs:
+            session.delete()
 
 
 def invitation_path(*, user: User, actor: User | None) -> str:

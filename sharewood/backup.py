@@ -5,6 +5,7 @@ Whichever database it came from, the ordinary migrations can therefore bring it 
 
 import hashlib
 import json
+import os
 import shutil
 import sqlite3
 import tempfile
@@ -25,12 +26,14 @@ from django.db import connection, connections, transaction
 from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
+from cluster.engines.run_folder import RunFolder
 from cluster.models import EngineName, Node
 from fairshare.models import Association
 from live.revisions import all_revisions, bump
 from people.models import User
 from people.services import audit
-from scheduling.models import RESTORED, Job, Run
+from scheduling.models import RESTORED, Run
+from sharewood.counters import count_on_from, last_ids
 from sharewood.databases import sqlite
 
 FORMAT: Final = 1
@@ -40,6 +43,10 @@ ROWS_AT_ONCE: Final = 2000
 
 def write_backup(path: Path) -> list[str]:
     """Returns warnings. The file appears whole, or not at all."""
+    if _is_empty():
+        raise ValidationError(
+            f"The site in {settings.HOME} is empty. Are SHAREWOOD_HOME and DATABASE_URL set?"
+        )
     with tempfile.TemporaryDirectory(dir=path.parent) as name:
         database, partial = Path(name, DATABASE), Path(name, "backup")
         _snapshot(database)
@@ -53,11 +60,7 @@ def write_backup(path: Path) -> list[str]:
 
 
 def restore_backup(path: Path, *, replace: bool) -> None:
-    if not replace and (
-        User.objects.exists()
-        or Association.objects.count() > 1
-        or Node.objects.exclude(is_discovered=True).exists()
-    ):
+    if not (replace or _is_empty()):
         raise ValidationError("This site is not empty. Give --replace to overwrite all of it.")
     with tempfile.TemporaryDirectory(dir=settings.HOME) as name:
         folder = Path(name)
@@ -69,12 +72,17 @@ def restore_backup(path: Path, *, replace: bool) -> None:
             _migrate_copy()
             with transaction.atomic():
                 _check_no_job_is_orphaned(is_this_home)
-                subjects, counted = all_revisions(), _last_ids()
+                subjects, counted = all_revisions(), last_ids()
                 _copy_rows(COPY, "default")
-                _count_on_from(counted)
                 bump(*subjects, *all_revisions(), RESTORED)
                 audit(actor=None, subject="site", summary=f"Restored the backup {path.name}.")
                 _adopt_run_folders(folder / "runs", is_this_home)
+                count_on_from(counted)
+
+
+def _is_empty() -> bool:
+    has_nodes = Node.objects.exclude(is_discovered=True).exists()
+    return not (has_nodes or User.objects.exists() or Association.objects.count() > 1)
 
 
 def _snapshot(path: Path) -> None:
@@ -137,23 +145,6 @@ def _copy_rows(source: str, target: str) -> None:
             cursor.execute(statement)
 
 
-def _last_ids() -> dict[str, int]:
-    return {
-        rows._meta.db_table: rows.objects.values_list("id", flat=True).last() or 0
-        for rows in (Job, Run)
-    }
-
-
-def _count_on_from(counted: dict[str, int]) -> None:
-    """Ids given out since the backup are not given again. SQLite sees to that itself."""
-    with connection.cursor() as cursor:
-        for table, last in _last_ids().items() if connection.vendor == "postgresql" else ():
-            if counted[table] > last:
-                cursor.execute(
-                    "SELECT setval(pg_get_serial_sequence(%s, 'id'), %s)", [table, counted[table]]
-                )
-
-
 def _check_no_job_is_orphaned(is_this_home: bool) -> None:
     live = Run.objects.filter(ended_at=None, engine__in=[EngineName.LOCAL, EngineName.SLURM])
     known = set(live.using(COPY).values_list("id", flat=True)) if is_this_home else set()
@@ -171,8 +162,7 @@ def _adopt_run_folders(unpacked: Path, is_this_home: bool) -> None:
     runs.mkdir(mode=0o750, exist_ok=True)
     for folder in unpacked.glob("*"):
         if not (runs / folder.name).exists():
-            folder.chmod(0o750)
-            shutil.move(folder, runs)
+            RunFolder(Path(shutil.move(folder, runs))).make(for_group=os.getuid() == 0)
 
 
 def _unpack(path: Path, folder: Path) -> dict[str, Any]:

@@ -6,9 +6,11 @@ import django
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
-from django.db import connection
+from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
+
+from sharewood.counters import count_on_from
 
 
 def open_site(*, migrate: bool = True) -> None:
@@ -22,3 +24,5 @@ def open_site(*, migrate: bool = True) -> None:
             raise ImproperlyConfigured("A newer release has opened this site. Upgrade Sharewood.")
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, skip_checks=True)
+            with transaction.atomic():
+                count_on_from({})

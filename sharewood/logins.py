@@ -2,7 +2,7 @@
 
 import logging
 from functools import cache
-from typing import Any
+from typing import Any, Final
 
 from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.django_client import OAuth
@@ -28,6 +28,8 @@ from sharewood.guards import refusal
 
 log = logging.getLogger(__name__)
 
+NO_ACCESS: Final = "{!r} has no access here. An admin can give it."
+
 
 class ProxyLogin(RemoteUserMiddleware):
     """Jobs can reach loopback too, so only a secret tells the proxy from them."""
@@ -39,6 +41,13 @@ class ProxyLogin(RemoteUserMiddleware):
         if not constant_time_compare(secret, settings.PROXY_SECRET):
             request.META.pop(self.header, None)
         super().process_request(request)
+        if (name := request.META.get(self.header)) and not request.user.is_authenticated:
+            raise PermissionDenied(NO_ACCESS.format(name))
+
+
+def is_vouched_for(request: HttpRequest, credentials: dict[str, Any] | None) -> bool:
+    """Then a refusal is no wrong password, and must not lock out the others at that address."""
+    return "remote_user" in (credentials or ())
 
 
 class ProxyBackend(RemoteUserBackend):
@@ -128,5 +137,5 @@ def _admitted(name: str) -> User:
         except ValidationError as error:
             raise PermissionDenied(f"{name!r} cannot be added. {error.messages[0]}") from None
     if not (user and user.is_active):
-        raise PermissionDenied(f"{name!r} has no access here. An admin can give it.")
+        raise PermissionDenied(NO_ACCESS.format(name))
     return user

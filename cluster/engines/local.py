@@ -1,11 +1,13 @@
 """Runs that are real processes on this machine, each under a supervisor of its own."""
 
 import fcntl
+import logging
 import os
 import subprocess
 import sys
 import time
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Final
 
@@ -18,6 +20,7 @@ from cluster.engines.run_folder import RunFolder
 
 # Everything else in the service's environment may be a secret.
 INHERITED_VARIABLES: Final = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR")
+_warn_once = lru_cache(logging.getLogger(__name__).warning)
 
 
 class LocalEngine:
@@ -32,6 +35,11 @@ class LocalEngine:
         if launch.run_id in self._watched:
             return
         folder = self._run_folder(launch.run_id)
+        if folder.started.exists():
+            # It may well be running, so no error from here on may count as its failure.
+            self._watched.add(launch.run_id)
+            folder.set_paused(launch.suspended_at is not None)
+            return
         try:
             folder.make(for_group=bool(self._uids))
             folder.set_paused(launch.suspended_at is not None)
@@ -79,10 +87,15 @@ class LocalEngine:
         if run_id in self._failed_launches:
             return self._failed_launches[run_id]
         folder = self._run_folder(run_id)
-        if _is_supervised(folder):
+        try:
+            if _is_supervised(folder):
+                return None
+            if ending := folder.read_ending():
+                return ending
+        except OSError as error:
+            # Not knowing is no reason to free its GPUs, nor to overlook the other runs.
+            _warn_once(f"What became of run {run_id} cannot be read: {error}")
             return None
-        if ending := folder.read_ending():
-            return ending
         end_strays(str(folder.path))
         return Ending(run_id, now, Outcome.LOST, None, "It was lost, as happens in a reboot.")
 

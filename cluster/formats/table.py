@@ -87,8 +87,16 @@ class Row:
         return text if self.separator == "," else text.replace(",", ".")
 
 
-def read_table(source: Source, columns: Columns, required: Sequence[Sequence[str]]) -> list[Row]:
-    """The rows below the header. Of each tuple in `required`, it must have one column."""
+def read_table(
+    source: Source,
+    columns: Columns,
+    required: Sequence[Sequence[str]],
+    overlong: list[int] | None = None,
+) -> list[Row]:
+    """The rows below the header. Of each tuple in `required`, it must have one column.
+
+    Given `overlong`, the lines that have too many cells go there instead of being refused.
+    """
     by_heading = {
         simplified(heading): name for name, others in columns.items() for heading in (name, *others)
     }
@@ -103,6 +111,9 @@ def read_table(source: Source, columns: Columns, required: Sequence[Sequence[str
         if [by_heading.get(simplified(cell)) for cell in cells] == header:
             continue
         if any(cells[len(header) :]):
+            if overlong is not None:
+                overlong.append(line)
+                continue
             raise source.error(
                 line, f"has more cells than the header; quote any that holds {separator!r}"
             )

@@ -42,9 +42,9 @@ def read_pods(source: Source) -> list[Pod]:
     ]
 
 
-def pod_rows(source: Source) -> list[Row]:
+def pod_rows(source: Source, overlong: list[int] | None = None) -> list[Row]:
     columns = dict.fromkeys(_REQUIRED + _OPTIONAL + _UNUSED, ())
-    return read_table(source, columns, [[name] for name in _REQUIRED])
+    return read_table(source, columns, [[name] for name in _REQUIRED], overlong)
 
 
 def task_of(row: Row) -> TaskGroup:

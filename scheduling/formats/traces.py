@@ -26,6 +26,9 @@ HELIOS: Final = {
 }
 SWF_FIELDS: Final = 18
 _SWF_ROW = re.compile(r"\s*(?:-?[0-9.]+\s+){17}-?[0-9.]+\s*")
+_SACCT_HEADER = re.compile(
+    r"(?im)^(?=.*\bjob ?id\b)(?=.*\b(start|elapsed|elapsedraw)\b)(?!.*submit.s\b)"
+)
 _SACCT: Final = (
     *SACCT_COLUMNS.split(","),
     "Elapsed",
@@ -43,17 +46,21 @@ def is_openb(source: Source) -> bool:
 def read_trace(source: Source, zone: tzinfo = UTC) -> Workload:
     """`zone` is that of times which name none."""
     top = "\n".join(source.text.split("\n", MAX_ROWS_ABOVE_HEADER)[:-1] or [source.text])
-    if source.text.lstrip().startswith("{") or re.search(
-        r"(?is)^(?=.*\bjob ?id\b)(?=.*\b(start|elapsed))", top
-    ):
-        workload = _sacct(source, zone)
-    elif is_openb(source):
-        workload = _openb(source)
-    elif any(map(_SWF_ROW.fullmatch, source.text.split("\n", 1000)[:1000])):
+    overlong: list[int] = []
+    if any(map(_SWF_ROW.fullmatch, source.text.split("\n", 1000)[:1000])):
         workload = _swf(source)
+    elif source.text.lstrip().startswith("{") or _SACCT_HEADER.search(top):
+        workload = _sacct(source, zone, overlong)
+    elif is_openb(source):
+        workload = _openb(source, overlong)
     else:
-        rows = read_table(source, HELIOS, [["submit_s"], ["duration_s"], ["gpus"]])
-        workload = _each(rows, _helios)
+        workload = _each(
+            read_table(source, HELIOS, [["submit_s"], ["duration_s"], ["gpus"]], overlong), _helios
+        )
+    if overlong:
+        workload.skipped[f"such as line {overlong[0]}: has more cells than the header"] = len(
+            overlong
+        )
     if not workload.jobs:
         causes = "".join(f"; {count:,} × {cause}" for cause, count in workload.skipped.items())
         raise source.error(None, f"has no usable job{causes}")
@@ -75,9 +82,8 @@ def _each(rows: Iterable[Row], read: Callable[[Row], Traced]) -> Workload:
             workload.jobs.append(read(row))
         except FormatError as error:
             cause = str(error).removeprefix(f"{row.source.name}, line {row.line}: ")
-            workload.skipped[
-                first.setdefault(cause.split()[0], f"such as line {row.line}: {cause}")
-            ] += 1
+            kind = re.sub(r"'.*'|-?[0-9][0-9.,e]*", "", cause)
+            workload.skipped[first.setdefault(kind, f"such as line {row.line}: {cause}")] += 1
     return workload
 
 
@@ -90,25 +96,19 @@ def _helios(row: Row) -> Traced:
         submit_s=float(row.number("submit_s", most=LATEST_S)),
         duration_s=float(row.number("duration_s", most=MAX_SECONDS // 2)),
         shape=(TaskGroup(gpus=gpus),),
-        is_total=True,
+        may_split=True,
     )
 
 
-def _openb(source: Source) -> Workload:
+def _openb(source: Source, overlong: list[int]) -> Workload:
     def pod(row: Row) -> Traced:
         task = openb.task_of(row)
         shape = (task._replace(cpu_milli=max(1, task.cpus) * MILLI_PER_CORE),)
         submit_s = row.number("creation_time", most=LATEST_S) if row.text("creation_time") else 0
-        return Traced(
-            row.name("name", required=True),
-            "",
-            "",
-            float(submit_s),
-            openb.duration_of(row) or 0,
-            shape,
-        )
+        name, duration_s = row.name("name", required=True), openb.duration_of(row) or 0
+        return Traced(name, "", "", float(submit_s), duration_s, shape)
 
-    workload = _each(openb.pod_rows(source), pod)
+    workload = _each(openb.pod_rows(source, overlong), pod)
     usual_s = median_low(
         [job.duration_s for job in workload.jobs if job.duration_s] or [openb.DEFAULT_DURATION_S]
     )
@@ -138,29 +138,23 @@ def _swf(source: Source) -> Workload:
         elif not 0 < processors <= MAX_PROCESSORS:
             workload.skipped["has no count of processors"] += 1
         else:
-            owner = (
-                f"{kind}{own:.0f}" if own >= 0 else ""
-                for kind, own in (("user", user), ("group", group))
+            traced = Traced(
+                name=f"{job:.0f}",
+                user=f"user{user:.0f}" if user >= 0 else "",
+                account=f"group{group:.0f}" if group >= 0 else "",
+                submit_s=submit_s,
+                duration_s=duration_s,
+                shape=(TaskGroup(gpus=processors),),
+                limit_s=min(int(limit_s), MAX_SECONDS) if limit_s > 0 else None,
+                may_split=True,
             )
-            limit = min(int(limit_s), MAX_SECONDS) if limit_s > 0 else None
-            workload.jobs.append(
-                Traced(
-                    f"{job:.0f}",
-                    next(owner),
-                    next(owner),
-                    submit_s,
-                    duration_s,
-                    (TaskGroup(gpus=processors),),
-                    limit,
-                    True,
-                )
-            )
+            workload.jobs.append(traced)
     return workload
 
 
-def _sacct(source: Source, zone: tzinfo) -> Workload:
+def _sacct(source: Source, zone: tzinfo, overlong: list[int]) -> Workload:
     """A job that was requeued becomes one job, as long as all of its runs."""
-    listing, separator = _sacct_listing(source)
+    listing, separator = _sacct_listing(source, overlong)
     workload, runs = Workload(), defaultdict[str, list[SlurmJob]](list)
     for record in sorted(read_history(listing, separator, zone), key=lambda own: own.submitted_at):
         if not (record.started_at and record.ended_at):
@@ -185,25 +179,24 @@ def _sacct(source: Source, zone: tzinfo) -> Workload:
         job = own[-1]
         # The cluster that it is replayed on need not have the same models.
         shape = tuple(group._replace(gpu_models=()) for group in asked_shape(job))
-        is_whole = len(job.parts) == 1 and job.parts[0].nodes == 1
         workload.jobs.append(
             Traced(
-                job.name or job.id,
-                job.user,
-                job.account,
-                own[0].submitted_at,
-                duration_s,
-                shape,
-                job.limit_s,
-                is_whole,
-                job.partition,
-                job.qos,
+                name=job.name or job.id,
+                user=job.user,
+                account=job.account,
+                submit_s=own[0].submitted_at,
+                duration_s=duration_s,
+                shape=shape,
+                limit_s=job.limit_s,
+                may_split=True,
+                partition=job.partition,
+                qos=job.qos,
             )
         )
     return workload
 
 
-def _sacct_listing(source: Source) -> tuple[Source, str]:
+def _sacct_listing(source: Source, overlong: list[int]) -> tuple[Source, str]:
     """From its header on. A spreadsheet may have saved it with another separator."""
     if source.text.lstrip().startswith("{"):
         return replace(source, warnings=[]), "|"
@@ -211,7 +204,7 @@ def _sacct_listing(source: Source) -> tuple[Source, str]:
         return Source(source.name, source.text[header.start() :]), "|"
     if re.search(r"(?m)^-+ -+ ", source.text[:100_000]):
         raise source.error(None, "sacct cuts values short in this layout; use `sacct -P`")
-    rows = read_table(source, dict.fromkeys(_SACCT, ()), [["JobID"], ["Start"], ["End"]])
+    rows = read_table(source, dict.fromkeys(_SACCT, ()), [["JobID"], ["Start"], ["End"]], overlong)
     names = sorted(rows[0].cells, key="JobName".__eq__)
     lines = [names, *([row.cells[name] for name in names] for row in rows)]
     return Source(source.name, "\n".join(map("\0".join, lines))), "\0"

@@ -16,8 +16,8 @@ class Traced(NamedTuple):
     duration_s: float
     shape: Shape
     limit_s: int | None = None
-    is_total: bool = False
-    """Its one task stands for all that it needs, and is split if no node is that large."""
+    may_split: bool = False
+    """Into more tasks, if no node is large enough for one of its own."""
     partition: str = ""
     qos: str = ""
     nice: int = 0

@@ -62,13 +62,13 @@ def hold_if_it_fails(run: Run, now: datetime) -> Iterator[None]:
 
 @contextmanager
 def logging_faults(run_id: int) -> Iterator[None]:
-    """For a run that has begun, and so cannot be held."""
+    """For a run that may have begun, and so cannot be held."""
     try:
         yield
     except Exception as error:
         if _is_everyones(error):
             raise
-        log.exception("Run %s could not be stopped, suspended or resumed", run_id)
+        log.exception("The engine failed on run %s", run_id)
 
 
 def _is_everyones(error: Exception) -> bool:

@@ -29,7 +29,7 @@ from scheduling.models import (
     QueuePolicy,
 )
 from scheduling.services.shares import apply_now
-from scheduling.simulator.variants import in_words
+from scheduling.simulator.variants import adoptable, in_words
 
 log = logging.getLogger(__name__)
 State = Experiment.State
@@ -76,9 +76,7 @@ def mark_interrupted() -> None:
 def adopt(experiment: Experiment, number: int, *, actor: User) -> None:
     if experiment.state != State.COMPLETED or not 0 < number < len(experiment.variants):
         raise ValidationError({"variant": "Choose a variant of a run that has completed."})
-    variant = {**experiment.variants[number]}
-    variant.pop("nodes_percent", None)
-    if not variant:
+    if not (variant := adoptable(experiment.variants[number])):
         raise ValidationError({"variant": "It only changes the nodes, which no setting can do."})
     changes = [Change.from_json(change) for change in variant.get("changes", ())]
     note = f"Adopted from Lab run {experiment.pk}: {in_words(variant)}."

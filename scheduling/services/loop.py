@@ -55,6 +55,8 @@ class Scheduler:
         self._charged_at: datetime | None = None
         self._period = timedelta()
         self._last_launched = 0
+        self._inherited = Run.objects.values_list("id", flat=True).last() or 0
+        """Runs up to this one may already be running."""
         self._suspended: dict[int, str] = {}
         self._wake_at = math.inf
         self._sieve = Sieve()
@@ -135,7 +137,9 @@ class Scheduler:
                 self.engines[self._suspended[run_id]].resume(run_id, now.timestamp())
         self._suspended = suspended
         for run, prepare in launches_after(self._last_launched):
-            with hold_if_it_fails(run, now):
+            with (
+                logging_faults(run.pk) if run.pk <= self._inherited else hold_if_it_fails(run, now)
+            ):
                 self.engines[run.engine].launch(prepare())
             self._last_launched = run.pk
         for run_id, engine, by in live.values_list("id", "engine", "stop_by").exclude(stop_by=None):

@@ -85,15 +85,19 @@ def missing_owners(tree: Tree, jobs: Sequence[Traced]) -> list[Listed]:
 
 def shape_on(inventory: Inventory, job: Traced) -> Shape:
     """With a job that is larger than any node split into node-sized tasks."""
-    if not job.is_total:
+    if not job.may_split:
         return job.shape
-    task, most_gpus = job.shape[0], int(inventory.gpus.max(initial=0))
+    return tuple(part for task in job.shape for part in _node_sized(inventory, task))
+
+
+def _node_sized(inventory: Inventory, task: TaskGroup) -> Shape:
+    most_gpus = int(inventory.gpus.max(initial=0))
     if not most_gpus and task == TaskGroup(gpus=task.gpus):
         task = TaskGroup(cpu_milli=max(1, task.gpus) * MILLI_PER_CORE)
     amount, most = (
         (task.gpus, most_gpus) if task.gpus else (task.cpus, int(inventory.cpus.max(initial=0)))
     )
-    if not 0 < most < amount <= most * MAX_TASKS:
+    if not 0 < most < amount <= most * MAX_TASKS // task.size:
         return (task,)
 
     def part(size: int, own: int) -> TaskGroup:
@@ -101,7 +105,7 @@ def shape_on(inventory: Inventory, job: Traced) -> Shape:
             math.ceil(total * own / amount) for total in (task.cpus, task.memory_mib)
         )
         return task._replace(
-            size=size,
+            size=size * task.size,
             cpu_milli=cpus * MILLI_PER_CORE,
             memory_mib=memory_mib,
             gpus=own * bool(task.gpus),

@@ -36,7 +36,7 @@ def generate(inventory: Inventory, tree: Tree, *, jobs: int, load: float, seed: 
                 duration_s=duration_s,
                 shape=(TaskGroup(gpus=size),),
                 limit_s=round(2 * duration_s),
-                is_total=True,
+                may_split=True,
             )
             for number, (who, submit_s, duration_s, size) in enumerate(rows, start=1)
         ]

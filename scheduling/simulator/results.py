@@ -63,6 +63,7 @@ def simulate(site: Site, workload: Workload, on_progress: Callable[[float], None
     if left := sum(state not in ENDED for state in states.values()):
         arrivals.skipped["was still held back by a limit at the end"] += left
     return {
+        "nodes": len(site.nodes),
         "jobs_finished": replay.ended,
         "skipped": dict(arrivals.skipped),
         **_Runs(replay).figures(),

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import cycle, islice
+from operator import itemgetter
 from typing import Any, Final
 
 import numpy as np
@@ -92,10 +92,14 @@ def _scaled(nodes: Sequence[NodeSpec], factor: float) -> Sequence[NodeSpec]:
         kinds[
             node.cpus, node.memory_mib, tuple(gpu.model for gpu in node.gpus), node.partitions
         ].append(node)
-    return [
-        node if number < len(own) else replace(node, name=f"{node.name}+{number // len(own)}")
-        for own in kinds.values()
-        for number, node in enumerate(
-            islice(cycle(own), max(1, math.floor(len(own) * factor + 0.5)))
+    # Each kind takes its turns at an even pace, and a factor above 1 goes round again.
+    turns = [
+        (
+            (number + 0.5) / len(own),
+            replace(node, name=f"{node.name}+{lap}") if (lap := number // len(own)) else node,
         )
+        for own in kinds.values()
+        for number, node in enumerate(own * math.ceil(factor))
     ]
+    count = max(1, math.floor(len(nodes) * factor + 0.5))
+    return [node for _, node in sorted(turns, key=itemgetter(0))[:count]]

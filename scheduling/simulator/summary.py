@@ -10,6 +10,7 @@ from scheduling.simulator.results import Result
 NOTICEABLE: Final = 0.02
 
 ROWS: Final[dict[str, tuple[str, Callable[[Any], str]]]] = {
+    "nodes": ("Nodes", "{:,}".format),
     "jobs_finished": ("Jobs finished", "{:,}".format),
     "gpu_hours": ("GPU-hours", "{:,.1f}".format),
     "gpu_utilization_percent": ("GPUs in use", "{:.1f}%".format),
@@ -61,4 +62,7 @@ def _verdict(base: Result, result: Result) -> str:
     gains = most("gains", [move for move in reversed(moves) if move[0] < 0])
     losses = most("loses", [move for move in moves if move[0] > 0])
     outcome = f"{gains}, and {losses}" if moves else "no account’s mean wait changes noticeably"
+    if more := result["jobs_finished"] - base["jobs_finished"]:
+        jobs = f"{abs(more):,} {'more' if more > 0 else 'fewer'} of the jobs can run at all"
+        outcome = f"{jobs}; among those that do, {outcome}"
     return f"With “{result['name']}”, {outcome}."

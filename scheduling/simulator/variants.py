@@ -70,6 +70,10 @@ def read_variant(given: Mapping[str, object]) -> dict[str, Any]:
     return variant
 
 
+def adoptable(variant: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in variant.items() if name != "nodes_percent"}
+
+
 def in_words(variant: Mapping[str, Any]) -> str:
     def said(name: str, value: Any) -> str:
         match name:

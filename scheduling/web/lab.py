@@ -23,7 +23,7 @@ from scheduling.selectors.lab import this_site
 from scheduling.services import lab
 from scheduling.simulator import charts, summary
 from scheduling.simulator.generator import MAX_GENERATED
-from scheduling.simulator.variants import MAX_VARIANTS, in_words, read_variant
+from scheduling.simulator.variants import MAX_VARIANTS, adoptable, in_words, read_variant
 
 RUNS_SHOWN: Final = 30
 DAYS: Final = (date(1970, 1, 1), date(9000, 1, 1))
@@ -133,7 +133,7 @@ def experiment(request: HttpRequest, key: int) -> HttpResponse:
     if results := run.results:
         context |= {
             "columns": [
-                (result["name"], colour, bool(set(variant) - {"nodes_percent"}))
+                (result["name"], colour, adoptable(variant) and in_words(adoptable(variant)))
                 for result, colour, variant in zip(
                     results, charts.COLOURS, run.variants, strict=False
                 )

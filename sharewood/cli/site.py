@@ -51,6 +51,8 @@ def serve(host: str, port: int, no_scheduler: bool) -> None:
         from scheduling.services.machine import register_this_machine
         from sharewood import server
 
+        if not no_scheduler:
+            _check_may_schedule()
         listener, address = server.listen(host, port)
         notes = register_this_machine()
         mark_interrupted()
@@ -70,6 +72,7 @@ def scheduler() -> None:
         from scheduling.services.daemon import run_scheduler
         from sharewood.server import log_events, running
 
+        _check_may_schedule()
         log_events()
         with running([run_scheduler]):
             threading.Event().wait()
@@ -139,6 +142,15 @@ def census() -> None:
 
         take_census(timezone.now())
         click.echo(status_report(current_quotas(), stored_credit(), slots_in_use()), nl=False)
+
+
+def _check_may_schedule() -> None:
+    from django.conf import settings
+
+    if settings.RUN_AS_UIDS and os.getuid():
+        raise click.ClickException(
+            "With SHAREWOOD_RUN_AS=user only root can schedule. Give `serve` --no-scheduler."
+        )
 
 
 def _ask_password() -> str:

@@ -195,3 +195,33 @@ def test_a_seed_gives_one_result_and_fair_share_moves_use_towards_the_promise():
 
     assert gap(fair) < gap(first_come)
     assert "no account gains, and group2 loses most" in verdicts([fair, first_come])[0]
+
+
+def test_each_kind_of_bad_row_is_counted_apart():
+    rows = ["4,a,g,0,-10,1", "5,a,g,0,-3,1", "6,a,g,0,,1", "7,a,g,0,abc,1", "8,a,b,g,0,1,1,1,X"]
+    workload = read_trace(text(HELIOS.replace("job,", "Job ID,") + "\n".join(rows)))
+    assert (len(workload.jobs), list(workload.skipped.values())) == (3, [2, 1, 1, 1])
+
+
+def test_comments_do_not_make_a_log_look_like_sacct():
+    assert len(read_trace(text("; Note: the job ID, and its start\n" + SWF)).jobs) == 2
+
+
+def test_every_node_of_a_slurm_job_is_split_to_fit(simulate):
+    times = "2025-01-01T00:00:00|2025-01-01T01:00:00"
+    ran = simulate(
+        f"JobID|Start|End|AllocTRES\n1|{times}|gres/gpu=32,node=2",
+        "--set",
+        "nodes_percent=200",
+        "--json",
+    )
+    assert json.loads(ran.stdout)["gpu_hours"] == 32
+
+
+def test_fewer_nodes_are_really_fewer_and_the_verdict_owns_up_to_lost_jobs():
+    site = Site.of([node("a", memory_mib=1), node("b", memory_mib=2)])
+
+    results = compare(site, read_trace(text(HELIOS)), [{}, {"nodes_percent": 50}])
+
+    assert [own["nodes"] for own in results] == [2, 1]
+    assert "1 fewer of the jobs can run at all" in verdicts(results)[0]

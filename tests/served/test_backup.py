@@ -75,7 +75,8 @@ def test_a_running_site_is_restored_only_on_request_and_reuses_no_id(server, tmp
     assert f"Job {lost} is running" in failure_of(server, "restore", backup, "--replace")
     server.call("POST", f"jobs/{lost}/cancel/")
     server.ended(lost)
-    server.command("restore", backup, "--replace")
+    for _ in range(2):
+        server.command("restore", backup, "--replace")
 
     assert [job["id"] for job in server.call("GET", "jobs/")["results"]] == [kept]
     assert server.ended(kept)["state"] == "completed"
@@ -96,3 +97,20 @@ def test_the_site_of_each_release_opens_whole(blank, release, way):
 
     for route, old in json.loads(release.with_suffix(".json").read_text()).items():
         assert holds_all_of(blank.call("GET", route), old), route
+
+
+@pytest.mark.parametrize("database", ["sqlite"])
+def test_a_run_never_inherits_the_folder_of_one_that_was_lost_with_the_database(server, tmp_path):
+    server.command("backup", backup := tmp_path / "backup.zip")
+    server.ended(server.submit("boss", [{}], command="echo private"))
+    server.process.terminate()
+    server.process.wait()
+    for file in server.home.glob("*.sqlite3*"):
+        file.unlink()
+    assert "is empty" in failure_of(server, "backup", tmp_path / "empty.zip")
+
+    server.command("restore", backup)
+    server.start()
+
+    key = server.ended(server.submit("ann", [{}], command="echo mine"))["id"]
+    assert server.call("GET", f"jobs/{key}/log/") == "mine\n"

@@ -142,6 +142,7 @@ def test_a_proxys_header_counts_only_when_it_is_on_and_has_the_secret(unstarted,
         headers = {"Remote-User": user, "Sharewood-Proxy-Secret": secret}
         return requests.get(f"{unstarted.url}/api/v1/me/", headers=headers).json().get("name")
 
+    assert not any(name_of("stranger", SECRET) for _ in range(11))
     tries = [("ann", SECRET), ("ann", "guess"), ("ann", ""), ("bob", SECRET), ("stranger", SECRET)]
     assert [name_of(*own) for own in tries] == ["ann" if is_on else None, None, None, None, None]
 

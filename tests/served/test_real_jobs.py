@@ -73,7 +73,7 @@ def test_a_job_that_runs_as_its_user_cannot_touch_what_is_not_theirs(blank, open
     server, home = blank, open_folder / "home"
     home.mkdir(mode=0o755)
     server.home, server.tokens = home, {}
-    server.environment = {"SHAREWOOD_RUN_AS": "user", "SHAREWOOD_UIDS": "1-65534"}
+    server.environment |= {"SHAREWOOD_RUN_AS": "user", "SHAREWOOD_UIDS": "1-65534"}
     for name, account in (("ann", "nobody"), ("boss", "daemon")):
         server.command("adduser", name, "--unix-user", account)
         server.tokens[name] = server.command("token", name).strip()

@@ -72,6 +72,7 @@ def is_refused(reply):
 
 
 def test_every_route_and_topic_lets_in_only_those_in_the_table(site):
+    site.run()
     clients = {role: site.client(role) for role in ROLES[1:]}
     users = User.objects.in_bulk(field_name="username")
     clients["carol"].patch(f"/api/v1/associations/{site.key('ann')}/", {"shares": 5})

@@ -51,9 +51,12 @@ def test_an_admin_lets_imported_users_in_invites_and_bars_them(site):
     act("allow")
     link = re.search(r"/welcome/[^<]+", act("invite"))[0]
     assert Client().get(link).status_code == 302
+    browser, token = site.client("bob"), sharewood("token", "bob").stdout.strip()
     act("bar")
     assert "no longer works" in Client().get(link).text
     assert AuditEntry.objects.first().summary == "Removed the access of: bob."
+    act("allow")
+    assert (browser.get("/api/v1/me/").status_code, status_with(token)) == (401, 401)
 
 
 @pytest.mark.parametrize("route", ["/login/", "/admin/login/", "/api/v1/tokens/"])

@@ -191,3 +191,14 @@ def test_no_page_or_list_asks_more_queries_for_more_data(site):
     site.submit("boss", duration_s=999)
     few, many = queries_after(0, 2), queries_after(2, 9)
     assert {path for path in paths if many[path] > few[path]} == set()
+
+
+def test_an_error_in_picking_up_a_running_job_never_starts_it_again(site, monkeypatch):
+    key = site.submit("ann", retries=1)
+    site.run()
+    site.restart()
+    monkeypatch.setattr(site.scheduler.engines["simulated"], "launch", lambda own: 1 / 0)
+
+    site.run(1)
+
+    assert (site.states(key), Run.objects.count()) == (["running"], 1)

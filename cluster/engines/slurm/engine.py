@@ -120,10 +120,10 @@ class SlurmEngine:
         for key, run in runs.items():
             try:
                 ending = run.folder.read_ending() or run.advance(listed[run.uid, run.batch.tag])
-            except SlurmError as error:
-                if error.may_pass:
+            except Exception as error:
+                if isinstance(error, SlurmError) and error.may_pass:
                     raise
-                log.warning("Run %s: %s", key, error)
+                log.warning("Run %s: %s", key, error, exc_info=not isinstance(error, OSError))
                 continue
             if ending:
                 run.folder.write_ending(ending)

@@ -1,0 +1,36 @@
+"""Keeping the ids of jobs and runs from being given twice, whatever becomes of the database."""
+
+from collections.abc import Mapping
+
+from django.conf import settings
+from django.db import connection
+
+JOBS, RUNS = "scheduling_job", "scheduling_run"
+
+
+def last_ids() -> dict[str, int]:
+    """A new run with the id of an old folder would take that run's log and result for its own."""
+    with connection.cursor() as cursor:
+        last = {}
+        for table in (JOBS, RUNS):
+            if connection.vendor == "sqlite":
+                cursor.execute("SELECT max(seq) FROM sqlite_sequence WHERE name = %s", [table])
+            else:
+                cursor.execute(
+                    "SELECT pg_sequence_last_value(pg_get_serial_sequence(%s, 'id'))", [table]
+                )
+            last[table] = cursor.fetchone()[0] or 0
+    folders = [int(path.name) for path in settings.HOME.glob("runs/*") if path.name.isdecimal()]
+    return last | {RUNS: max([last[RUNS], *folders])}
+
+
+def count_on_from(earlier: Mapping[str, int]) -> None:
+    with connection.cursor() as cursor:
+        for table, last in last_ids().items():
+            if not (last := max(last, earlier.get(table, 0))):
+                continue
+            if connection.vendor == "sqlite":
+                cursor.execute("DELETE FROM sqlite_sequence WHERE name = %s", [table])
+                cursor.execute("INSERT INTO sqlite_sequence VALUES (%s, %s)", [table, last])
+            else:
+                cursor.execute("SELECT setval(pg_get_serial_sequence(%s, 'id'), %s)", [table, last])
