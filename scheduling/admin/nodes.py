@@ -58,6 +58,12 @@ class FaultRateField(forms.FloatField):
 class GpuForm(forms.ModelForm):
     fault_rate = FaultRateField()
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Django's tables of rows label only their columns.
+        for name, field in self.fields.items():
+            field.widget.attrs["aria-label"] = field.label or name
+
 
 class NodeForm(forms.ModelForm):
     fault_rate = FaultRateField()

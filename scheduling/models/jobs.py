@@ -11,7 +11,7 @@ from django.db.models import Q
 
 from cluster.algorithms.names import MAX_NAME
 from cluster.algorithms.oversubscribe import CoreUse
-from cluster.engines.protocol import Recipe
+from cluster.engines.protocol import Outcome, Recipe
 from cluster.models import EngineName, Node, Partition
 from fairshare.models import Association, Qos
 from people.models import User
@@ -197,7 +197,9 @@ class Run(models.Model):
     best_by_generation = models.JSONField(default=list)
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)
-    outcome = models.CharField(max_length=20, blank=True)
+    outcome = models.CharField(
+        max_length=20, blank=True, choices=[(own.value, own.value) for own in Outcome]
+    )
     exit_code = models.IntegerField(null=True)
     class_number = models.PositiveIntegerField(default=0)
     digest = models.CharField(max_length=64, blank=True)

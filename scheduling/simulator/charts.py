@@ -34,8 +34,8 @@ def figures(results: Sequence[Result]) -> dict[str, Figure]:
     return {
         "GPUs in use": _use(results),
         "Share received while accounts compete": _shares(results),
-        "Waits by account": _waits(results, "accounts"),
-        "Waits by a job’s GPUs": _waits(results, "sizes"),
+        "Waits by account, 5th to 95th percentile": _waits(results, "accounts"),
+        "Waits by a job’s GPUs, 5th to 95th percentile": _waits(results, "sizes"),
     }
 
 
@@ -118,7 +118,7 @@ def _shares(results: Sequence[Result]) -> Figure:
 def _waits(results: Sequence[Result], key: str) -> Figure:
     marks = {"lowerfence": "p5", "q1": "p25", "median": "median", "q3": "p75", "upperfence": "p95"}
     longest_s = max((group["wait_s"]["p95"] for own in results for group in own[key]), default=0)
-    unit, length_s = ("hours", 3600) if longest_s > 3 * 3600 else ("minutes", 60)
+    unit, length_s = (" h", 3600) if longest_s > 3 * 3600 else (" min", 60)
     return {
         "data": [
             {"type": "box", "x": _names(own[key]), **style}
@@ -132,6 +132,6 @@ def _waits(results: Sequence[Result], key: str) -> Figure:
             "boxmode": "group",
             "hovermode": "closest",
             "xaxis": {"type": "category"},
-            "yaxis": {"title": {"text": f"{unit}, 5th to 95th percentile"}, "rangemode": "tozero"},
+            "yaxis": {"ticksuffix": unit, "rangemode": "tozero"},
         },
     }

@@ -59,6 +59,8 @@ class PlacementSerializer(TaskPlaceSerializer, serializers.ModelSerializer):
 
 
 class RunSerializer(serializers.ModelSerializer):
+    outcome = serializers.CharField(allow_blank=True)
+
     class Meta:
         model = Run
         fields = [

@@ -138,6 +138,7 @@ def _chart(user: User, by: str, largest: list[str], since: date, until: date) ->
         for (name, own), colour in zip(hours.items(), COLOURS, strict=False)
         if any(own.values())
     ]
-    axis = {"type": "category", "categoryorder": "category ascending"}
+    axis: Row = {"type": "category", "categoryorder": "category ascending"}
+    axis["range"] = [-0.5, max(len(months), 6) - 0.5]
     layout = {"barmode": "stack", "xaxis": axis, "yaxis": {"hoverformat": ",.1f"}}
     return {"data": data, "layout": layout}

@@ -53,6 +53,9 @@ byId("theme").onclick = () => {
   dispatchEvent(new Event("themechange"));
 };
 
+// On a phone the rail scrolls sideways.
+document.querySelector(".rail").scrollLeft = document.querySelector(".rail [aria-current]")?.offsetLeft - innerWidth / 2;
+
 document.addEventListener("htmx:afterSwap", showTimes);
 setInterval(showTimes, 1000);
 showTimes();

@@ -23,7 +23,7 @@ PAGES += [
     "nowhere/",
     "welcome/a/b/",
 ]
-PAGES += ["admin/", "admin/scheduling/policy/1/change/", "admin/cluster/node/"]
+PAGES += ["admin/", "admin/scheduling/policy/1/change/", "admin/cluster/node/1/change/"]
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1440), ("dark", 390)])

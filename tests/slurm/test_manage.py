@@ -29,7 +29,7 @@ main()
 @pytest.fixture(scope="module")
 def managed(lab, tmp_path_factory):
     server = Server(tmp_path_factory.mktemp("managed") / "home")
-    server.environment = lab.variables
+    server.environment |= lab.variables
     server.command("slurm", "connect", "--mode", "manage")
     server.add_admin("boss", PASSWORD)
     server.command("adduser", "ann", "--unix-user", "nobody")
@@ -41,7 +41,11 @@ def managed(lab, tmp_path_factory):
 @pytest.fixture
 def server(managed, blank, lab):
     shutil.copytree(managed.home, blank.home)
-    blank.tokens, blank.environment = managed.tokens, {"SHAREWOOD_UIDS": "1000-65534"}
+    if blank.environment["DATABASE_URL"]:
+        managed.command("backup", blank.home / "backup.zip")
+        blank.command("restore", blank.home / "backup.zip")
+    blank.tokens = managed.tokens
+    blank.environment["SHAREWOOD_UIDS"] = "1000-65534"
     # Copies of one site would share their tags.
     blank.sql(f"UPDATE cluster_slurmlink SET site = '{secrets.token_hex(4)}', period_s = 1")
     yield blank
