@@ -8,6 +8,7 @@ from scheduling.formats.traces import read_trace
 from scheduling.formats.workload import Workload
 from scheduling.simulator.results import compare
 from scheduling.simulator.site import Site
+from sharewood.cli.common import tune_interpreter
 from tests.support import node
 
 
@@ -25,6 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", type=Path, help="the folder of the Helios and NASA logs")
     folder = parser.parse_args().traces
+    tune_interpreter()
     helios, nasa = (read_trace(Source.open(next(folder.glob(own)))) for own in ("helios*", "NASA*"))
     replayed("Helios", Site.of([node(f"n{n}", gpus=8, cpus=48) for n in range(22)]), helios)
     site, nasa = Site.of([node(f"n{n}", gpus=1, cpus=1) for n in range(128)]), nasa.faster(2)

@@ -200,8 +200,9 @@ def _sacct_listing(source: Source, overlong: list[int]) -> tuple[Source, str]:
     """From its header on. A spreadsheet may have saved it with another separator."""
     if source.text.lstrip().startswith("{"):
         return replace(source, warnings=[]), "|"
-    if header := re.search(r"(?im)^(?=.*\bjobid\b)\w+(\|\w*)+$", source.text[:100_000]):
-        return Source(source.name, source.text[header.start() :]), "|"
+    if header := re.search(r"(?im)^(?=.*\bjobid\b)\w+(\|\w*)+ *$", source.text[:100_000]):
+        lines = source.text[header.start() :].split("\n")
+        return Source(source.name, "\n".join(line.rstrip(" ") for line in lines)), "|"
     if re.search(r"(?m)^-+ -+ ", source.text[:100_000]):
         raise source.error(None, "sacct cuts values short in this layout; use `sacct -P`")
     rows = read_table(source, dict.fromkeys(_SACCT, ()), [["JobID"], ["Start"], ["End"]], overlong)

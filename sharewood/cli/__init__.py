@@ -8,6 +8,7 @@ import click
 
 from cluster.formats.text import FormatError
 from sharewood.cli import client, files, offline, site, upkeep
+from sharewood.cli.common import tune_interpreter
 from sharewood.cli.simulate import lab_run, simulate
 from sharewood.cli.slurm import slurm
 from sharewood.cli.submit import submit
@@ -27,11 +28,7 @@ class Sharewood(click.Group):
 @click.version_option(package_name="sharewood")
 def main() -> None:
     """A fair-share GPU scheduler with a live dashboard."""
-    # The arrays here are small, and a pool of BLAS threads would only spin and take memory.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # A long queue is a million small objects. At Python's own threshold, sweeping them all for
-    # cycles would stop the process for a tenth of a second, every few seconds.
-    gc.set_threshold(50_000, 20, 20)
+    tune_interpreter()
 
 
 for command in (

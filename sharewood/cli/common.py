@@ -1,3 +1,5 @@
+import gc
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,3 +44,11 @@ def opened_site() -> Iterator[None]:
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         click.echo(f"Warning: {warning}", err=True)
+
+
+def tune_interpreter() -> None:
+    # The arrays here are small, and a pool of BLAS threads would only spin and take memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A long queue is a million small objects. At Python's own threshold, sweeping them all for
+    # cycles would stop the process for a tenth of a second, every few seconds.
+    gc.set_threshold(50_000, 20, 20)

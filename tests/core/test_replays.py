@@ -225,3 +225,8 @@ def test_fewer_nodes_are_really_fewer_and_the_verdict_owns_up_to_lost_jobs():
 
     assert [own["nodes"] for own in results] == [2, 1]
     assert "1 fewer of the jobs can run at all" in verdicts(results)[0]
+
+
+def test_spaces_at_the_ends_of_sacct_lines_lose_no_job():
+    listing = (CASES / "slurm-22.05/sacct.psv").read_text()
+    assert read_trace(text(listing.replace("\n", "  \n"))) == read_trace(text(listing))
