@@ -12,7 +12,7 @@ from rest_framework.views import exception_handler
 
 from cluster.formats.text import FormatError
 from fairshare.services.tree import Conflict
-from sharewood.guards import RequestRate, trouble
+from sharewood.guards import too_many_requests, trouble
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def handle_refusal(error: Exception, context: dict[str, Any]) -> Response | None
         return Response({"detail": answer[1]}, answer[0])
     if isinstance(error, exceptions.Throttled):
         error = exceptions.Throttled(
-            getattr(error, "wait", None), RequestRate.refusal_for(context["request"])
+            getattr(error, "wait", None), too_many_requests(context["request"])
         )
     if isinstance(error, FormatError):
         error = exceptions.ValidationError({"file": [str(error)]})

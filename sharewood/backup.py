@@ -104,9 +104,8 @@ def _snapshot(path: Path) -> None:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[None]:
-    connections.settings[COPY] = connections.configure_settings({"default": sqlite(path)})[
-        "default"
-    ]
+    with_defaults = connections.configure_settings({"default": sqlite(path)})
+    connections.settings[COPY] = with_defaults["default"]
     try:
         yield
     finally:

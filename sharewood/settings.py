@@ -165,6 +165,12 @@ REST_FRAMEWORK = {
     "NUM_PROXIES": 0,
     "EXCEPTION_HANDLER": "sharewood.api.handle_refusal",
 }
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
+        "OPTIONS": {"MAX_ENTRIES": 20_000},
+    }
+}
 REQUESTS_A_MINUTE = {"user": 6000, "anonymous": 300}
 SPECTACULAR_SETTINGS = {
     "TITLE": "Sharewood",

@@ -30,7 +30,8 @@ api.register("jobs", JobViewSet)
 api.register("experiments", lab.ExperimentViewSet)
 api.register("reports", reports.ReportViewSet, "report")
 
-handler403, handler404, handler500 = guards.not_allowed, guards.not_found, guards.server_error
+handler400, handler403 = guards.bad_request, guards.not_allowed
+handler404, handler500 = guards.not_found, guards.server_error
 
 urlpatterns = [
     path("", pages.overview, name="overview"),

@@ -1,7 +1,5 @@
 """The `sharewood` command. Each subcommand imports what it needs, so the rest start quickly."""
 
-import gc
-import os
 from typing import Any
 
 import click

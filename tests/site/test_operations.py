@@ -145,6 +145,10 @@ def test_waiting_jobs_and_uploads_past_their_limits_are_refused(site):
     assert "limit is 2 waiting jobs" in site.refusal("ann")
     site.submit("bob")
 
+    wordy = site.client("boss").post(
+        "/api/v1/experiments/", {"variants": "x" * 3_000_000}, format="multipart"
+    )
+    assert "limit of 2.5 MiB" in wordy.text
     huge = site.client("boss").post(
         "/api/v1/experiments/", {}, format="multipart", CONTENT_LENGTH=2**30
     )
