@@ -201,8 +201,8 @@ def _sacct_listing(source: Source, overlong: list[int]) -> tuple[Source, str]:
     if source.text.lstrip().startswith("{"):
         return replace(source, warnings=[]), "|"
     if header := re.search(r"(?im)^(?=.*\bjobid\b)\w+(\|\w*)+ *$", source.text[:100_000]):
-        lines = source.text[header.start() :].split("\n")
-        return Source(source.name, "\n".join(line.rstrip(" ") for line in lines)), "|"
+        below = source.text[header.start() :].split("\n")
+        return Source(source.name, "\n".join(line.rstrip(" ") for line in below)), "|"
     if re.search(r"(?m)^-+ -+ ", source.text[:100_000]):
         raise source.error(None, "sacct cuts values short in this layout; use `sacct -P`")
     rows = read_table(source, dict.fromkeys(_SACCT, ()), [["JobID"], ["Start"], ["End"]], overlong)
