@@ -26,7 +26,7 @@ from cluster.models import (
 )
 from cluster.services.nodes import nodes_changed
 from fairshare.selectors.standing import current_tree
-from live.admin import Announcing, SettingsAdmin
+from live.admin import Announcing, LabelledRows, SettingsAdmin
 from people.web.access import user_of
 from scheduling.selectors.stranded import running_into_maintenance, stranded_jobs
 from scheduling.services.machine import divide_this_machine, rediscover
@@ -57,12 +57,6 @@ class FaultRateField(forms.FloatField):
 
 class GpuForm(forms.ModelForm):
     fault_rate = FaultRateField()
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        # Django's tables of rows label only their columns.
-        for name, field in self.fields.items():
-            field.widget.attrs["aria-label"] = field.label or name
 
 
 class NodeForm(forms.ModelForm):
@@ -117,6 +111,7 @@ class DivideForm(forms.Form):
 class GpuInline(admin.TabularInline):
     model = Gpu
     form = GpuForm
+    formset = LabelledRows
     extra = 0
     max_num = MAX_GPUS
 

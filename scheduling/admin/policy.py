@@ -10,7 +10,7 @@ from django.views.decorators.http import require_POST
 
 from cluster.selectors import current_cluster
 from fairshare.selectors.standing import current_standing
-from live.admin import Announcing, SettingsAdmin
+from live.admin import Announcing, LabelledRows, SettingsAdmin
 from people.web.access import user_of
 from scheduling.algorithms.strategies import STRATEGIES
 from scheduling.models import (
@@ -28,6 +28,7 @@ from scheduling.services.control import switch_strategy
 
 class PartitionStrategyInline(admin.TabularInline):
     model = PartitionStrategy
+    formset = LabelledRows
     extra = 0
 
 

@@ -19,11 +19,11 @@ ANYONE, USERS, OWNER = set(ROLES), set(ROLES[1:]), {"ann", "boss"}
 CONTROLLERS, EDITORS, ADMINS = {"ann", "carol", "boss"}, {"carol", "boss"}, {"boss"}
 # The job is ann's, and the draft carol's. Carol coordinates ann's account, and bob is an outsider.
 ALLOWED = {
-    **dict.fromkeys(["login/", "admin/login/", "admin/logout/", "healthz", "welcome/*/*/"], ANYONE),
+    **dict.fromkeys(["login/", "admin/login/", "healthz", "welcome/*/*/"], ANYONE),
     **dict.fromkeys(["login/oidc/", "login/oidc/reply/", "POST api/v1/tokens/"], ANYONE),
     **dict.fromkeys(["", "queue/", "jobs/*/", "submit/", "placements/", "partitions/"], USERS),
     **dict.fromkeys(["shares/", "host-classes/", "reports/", "account/", "logout/"], USERS),
-    "metrics": USERS,
+    **dict.fromkeys(["metrics", "admin/logout/"], USERS),
     **dict.fromkeys(["lab/", "lab/*/"], ADMINS),
     **{
         f"{method} api/v1/{route}".removeprefix("GET "): roles
