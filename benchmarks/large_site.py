@@ -10,7 +10,6 @@ from django.db import transaction
 from django.test import Client
 from django.utils import timezone
 
-from cluster.algorithms.inventory import MILLI_PER_CORE
 from cluster.formats.text import Source
 from cluster.selectors import current_cluster
 from fairshare.models import Association
@@ -18,7 +17,7 @@ from live.revisions import bump
 from people.models import User
 from people.services import issue_token
 from scheduling.algorithms.admission import why_never
-from scheduling.formats.openb import read_pods
+from scheduling.formats.openb import in_whole_cores, read_pods
 from scheduling.models import JOBS, RUNS, Allocation, Job, JobEvent, JobShape, Run
 from scheduling.selectors.rules import idle_cluster
 from scheduling.services.totals import add_to_totals
@@ -29,10 +28,7 @@ def fill(pods: str, live: int, finished: int, logins: str) -> None:
     rng, now, cluster = random.Random(1), timezone.now(), current_cluster()
     (partition,) = cluster.partitions.values()
     owners = list(Association.objects.exclude(user=None).select_related("parent"))
-    tasks = [
-        pod.task._replace(cpu_milli=max(1, pod.task.cpus) * MILLI_PER_CORE)
-        for pod in read_pods(Source.open(Path(pods)))
-    ]
+    tasks = [in_whole_cores(pod.task) for pod in read_pods(Source.open(Path(pods)))]
     shapes = {
         task: JobShape.of((task,)).stored()
         for task in set(tasks)

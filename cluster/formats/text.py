@@ -23,6 +23,10 @@ class Source:
     path: Path | None = None
     """None for an upload, which must never lead to the server's own files."""
 
+    @property
+    def is_json(self) -> bool:
+        return self.text.lstrip().startswith("{")
+
     @classmethod
     def open(cls, path: Path) -> "Source":
         with path.open("rb") as file:

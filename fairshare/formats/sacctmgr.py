@@ -127,7 +127,7 @@ def read_qos(source: Source) -> list[SlurmQos]:
             _columns(record, OF_QOS) | own | {"gracetime": f"0:{record['limits']['grace_time']}"}
         )
 
-    if source.text.lstrip().startswith("{"):
+    if source.is_json:
         return readable(source, json_records(source, "qos"), from_json)
     return readable(source, column_records(source), qos)
 

@@ -13,7 +13,7 @@ from fairshare.formats.sshare import is_sshare, read_sshare
 
 
 def read_shares(source: Source) -> list[Listed]:
-    if source.text.lstrip().startswith("{"):
+    if source.is_json:
         if '"shares_raw"' in source.text:
             return read_associations_json(source)
         return [_from_json(record) for record in Record.parse(source).records("associations")]

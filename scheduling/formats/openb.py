@@ -29,6 +29,11 @@ class Pod(NamedTuple):
     duration_s: int
 
 
+def in_whole_cores(task: TaskGroup) -> TaskGroup:
+    """A pod may ask for a part of a core, and a job may not."""
+    return task._replace(cpu_milli=max(1, task.cpus) * MILLI_PER_CORE)
+
+
 def read_pods(source: Source) -> list[Pod]:
     """A pod that was never scheduled takes the median duration."""
     rows = pod_rows(source)

@@ -9,7 +9,6 @@ from datetime import UTC, tzinfo
 from statistics import median_low
 from typing import Final
 
-from cluster.algorithms.inventory import MILLI_PER_CORE
 from cluster.formats.slurm_replies.jobs import SACCT_COLUMNS, SlurmJob, read_history
 from cluster.formats.table import MAX_ROWS_ABOVE_HEADER, Row, read_table, simplified
 from cluster.formats.text import FormatError, Source
@@ -49,7 +48,7 @@ def read_trace(source: Source, zone: tzinfo = UTC) -> Workload:
     overlong: list[int] = []
     if any(map(_SWF_ROW.fullmatch, source.text.split("\n", 1000)[:1000])):
         workload = _swf(source)
-    elif source.text.lstrip().startswith("{") or _SACCT_HEADER.search(top):
+    elif source.is_json or _SACCT_HEADER.search(top):
         workload = _sacct(source, zone, overlong)
     elif is_openb(source):
         workload = _openb(source, overlong)
@@ -103,7 +102,7 @@ def _helios(row: Row) -> Traced:
 def _openb(source: Source, overlong: list[int]) -> Workload:
     def pod(row: Row) -> Traced:
         task = openb.task_of(row)
-        shape = (task._replace(cpu_milli=max(1, task.cpus) * MILLI_PER_CORE),)
+        shape = (openb.in_whole_cores(task),)
         submit_s = row.number("creation_time", most=LATEST_S) if row.text("creation_time") else 0
         name, duration_s = row.name("name", required=True), openb.duration_of(row) or 0
         return Traced(name, "", "", float(submit_s), duration_s, shape)
@@ -198,7 +197,7 @@ def _sacct(source: Source, zone: tzinfo, overlong: list[int]) -> Workload:
 
 def _sacct_listing(source: Source, overlong: list[int]) -> tuple[Source, str]:
     """From its header on. A spreadsheet may have saved it with another separator."""
-    if source.text.lstrip().startswith("{"):
+    if source.is_json:
         return replace(source, warnings=[]), "|"
     if header := re.search(r"(?im)^(?=.*\bjobid\b)\w+(\|\w*)+ *$", source.text[:100_000]):
         below = source.text[header.start() :].split("\n")

@@ -1,6 +1,5 @@
 """The scheduling cycle: observe, charge, snapshot, plan, commit, act."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -33,8 +32,6 @@ from scheduling.services.searches import Searches
 from scheduling.services.totals import add_to_totals
 from scheduling.services.turns import pass_turns
 from scheduling.services.verification import release_orphans
-
-log = logging.getLogger(__name__)
 
 # Bounds one cycle's transaction, which makes submissions wait while it lasts.
 MAX_ENDINGS: Final = 2000

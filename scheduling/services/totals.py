@@ -18,8 +18,7 @@ MAX_RUNS: Final = 5000
 
 
 @transaction.atomic
-def add_to_totals(now: datetime) -> int:
-    """Returns how many runs it took."""
+def add_to_totals(now: datetime) -> None:
     bump(USAGE)
     ended = Run.objects.filter(is_totalled=False, ended_at__isnull=False)
     # Slurm may still correct the end of a run whose job is live.
@@ -43,4 +42,4 @@ def add_to_totals(now: datetime) -> int:
         unique_fields=Key._fields,
         update_fields=Amounts._fields,
     )
-    return runs.update(is_totalled=True)
+    runs.update(is_totalled=True)

@@ -9,14 +9,14 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
 
-from cluster.algorithms.inventory import MILLI_PER_CORE, Inventory
+from cluster.algorithms.inventory import Inventory
 from cluster.formats.text import Source
 from cluster.models import EngineName, Partition
 from fairshare.algorithms.listing import merged
 from fairshare.selectors.standing import current_tree
 from people.models import User
 from people.services import audit
-from scheduling.formats.openb import Pod, read_pods
+from scheduling.formats.openb import Pod, in_whole_cores, read_pods
 from scheduling.formats.traces import is_openb, read_trace
 from scheduling.formats.workload import Workload
 from scheduling.models import Job
@@ -47,7 +47,7 @@ def _admit_pods(
     """A list of pods goes with a list of nodes, so one that does not fit means a wrong file."""
     jobs = []
     for pod, owner in zip(pods, _dealt(user, admission), strict=False):
-        shape = (pod.task._replace(cpu_milli=max(1, pod.task.cpus) * MILLI_PER_CORE),)
+        shape = (in_whole_cores(pod.task),)
         request = JobRequest(
             shape, pod.name, duration_s=pod.duration_s, time_limit_s=2 * pod.duration_s
         )

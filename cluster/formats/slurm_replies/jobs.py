@@ -88,7 +88,7 @@ def read_queue(source: Source) -> list[SlurmJob]:
 
 def read_history(source: Source, separator: str = "|", zone: tzinfo = UTC) -> list[SlurmJob]:
     """A record for each run. Steps are left out."""
-    if source.text.lstrip().startswith("{"):
+    if source.is_json:
         return _joined(readable(source, json_records(source, "jobs"), _accounted_json))
     records = column_records(source, "jobname", separator)
     jobs = (record for record in records if not re.match(r"[0-9_+]+\.\w", record.get("jobid", "")))

@@ -49,7 +49,7 @@ def kind_of_reply(source: Source) -> str | None:
 
 
 def read_nodes(source: Source) -> list[SlurmNode]:
-    if _is_json(source):
+    if source.is_json:
         return readable(source, json_records(source, "nodes"), lambda node: _node(_as_pairs(node)))
     return readable(source, pair_records(source, "NodeName"), _node)
 
@@ -61,7 +61,7 @@ def read_partitions(source: Source) -> list[SlurmPartition]:
             _name(record["partitionname"]), expand_hosts(record.get("nodes", "")), fields
         )
 
-    if _is_json(source):
+    if source.is_json:
         records = json_records(source, "partitions")
         return readable(source, records, lambda record: partition(_partition_pairs(record)))
     return readable(source, pair_records(source, "PartitionName"), partition)
@@ -144,10 +144,6 @@ def _partition_pairs(record: Record) -> Record:
         "tresbillingweights": record.get("tres", {}).get("billing_weights"),
     }
     return {name: str(value) for name, value in pairs.items() if value is not None}
-
-
-def _is_json(source: Source) -> bool:
-    return source.text.lstrip().startswith("{")
 
 
 def _listed(text: str) -> tuple[str, ...]:
