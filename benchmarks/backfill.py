@@ -11,10 +11,10 @@ from benchmarks.timing import cpu_seconds, openb_folder
 from cluster.algorithms.inventory import MILLI_PER_CORE
 from cluster.formats.nodes_csv import read_nodes
 from cluster.formats.text import Source
+from lab.formats.openb import Pod, read_pods
+from scheduling.algorithms.jobs.tasks import RunningJob
 from scheduling.algorithms.planner import plan_cycle
 from scheduling.algorithms.snapshot import Snapshot
-from scheduling.algorithms.tasks import RunningJob
-from scheduling.formats.openb import Pod, read_pods
 
 
 def queue_of(idle: Snapshot, pods: list[Pod], count: int, first_id: int) -> Snapshot:

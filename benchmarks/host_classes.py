@@ -14,9 +14,9 @@ from cluster.algorithms.inventory import MILLI_PER_CORE
 from cluster.algorithms.slots import allocate
 from cluster.formats.nodes_csv import read_nodes
 from cluster.formats.text import Source
+from lab.formats.openb import read_pods
+from scheduling.algorithms.host_classes.classes import HostClasses
 from scheduling.algorithms.planner import plan_cycle
-from scheduling.algorithms.redundancy import HostClasses
-from scheduling.formats.openb import read_pods
 
 WAITING = 5000
 

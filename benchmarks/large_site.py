@@ -13,14 +13,14 @@ from django.utils import timezone
 from cluster.formats.text import Source
 from cluster.selectors import current_cluster
 from fairshare.models import Association
+from lab.formats.openb import in_whole_cores, read_pods
+from lab.services.totals import add_to_totals
 from live.revisions import bump
 from people.models import User
 from people.services import issue_token
 from scheduling.algorithms.admission import why_never
-from scheduling.formats.openb import in_whole_cores, read_pods
 from scheduling.models import JOBS, RUNS, Allocation, Job, JobEvent, JobShape, Run
 from scheduling.selectors.rules import idle_cluster
-from scheduling.services.totals import add_to_totals
 
 
 @transaction.atomic

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from django.utils import timezone
 
-from cluster.selectors import new_engines
 from live.revisions import bump
 from people.models import User
-from scheduling.algorithms.tasks import TaskGroup
+from scheduling.algorithms.jobs.tasks import TaskGroup
 from scheduling.models import JOBS
 from scheduling.selectors.jobs import stored_queue
-from scheduling.services.admission import JobRequest
-from scheduling.services.loop import Scheduler
-from scheduling.services.submission import submit_all
+from scheduling.services.cycle.loop import Scheduler
+from scheduling.services.jobs.admission import JobRequest
+from scheduling.services.jobs.submission import submit_all
+from sharewood.daemon import PERIODIC_CHORES, new_engines
 
 
 def time_cycles(user: User, count: int, report: str) -> None:
@@ -25,7 +25,7 @@ def time_cycles(user: User, count: int, report: str) -> None:
         for n in range(count)
     ]
     submit_all(lambda rules: [rules.admit(own, user) for own in requests], "", timezone.now())
-    scheduler, times = Scheduler(new_engines(), ThreadPoolExecutor()), []
+    scheduler, times = Scheduler(new_engines, PERIODIC_CHORES, ThreadPoolExecutor()), []
     for _ in range(7):
         bump(JOBS)
         began = time.perf_counter()

@@ -5,9 +5,9 @@ from statistics import mean, stdev
 from benchmarks.timing import openb_folder
 from cluster.formats.nodes_csv import read_nodes
 from cluster.formats.text import Source
-from scheduling.algorithms.strategies import STRATEGIES
-from scheduling.formats.openb import read_pods
-from scheduling.simulator.fill import fill
+from lab.formats.openb import read_pods
+from lab.replays.fill import fill
+from scheduling.algorithms.placement.strategies import STRATEGIES
 
 SEEDS = range(42, 52)
 PUBLISHED_FGD = {

@@ -9,9 +9,9 @@ from statistics import geometric_mean
 
 from benchmarks.timing import cpu_seconds
 from cluster.formats.text import Source
-from scheduling.algorithms.network import Distances, placement_cost
-from scheduling.algorithms.strategies import STRATEGIES
-from scheduling.algorithms.strategies.base import Tuning
+from scheduling.algorithms.placement.network import Distances, placement_cost
+from scheduling.algorithms.placement.strategies import STRATEGIES
+from scheduling.algorithms.placement.strategies.base import Tuning
 from scheduling.formats.instance import read_instance
 
 CASES = Path(__file__).parents[1] / "tests/cases/placement"

@@ -6,11 +6,11 @@ from benchmarks.timing import cpu_seconds, openb_folder
 from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU, Inventory, NodeSpec
 from cluster.formats.nodes_csv import DEFAULT_PARTITION, read_nodes
 from cluster.formats.text import Source
-from scheduling.algorithms.capacity import CORES_PER_GPU, Capacity
+from lab.formats.openb import read_pods
+from scheduling.algorithms.jobs.tasks import TaskGroup
 from scheduling.algorithms.planner import plan_cycle
+from scheduling.algorithms.resources.capacity import CORES_PER_GPU, Capacity
 from scheduling.algorithms.snapshot import PartitionRules, Snapshot, WaitingJob
-from scheduling.algorithms.tasks import TaskGroup
-from scheduling.formats.openb import read_pods
 
 
 def plain_loop(nodes: list[NodeSpec], tasks: list[TaskGroup]) -> dict[int, int]:

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from cluster.formats.text import Source
-from scheduling.formats.traces import read_trace
-from scheduling.formats.workload import Workload
-from scheduling.simulator.results import compare
+from lab.formats.traces import read_trace
+from lab.replays.results import compare
 from scheduling.simulator.site import Site
+from scheduling.simulator.workload import Workload
 from sharewood.cli.common import tune_interpreter
 from tests.support import node
 

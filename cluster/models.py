@@ -9,7 +9,6 @@ from cluster.algorithms.host_classes import ClassType
 from cluster.algorithms.inventory import MAX_CPUS, MAX_MEMORY_MIB
 from cluster.algorithms.names import MAX_NAME, name_fault
 from cluster.algorithms.oversubscribe import Oversubscribe
-from cluster.engines.slurm.commands import Slurm
 from live.models import SingleRow
 
 NODES: Final = "nodes"
@@ -353,7 +352,3 @@ class SlurmLink(SingleRow):
     @property
     def is_mirror(self) -> bool:
         return self.mode == self.Mode.MIRROR
-
-    @property
-    def slurm(self) -> Slurm:
-        return Slurm(self.programs, self.conf)

@@ -1,5 +1,6 @@
 from collections import defaultdict
 from dataclasses import dataclass, fields
+from pathlib import Path
 
 from django.conf import settings
 
@@ -7,19 +8,14 @@ from cluster.algorithms.census import Credit
 from cluster.algorithms.host_classes import ClassType
 from cluster.algorithms.inventory import GpuSpec, HostFacts, Inventory, NodeSpec
 from cluster.algorithms.slots import Quotas, allocate
-from cluster.engines.local import LocalEngine
-from cluster.engines.protocol import Engine
-from cluster.engines.simulated import SimulatedEngine
-from cluster.engines.slurm.engine import SlurmEngine
+from cluster.engines.local.engine import LocalEngine
 from cluster.models import (
     NODES,
     ClassPolicy,
-    EngineName,
     Gpu,
     HostClass,
     Node,
     Partition,
-    SlurmLink,
 )
 from live.revisions import per_revision
 
@@ -81,16 +77,10 @@ def classes_by_node() -> dict[int, dict[ClassType, int]]:
     return classes
 
 
+def runs_folder() -> Path:
+    """Return the folder in which each real run has one of its own."""
+    return settings.HOME / "runs"
+
+
 def local_engine() -> LocalEngine:
-    return LocalEngine(settings.HOME / "runs", settings.RUN_AS_UIDS)
-
-
-def new_engines() -> dict[str, Engine]:
-    engines: dict[str, Engine] = {
-        EngineName.SIMULATED: SimulatedEngine(),
-        EngineName.LOCAL: local_engine(),
-    }
-    if (link := SlurmLink.current()).mode:
-        folder = settings.HOME / "runs"
-        engines[EngineName.SLURM] = SlurmEngine(folder, link.slurm, link.site, settings.JOB_UIDS)
-    return engines
+    return LocalEngine(runs_folder(), settings.RUN_AS_UIDS)

@@ -52,7 +52,11 @@ CONTENT_SECURITY_POLICY = {
 DATABASES = {"default": database_for(env.str("DATABASE_URL", ""), HOME)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
+# What applies a share edit on a mirror. It is named here, as `scheduling` may not import `slurm`.
+SHARES_WRITE_BACK = "slurm.services.write_back.write_back"
+
 INSTALLED_APPS = [
+    "slurm",
     "scheduling",
     "fairshare",
     "cluster",

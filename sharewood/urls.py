@@ -6,9 +6,10 @@ from rest_framework.routers import SimpleRouter
 
 from cluster.web.api import PartitionViewSet
 from fairshare.web.pages import shares
+from lab.web import experiments, reports
 from people.web import account
 from people.web.tokens import CallerView, OwnTokenView, TokenView
-from scheduling.web import lab, monitoring, pages, reports
+from scheduling.web import monitoring, pages
 from scheduling.web.classes import HostClassesView, host_classes
 from scheduling.web.jobs_api import JobViewSet
 from scheduling.web.nodes_api import NodeViewSet
@@ -27,7 +28,7 @@ api.register("associations", AssociationViewSet)
 api.register("drafts", DraftViewSet)
 api.register("share-edits", EditViewSet)
 api.register("jobs", JobViewSet)
-api.register("experiments", lab.ExperimentViewSet)
+api.register("experiments", experiments.ExperimentViewSet)
 api.register("reports", reports.ReportViewSet, "report")
 
 handler400, handler403 = guards.bad_request, guards.not_allowed
@@ -42,8 +43,8 @@ urlpatterns = [
     path("partitions/", partitions, name="partitions"),
     path("shares/", shares, name="shares"),
     path("host-classes/", host_classes, name="host_classes"),
-    path("lab/", lab.experiments, name="lab"),
-    path("lab/<int:key>/", lab.experiment, name="experiment"),
+    path("lab/", experiments.experiments, name="lab"),
+    path("lab/<int:key>/", experiments.experiment, name="experiment"),
     path("reports/", reports.reports, name="reports"),
     path("login/", account.LoginView.as_view(), name="login"),
     path("login/oidc/", logins.begin_oidc, name="oidc"),

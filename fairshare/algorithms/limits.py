@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Final, NamedTuple
 
 from cluster.algorithms.inventory import WHOLE_GPU
-from cluster.formats.slurm_values import parse_mib, parse_time_s
+from cluster.formats.slurm.values import parse_mib, parse_time_s
 
 
 class Measure(StrEnum):

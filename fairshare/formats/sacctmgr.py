@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Final, NamedTuple
 
-from cluster.formats.slurm_replies.records import Record, column_records, json_records, readable
-from cluster.formats.slurm_replies.resources import tres_text
-from cluster.formats.slurm_values import parse_span_s
+from cluster.formats.slurm.records import Record, column_records, json_records, readable
+from cluster.formats.slurm.resources import tres_text
+from cluster.formats.slurm.values import parse_span_s
 from cluster.formats.text import Source
 from fairshare.algorithms.limits import limits_in
 from fairshare.algorithms.listing import Listed

@@ -1,3 +1,3 @@
-from scheduling.admin import classes, jobs, nodes, policy, slurm
+from scheduling.admin import classes, jobs, nodes, policy
 
-__all__ = ["classes", "jobs", "nodes", "policy", "slurm"]
+__all__ = ["classes", "jobs", "nodes", "policy"]

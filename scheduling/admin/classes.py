@@ -11,7 +11,7 @@ from live.admin import SettingsAdmin
 from people.admin import ReadOnly
 from people.web.access import user_of
 from scheduling.models import Disagreement
-from scheduling.services.verification import clear_disagreements
+from scheduling.services.jobs.verification import clear_disagreements
 
 
 @admin.register(ClassPolicy)

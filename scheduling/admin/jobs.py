@@ -9,9 +9,9 @@ from django.utils.html import format_html
 from people.admin import ReadOnly
 from people.web.access import user_of
 from scheduling.algorithms import wording
-from scheduling.algorithms.lifecycle import LIVE
+from scheduling.algorithms.jobs.lifecycle import LIVE
 from scheduling.models import Allocation, Job, JobEvent, Run
-from scheduling.services.control import cancel_job
+from scheduling.services.jobs.control import cancel_job
 
 
 class RunInline(ReadOnly, admin.TabularInline):

@@ -29,8 +29,8 @@ from fairshare.selectors.standing import current_tree
 from live.admin import Announcing, LabelledRows, SettingsAdmin
 from people.web.access import user_of
 from scheduling.selectors.stranded import running_into_maintenance, stranded_jobs
-from scheduling.services.machine import divide_this_machine, rediscover
-from scheduling.services.nodes import check_running_jobs_fit
+from scheduling.services.site.machine import divide_this_machine, rediscover
+from scheduling.services.site.nodes import check_running_jobs_fit
 
 
 class LabelsField(forms.CharField):

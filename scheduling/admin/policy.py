@@ -12,7 +12,7 @@ from cluster.selectors import current_cluster
 from fairshare.selectors.standing import current_standing
 from live.admin import Announcing, LabelledRows, SettingsAdmin
 from people.web.access import user_of
-from scheduling.algorithms.strategies import STRATEGIES
+from scheduling.algorithms.placement.strategies import STRATEGIES
 from scheduling.models import (
     POLICY,
     PartitionStrategy,
@@ -23,7 +23,7 @@ from scheduling.models import (
     Retention,
 )
 from scheduling.selectors.comparison import compare_strategies
-from scheduling.services.control import switch_strategy
+from scheduling.services.jobs.control import switch_strategy
 
 
 class PartitionStrategyInline(admin.TabularInline):

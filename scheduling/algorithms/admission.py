@@ -2,12 +2,12 @@
 
 from cluster.algorithms.inventory import Inventory, Mask
 from scheduling.algorithms import wording
-from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.caps import Caps
+from scheduling.algorithms.jobs.tasks import Shape, TaskGroup, Totals
+from scheduling.algorithms.limits import Caps
+from scheduling.algorithms.placement.strategies.base import Tuning, ask_for
+from scheduling.algorithms.placement.strategies.bestfit import BestFit
+from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.snapshot import PartitionRules, WaitingJob
-from scheduling.algorithms.strategies.base import Tuning, ask_for
-from scheduling.algorithms.strategies.bestfit import BestFit
-from scheduling.algorithms.tasks import Shape, TaskGroup, Totals
 
 
 def why_barred(caps: Caps, partition: PartitionRules, job: WaitingJob, total: Totals) -> str | None:

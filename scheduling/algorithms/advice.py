@@ -8,11 +8,11 @@ from typing import Any, Final, NamedTuple
 
 from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU
 from scheduling.algorithms import wording
+from scheduling.algorithms.jobs.tasks import Shape, TaskGroup, totals
 from scheduling.algorithms.planner import Cycle
 from scheduling.algorithms.priority import queue_order
+from scheduling.algorithms.resources.timeline import NEVER
 from scheduling.algorithms.snapshot import UNLIMITED_MS, Plan, Snapshot, WaitingJob
-from scheduling.algorithms.tasks import Shape, TaskGroup, totals
-from scheduling.algorithms.timeline import NEVER
 
 MAX_BLOCKERS: Final = 8
 CHANGES_CHECKED: Final = 3

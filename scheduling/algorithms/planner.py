@@ -9,14 +9,19 @@ from cluster.algorithms.oversubscribe import CoreUse
 from fairshare.algorithms.limits import Measure
 from scheduling.algorithms import reasons
 from scheduling.algorithms.admission import why_barred
-from scheduling.algorithms.caps import Cap, Ledger, claims_on
-from scheduling.algorithms.class_gate import ClassGate
-from scheduling.algorithms.floor import Floor
-from scheduling.algorithms.making_room import RoomMaker
-from scheduling.algorithms.pins import pinned_ask
+from scheduling.algorithms.cluster_state import Floor
+from scheduling.algorithms.host_classes.classes import Fence
+from scheduling.algorithms.host_classes.gate import ClassGate
+from scheduling.algorithms.jobs.tasks import Shape, Totals, totals
+from scheduling.algorithms.limits import Cap, Ledger, claims_on
+from scheduling.algorithms.placement.search import is_searched
+from scheduling.algorithms.placement.strategies import STRATEGIES
+from scheduling.algorithms.placement.strategies.base import Ask, ask_for
+from scheduling.algorithms.placement.strategies.bestfit import BestFit
+from scheduling.algorithms.preemption.pins import pinned_ask
+from scheduling.algorithms.preemption.preemptor import RoomMaker
 from scheduling.algorithms.priority import queue_order
-from scheduling.algorithms.redundancy import Fence
-from scheduling.algorithms.search import is_searched
+from scheduling.algorithms.resources.timeline import NEVER
 from scheduling.algorithms.snapshot import (
     UNLIMITED_MS,
     Need,
@@ -29,11 +34,6 @@ from scheduling.algorithms.snapshot import (
     Start,
     WaitingJob,
 )
-from scheduling.algorithms.strategies import STRATEGIES
-from scheduling.algorithms.strategies.base import Ask, ask_for
-from scheduling.algorithms.strategies.bestfit import BestFit
-from scheduling.algorithms.tasks import Shape, Totals, totals
-from scheduling.algorithms.timeline import NEVER
 
 # So that storing one cycle's plan stays short. The next follows at once.
 MAX_STARTS: Final = 1000

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cluster.algorithms.inventory import WHOLE_GPU, Floats, Ints
+from scheduling.algorithms.jobs.tasks import totals
 from scheduling.algorithms.snapshot import Queue, Snapshot, WaitingJob, Weights
-from scheduling.algorithms.tasks import totals
 
 
 class Standings(NamedTuple):

@@ -8,14 +8,14 @@ from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU, Mask
 from cluster.algorithms.oversubscribe import CoreUse
 from scheduling.algorithms import wording
 from scheduling.algorithms.admission import why_never
-from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.caps import Cap, in_words
-from scheduling.algorithms.cores import count_by_node
-from scheduling.algorithms.floor import Floor
-from scheduling.algorithms.pins import Pin
+from scheduling.algorithms.cluster_state import Floor
+from scheduling.algorithms.jobs.tasks import Shape, TaskGroup
+from scheduling.algorithms.limits import Cap, in_words
+from scheduling.algorithms.placement.strategies.base import Strategy, ask_for
+from scheduling.algorithms.preemption.pins import Pin
+from scheduling.algorithms.resources.capacity import Capacity
+from scheduling.algorithms.resources.cores import count_by_node
 from scheduling.algorithms.snapshot import Need, Reason
-from scheduling.algorithms.strategies.base import Strategy, ask_for
-from scheduling.algorithms.tasks import Shape, TaskGroup
 
 NEXT_CYCLE: Final = Reason("next_cycle", "Waiting for the scheduler's next cycle.")
 BEHIND: Final = Reason("behind", "A job ahead of it waits for room, and backfill is off.")

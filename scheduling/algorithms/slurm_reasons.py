@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Final
 
 from fairshare.algorithms.limits import Measure, Over
-from scheduling.algorithms.caps import Cap
+from scheduling.algorithms.limits import Cap
 from scheduling.algorithms.snapshot import Plan, Reason, Reservation, SlurmWait, Snapshot
 
 # By the start of Slurm's code. With these, the planner can work out what is in the way.

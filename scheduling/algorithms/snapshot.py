@@ -8,13 +8,13 @@ from typing import Final, NamedTuple
 
 from cluster.algorithms.inventory import Floats, Ints, Mask
 from cluster.algorithms.oversubscribe import CoreUse, Oversubscribe
-from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.caps import Caps
-from scheduling.algorithms.pins import Pin
-from scheduling.algorithms.redundancy import Fence, HostClasses, Siblings
-from scheduling.algorithms.rows import Rows
-from scheduling.algorithms.strategies.base import Ask, Tuning
-from scheduling.algorithms.tasks import RunningJob, Shape, Slot
+from scheduling.algorithms.host_classes.classes import Fence, HostClasses, Siblings
+from scheduling.algorithms.jobs.tasks import RunningJob, Shape, Slot
+from scheduling.algorithms.limits import Caps
+from scheduling.algorithms.placement.strategies.base import Ask, Tuning
+from scheduling.algorithms.preemption.pins import Pin
+from scheduling.algorithms.resources.capacity import Capacity
+from scheduling.algorithms.rows.rows import Rows
 
 # A job with no time limit is planned as if it ran this long. It still gets a reservation, so
 # it cannot starve, but no start that depends on one is given as an estimate.

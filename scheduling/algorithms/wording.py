@@ -1,7 +1,7 @@
 """Quantities and requests, in words."""
 
 from cluster.algorithms.inventory import WHOLE_GPU
-from scheduling.algorithms.tasks import Shape, TaskGroup
+from scheduling.algorithms.jobs.tasks import Shape, TaskGroup
 
 
 def counted(number: float, noun: str) -> str:

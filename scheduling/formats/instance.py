@@ -8,9 +8,9 @@ import numpy as np
 from cluster.algorithms.inventory import MAX_GPUS, GpuSpec, Inventory, NodeSpec
 from cluster.formats.records import Record
 from cluster.formats.text import Source
-from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.strategies.base import Ask, Placement
-from scheduling.algorithms.tasks import MAX_BANDWIDTH, MAX_TASKS, Slot, TaskGroup
+from scheduling.algorithms.jobs.tasks import MAX_BANDWIDTH, MAX_TASKS, Slot, TaskGroup
+from scheduling.algorithms.placement.strategies.base import Ask, Placement
+from scheduling.algorithms.resources.capacity import Capacity
 
 
 @dataclass(frozen=True)

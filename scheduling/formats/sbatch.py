@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, NamedTuple, TypeVar
 
 from cluster.formats.host_lists import expand_hosts
-from cluster.formats.slurm_replies.resources import Gpus
-from cluster.formats.slurm_values import parse_mib, parse_signal, parse_time_s
+from cluster.formats.slurm.resources import Gpus
+from cluster.formats.slurm.values import parse_mib, parse_signal, parse_time_s
 from cluster.formats.text import Source
 from scheduling.formats.sbatch_options import RESOURCES, read_options
 

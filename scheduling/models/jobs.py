@@ -15,8 +15,8 @@ from cluster.engines.protocol import Outcome, Recipe
 from cluster.models import EngineName, Node, Partition
 from fairshare.models import Association, Qos
 from people.models import User
-from scheduling.algorithms import tasks
-from scheduling.algorithms.lifecycle import LIVE, State
+from scheduling.algorithms.jobs import tasks
+from scheduling.algorithms.jobs.lifecycle import LIVE, State
 
 JOBS: Final = "jobs"
 """The revision of what users do: submitting and cancelling."""

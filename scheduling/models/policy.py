@@ -11,11 +11,11 @@ from cluster.models import Partition, between, name_field
 from fairshare.models import Association
 from live.models import SingleRow
 from people.models import User
-from scheduling.algorithms import tasks
-from scheduling.algorithms.network import Distances
+from scheduling.algorithms.jobs import tasks
+from scheduling.algorithms.placement.network import Distances
+from scheduling.algorithms.placement.strategies import STRATEGIES
+from scheduling.algorithms.placement.strategies.base import Tuning
 from scheduling.algorithms.snapshot import Weights
-from scheduling.algorithms.strategies import STRATEGIES
-from scheduling.algorithms.strategies.base import Tuning
 
 POLICY: Final = "policy"
 

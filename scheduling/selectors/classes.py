@@ -11,9 +11,9 @@ from cluster.algorithms.host_classes import UNCOMMITTED, ClassType
 from cluster.models import CLASSES, NODES, HostClass, Node
 from cluster.selectors import classes_by_node, current_cluster, current_quotas
 from live.revisions import per_revision
-from scheduling.algorithms.lifecycle import State
-from scheduling.algorithms.quorum import Verdict
-from scheduling.algorithms.redundancy import HostClasses, Siblings
+from scheduling.algorithms.host_classes.classes import HostClasses, Siblings
+from scheduling.algorithms.jobs.lifecycle import State
+from scheduling.algorithms.jobs.quorum import Verdict
 from scheduling.models import JOBS, RUNS, Allocation, Job, LastCycle
 from scheduling.selectors.rules import idle_cluster
 

@@ -6,16 +6,16 @@ from datetime import datetime
 from typing import Final, NamedTuple
 
 from cluster.algorithms.inventory import WHOLE_GPU
-from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.fragmentation import stranded_milli
-from scheduling.algorithms.lifecycle import LIVE
-from scheduling.algorithms.network import network_cost
+from scheduling.algorithms.jobs.lifecycle import LIVE
+from scheduling.algorithms.jobs.tasks import totals
+from scheduling.algorithms.placement.fragmentation import stranded_milli
+from scheduling.algorithms.placement.network import network_cost
+from scheduling.algorithms.placement.search import with_search
+from scheduling.algorithms.placement.strategies import STRATEGIES
 from scheduling.algorithms.planner import plan_cycle
-from scheduling.algorithms.rows import Rows
-from scheduling.algorithms.search import with_search
+from scheduling.algorithms.resources.capacity import Capacity
+from scheduling.algorithms.rows.rows import Rows
 from scheduling.algorithms.snapshot import Snapshot
-from scheduling.algorithms.strategies import STRATEGIES
-from scheduling.algorithms.tasks import totals
 from scheduling.selectors.snapshot import backlog_of, take_snapshot
 from scheduling.selectors.what_if import with_deadline
 

@@ -10,14 +10,15 @@ from django.db.models import QuerySet
 
 from cluster.algorithms.inventory import Ints
 from cluster.engines.protocol import LogPart
-from cluster.selectors import new_engines
+from cluster.engines.run_folder import RunFolder
+from cluster.selectors import runs_folder
 from fairshare.selectors.standing import coordinates, current_tree
 from live.arrays import from_blob
 from live.revisions import per_revision
 from people.models import User
 from scheduling.algorithms import wording
-from scheduling.algorithms.lifecycle import LIVE, State
-from scheduling.algorithms.quorum import Verdict
+from scheduling.algorithms.jobs.lifecycle import LIVE, State
+from scheduling.algorithms.jobs.quorum import Verdict
 from scheduling.algorithms.reasons import NEXT_CYCLE
 from scheduling.algorithms.snapshot import Queue, Reason, SlurmWait, Weights
 from scheduling.models import MIRRORED, QUEUE, Job, LastCycle, Run
@@ -132,9 +133,9 @@ def logged_run(job: Job) -> Run | None:
 
 
 def log_of(run: Run | None, *, limit: int = MAX_LOG_BYTES, offset: int | None = None) -> LogPart:
-    if run is None or run.engine == MIRRORED:
+    if run is None or run.engine in (MIRRORED, "simulated"):
         return LogPart(b"", 0)
-    return new_engines()[run.engine].read_log(run.pk, limit=limit, offset=offset)
+    return RunFolder(runs_folder() / str(run.pk)).read_log(limit, offset)
 
 
 def warnings_for(job: Job) -> list[str]:

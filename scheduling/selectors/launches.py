@@ -10,7 +10,7 @@ from cluster.engines.protocol import Labels, Launch, TaskLaunch
 from cluster.models import NODES
 from cluster.selectors import current_cluster
 from live.revisions import per_revision
-from scheduling.algorithms.arrays import Array
+from scheduling.algorithms.jobs.arrays import Array
 from scheduling.models import MIRRORED, Allocation, Job, Run
 
 

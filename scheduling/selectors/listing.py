@@ -8,7 +8,7 @@ from django.db.models import Aggregate, Count, Q, QuerySet, TextField
 from fairshare.algorithms.standing import values_for
 from fairshare.models import Association
 from live.revisions import per_revision
-from scheduling.algorithms.lifecycle import ENDED, LIVE, PLACED, State
+from scheduling.algorithms.jobs.lifecycle import ENDED, LIVE, PLACED, State
 from scheduling.models import JOBS, RUNS, Job
 from scheduling.selectors.jobs import stored_queue
 

@@ -16,9 +16,16 @@ from cluster.models import NODES, EngineName, Gpu
 from cluster.selectors import Cluster, current_cluster
 from fairshare.models import TREE
 from live.revisions import per_revision
-from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.cores import mask_of
-from scheduling.algorithms.tasks import RunningJob, Shape, Slot, TaskGroup, task_count, tasks_of
+from scheduling.algorithms.jobs.tasks import (
+    RunningJob,
+    Shape,
+    Slot,
+    TaskGroup,
+    task_count,
+    tasks_of,
+)
+from scheduling.algorithms.resources.capacity import Capacity
+from scheduling.algorithms.resources.cores import mask_of
 from scheduling.models import MIRRORED, RUNS, Allocation, JobShape, Run
 
 MAX_IDS_NAMED: Final = 2000

@@ -4,9 +4,9 @@ from fnmatch import fnmatchcase
 
 from cluster.selectors import current_cluster
 from fairshare.algorithms.tree import Tree
-from scheduling.algorithms.lifecycle import LIVE
-from scheduling.algorithms.pins import Pin, fitted, special_node
-from scheduling.algorithms.tasks import Shape
+from scheduling.algorithms.jobs.lifecycle import LIVE
+from scheduling.algorithms.jobs.tasks import Shape
+from scheduling.algorithms.preemption.pins import Pin, fitted, special_node
 from scheduling.models import Job, PinRule
 from scheduling.selectors.load import shapes_by_id
 from scheduling.selectors.rules import idle_cluster

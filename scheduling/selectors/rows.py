@@ -1,7 +1,7 @@
 """The partitions' rows, with the jobs that have ended taken out."""
 
-from scheduling.algorithms.rows import Rows
-from scheduling.algorithms.sharing import KeptRows, rows_of
+from scheduling.algorithms.rows.membership import KeptRows, rows_of
+from scheduling.algorithms.rows.rows import Rows
 from scheduling.models import PartitionRows, QueuePolicy
 from scheduling.selectors.load import Load
 from scheduling.selectors.rules import partition_rules

@@ -9,9 +9,9 @@ from fairshare.algorithms.usage import Billing
 from fairshare.models import TREE, Qos
 from fairshare.selectors.standing import current_tree
 from live.revisions import per_revision
-from scheduling.algorithms.billing import billing_for
-from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.caps import Caps, QosRules
+from scheduling.algorithms.jobs.billing import billing_for
+from scheduling.algorithms.limits import Caps, QosRules
+from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.snapshot import Maintenance, PartitionRules
 from scheduling.models import POLICY, PartitionStrategy, Policy
 

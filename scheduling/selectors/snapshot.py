@@ -14,14 +14,14 @@ from fairshare.algorithms.standing import Standing
 from fairshare.models import TREE
 from fairshare.selectors.standing import current_standing, spent_gpu_time
 from live.revisions import per_revision, revision_of
-from scheduling.algorithms.caps import Caps
-from scheduling.algorithms.dependencies import After, why_blocked
-from scheduling.algorithms.fragmentation import RECENT_JOBS, Mix, typical_tasks
-from scheduling.algorithms.lifecycle import LIVE, State
-from scheduling.algorithms.redundancy import Siblings
+from scheduling.algorithms.host_classes.classes import Siblings
+from scheduling.algorithms.jobs.dependencies import After, why_blocked
+from scheduling.algorithms.jobs.lifecycle import LIVE, State
+from scheduling.algorithms.jobs.tasks import Shape, Slot
+from scheduling.algorithms.limits import Caps
+from scheduling.algorithms.placement.fragmentation import RECENT_JOBS, Mix, typical_tasks
+from scheduling.algorithms.placement.strategies.base import Tuning
 from scheduling.algorithms.snapshot import Reason, Reservation, Snapshot, WaitingJob
-from scheduling.algorithms.strategies.base import Tuning
-from scheduling.algorithms.tasks import Shape, Slot
 from scheduling.models import (
     JOBS,
     RUNS,

@@ -7,9 +7,9 @@ from typing import Final
 
 from scheduling.algorithms import wording
 from scheduling.algorithms.admission import why_barred, why_never
-from scheduling.algorithms.lifecycle import PLACED
+from scheduling.algorithms.jobs.lifecycle import PLACED
+from scheduling.algorithms.jobs.tasks import Shape, totals
 from scheduling.algorithms.snapshot import WaitingJob
-from scheduling.algorithms.tasks import Shape, totals
 from scheduling.selectors.load import current_load
 from scheduling.selectors.rules import (
     current_caps,

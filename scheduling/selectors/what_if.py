@@ -7,11 +7,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from scheduling.algorithms.advice import Suggestion, advise
+from scheduling.algorithms.jobs.tasks import task_names
+from scheduling.algorithms.placement.search import with_search
 from scheduling.algorithms.planner import plan_cycle
-from scheduling.algorithms.search import with_search
 from scheduling.algorithms.slurm_reasons import as_foretold
 from scheduling.algorithms.snapshot import Reason, SlurmWait, Snapshot
-from scheduling.algorithms.tasks import task_names
 from scheduling.models import Job, Policy
 from scheduling.selectors.jobs import as_time, estimator
 from scheduling.selectors.snapshot import CANDIDATE, take_snapshot

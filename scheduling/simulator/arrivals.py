@@ -10,12 +10,12 @@ from fairshare.algorithms.listing import Listed, merged
 from fairshare.algorithms.standing import Standing
 from fairshare.algorithms.tree import ROOT, Tree
 from scheduling.algorithms.admission import why_barred, why_never
-from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.caps import Caps
+from scheduling.algorithms.jobs.tasks import MAX_TASKS, Shape, TaskGroup, totals
+from scheduling.algorithms.limits import Caps
+from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.snapshot import WaitingJob
-from scheduling.algorithms.tasks import MAX_TASKS, Shape, TaskGroup, totals
-from scheduling.formats.workload import Traced, Workload
 from scheduling.simulator.site import Site
+from scheduling.simulator.workload import Traced, Workload
 
 NAMELESS = "user"
 

@@ -11,21 +11,21 @@ import numpy as np
 from cluster.algorithms.oversubscribe import CoreUse
 from cluster.engines.protocol import Launch, Outcome
 from cluster.engines.simulated import SimulatedEngine
-from scheduling.algorithms.billing import Rates, rates_of
-from scheduling.algorithms.caps import Caps
-from scheduling.algorithms.fragmentation import RECENT_JOBS, Mix, typical_tasks
-from scheduling.algorithms.lifecycle import Event, State, advance, allows
+from scheduling.algorithms.jobs.billing import Rates, rates_of
+from scheduling.algorithms.jobs.lifecycle import Event, State, advance, allows
+from scheduling.algorithms.jobs.tasks import RunningJob, Totals
+from scheduling.algorithms.limits import Caps
+from scheduling.algorithms.placement.fragmentation import RECENT_JOBS, Mix, typical_tasks
+from scheduling.algorithms.placement.search import is_searched, with_cores, with_search
 from scheduling.algorithms.planner import MAX_STARTS, Cycle
-from scheduling.algorithms.search import is_searched, with_cores, with_search
-from scheduling.algorithms.sharing import KeptRows, pauses, rows_of
-from scheduling.algorithms.slicing import Turns
+from scheduling.algorithms.rows.membership import KeptRows, pauses, rows_of
+from scheduling.algorithms.rows.time_slices import Turns
 from scheduling.algorithms.snapshot import Eviction, Plan, Queue, Reservation, Snapshot, Start
-from scheduling.algorithms.tasks import RunningJob, Totals
-from scheduling.simulator.accounts import Accounts, Meter
 from scheduling.simulator.arrivals import Arrivals
-from scheduling.simulator.holdings import Holdings
-from scheduling.simulator.line import Line
+from scheduling.simulator.pending import Line
+from scheduling.simulator.running import Holdings
 from scheduling.simulator.site import Site
+from scheduling.simulator.usage import Accounts, Meter
 
 ANY_AMOUNT: Final = 2**62
 NO_QUEUE: Final = Queue._make([np.zeros(0)] * len(Queue._fields))

@@ -16,10 +16,10 @@ from fairshare.algorithms.changes import Change
 from fairshare.algorithms.standing import Standing
 from fairshare.algorithms.tree import ROOT, Entry, Tree
 from fairshare.algorithms.usage import Billing
-from scheduling.algorithms.billing import billing_for
-from scheduling.algorithms.caps import QosRules
+from scheduling.algorithms.jobs.billing import billing_for
+from scheduling.algorithms.limits import QosRules
+from scheduling.algorithms.placement.strategies.base import Tuning
 from scheduling.algorithms.snapshot import PartitionRules, Weights
-from scheduling.algorithms.strategies.base import Tuning
 
 # A live site plans deeper and ranks more often, which in a replay costs much and changes little.
 REPLAY_DEPTH: Final = 1

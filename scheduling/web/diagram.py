@@ -7,8 +7,8 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from cluster.algorithms.inventory import Inventory, NodeSpec
-from scheduling.algorithms.network import Distances, node_traffic
-from scheduling.algorithms.tasks import Shape
+from scheduling.algorithms.jobs.tasks import Shape
+from scheduling.algorithms.placement.network import Distances, node_traffic
 from scheduling.models import Allocation
 
 MAX_LINKS: Final = 40

@@ -5,7 +5,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from scheduling.algorithms.advice import Suggestion
-from scheduling.algorithms.lifecycle import State
+from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.models import Allocation, Job, JobEvent, Run, UsageSample
 from scheduling.selectors.jobs import Wait, as_time, may_read, name_for, warnings_for
 from scheduling.selectors.what_if import Forecast

@@ -15,8 +15,8 @@ from scheduling.models import STATES, Job
 from scheduling.selectors.jobs import jobs_in_full, log_of, logged_run, may_read, stored_queue
 from scheduling.selectors.listing import InQueueOrder
 from scheduling.selectors.what_if import forecast
-from scheduling.services.control import cancel_job, hold_job, release_job
-from scheduling.services.submission import resubmit_job, submit_job, submit_jobs, try_job
+from scheduling.services.jobs.control import cancel_job, hold_job, release_job
+from scheduling.services.jobs.submission import resubmit_job, submit_job, submit_jobs, try_job
 from scheduling.web.job_serializers import (
     ForecastSerializer,
     JobDetailSerializer,

@@ -22,7 +22,7 @@ from cluster.models import Node, SlurmLink
 from fairshare.selectors.standing import current_standing
 from live.hub import hub
 from people.web.fields import AnyAccept
-from scheduling.algorithms.lifecycle import State
+from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.models import LastCycle
 from scheduling.selectors.health import has_stalled, last_cycle_at
 from scheduling.selectors.listing import counts_by_state

@@ -13,7 +13,7 @@ from cluster.selectors import current_cluster
 from fairshare.models import Qos
 from fairshare.selectors.standing import current_tree
 from people.web.access import user_of
-from scheduling.algorithms.lifecycle import LIVE, Event, allows
+from scheduling.algorithms.jobs.lifecycle import LIVE, Event, allows
 from scheduling.models import Job, LoadSample, Policy
 from scheduling.selectors import listing
 from scheduling.selectors.classes import current_classes

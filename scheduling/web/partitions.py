@@ -11,8 +11,8 @@ from django.shortcuts import render
 from django.utils import timezone
 
 from cluster.models import MaintenanceWindow, Node
-from scheduling.algorithms.slicing import Turns
-from scheduling.algorithms.tasks import RunningJob
+from scheduling.algorithms.jobs.tasks import RunningJob
+from scheduling.algorithms.rows.time_slices import Turns
 from scheduling.models import PartitionRows, QueuePolicy
 from scheduling.selectors.jobs import as_time
 from scheduling.selectors.load import Load, current_load

@@ -5,9 +5,9 @@ from rest_framework.response import Response
 
 from people.web.access import AdminWrites, user_of
 from people.web.fields import StrictSerializer, validated
-from scheduling.algorithms.strategies import STRATEGIES
+from scheduling.algorithms.placement.strategies import STRATEGIES
 from scheduling.models import Policy
-from scheduling.services.control import switch_strategy
+from scheduling.services.jobs.control import switch_strategy
 
 
 class PolicySerializer(StrictSerializer):

@@ -30,7 +30,7 @@ from people.web.access import user_of
 from people.web.fields import AnyAccept, StrictSerializer, validated
 from scheduling.selectors.jobs import busy_associations
 from scheduling.selectors.preview import preview
-from scheduling.services.shares import apply_draft, revert_edit, update_association
+from scheduling.services.site.shares import apply_draft, revert_edit, update_association
 
 
 class RankMoveSerializer(serializers.Serializer):

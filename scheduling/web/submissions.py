@@ -21,9 +21,9 @@ from cluster.engines.protocol import STANDARD_OUTPUT, Recipe
 from cluster.formats.text import FormatError, Source
 from cluster.models import validate_name
 from people.web.fields import StrictSerializer, validated
-from scheduling.algorithms.arrays import Array
-from scheduling.algorithms.dependencies import parse_dependencies
-from scheduling.algorithms.tasks import (
+from scheduling.algorithms.jobs.arrays import Array
+from scheduling.algorithms.jobs.dependencies import parse_dependencies
+from scheduling.algorithms.jobs.tasks import (
     MAX_BANDWIDTH,
     MAX_GROUPS,
     MAX_SECONDS,
@@ -33,7 +33,7 @@ from scheduling.algorithms.tasks import (
 )
 from scheduling.formats.sbatch import Script
 from scheduling.formats.sbatch_options import is_batch_script
-from scheduling.services.admission import JobRequest
+from scheduling.services.jobs.admission import JobRequest
 
 MAX_COMMAND: Final = 1_000_000
 MAX_BATCH: Final = 1000

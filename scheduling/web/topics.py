@@ -5,7 +5,7 @@ from cluster.models import CLASSES, NODES, SLURM, SlurmLink
 from fairshare.models import TREE
 from fairshare.selectors.standing import current_tree
 from live.topics import State, Topic, register
-from scheduling.algorithms.fragmentation import stranded_milli
+from scheduling.algorithms.placement.fragmentation import stranded_milli
 from scheduling.models import JOBS, LAB, POLICY, QUEUE, READINGS, RUNS, Policy, Run
 from scheduling.selectors.health import last_cycle_at
 from scheduling.selectors.load import current_load

@@ -23,7 +23,7 @@ def import_() -> None:
 def import_nodes(file: Source, dry_run: bool) -> None:
     """Simulated nodes, from CSV, slurm.conf, or what `scontrol show node` or `partition` prints."""
     with opened_site():
-        from scheduling.services import nodes
+        from scheduling.services.site import nodes
 
         added, changed, settings = nodes.import_nodes(file, dry_run=dry_run)
     warn(file.warnings)
@@ -43,7 +43,7 @@ def import_shares(file: Source, dry_run: bool) -> None:
     with opened_site():
         from fairshare.selectors.standing import current_standing
         from fairshare.services.tree import changes_in_file, lines_for, warnings_for
-        from scheduling.services.shares import apply_now
+        from scheduling.services.site.shares import apply_now
 
         standing = current_standing()
         changes = changes_in_file(file, standing)
@@ -66,8 +66,8 @@ def import_jobs(file: Source, user: str | None) -> None:
     with opened_site():
         from django.utils import timezone
 
+        from lab.services import traces
         from people.services import user_named
-        from scheduling.services import traces
 
         owner = user_named(user) if user else None
         submitted = traces.import_jobs(file, user=owner, now=timezone.now())

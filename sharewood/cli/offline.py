@@ -10,7 +10,7 @@ from cluster.formats.text import Source
 from sharewood.cli.common import TextFile, json_option
 
 if TYPE_CHECKING:
-    from scheduling.algorithms.strategies.base import Strategy
+    from scheduling.algorithms.placement.strategies.base import Strategy
 
 seed_option = click.option("--seed", type=int, default=0, show_default=True)
 
@@ -42,8 +42,8 @@ def rank(file: Source, ties: str) -> None:
 @json_option
 def place(file: Source, strategy: str, seed: int, as_json: bool) -> None:
     """Place the tasks of a JSON instance on its nodes."""
-    from scheduling.algorithms.network import placement_cost
-    from scheduling.algorithms.strategies.base import Tuning
+    from scheduling.algorithms.placement.network import placement_cost
+    from scheduling.algorithms.placement.strategies.base import Tuning
     from scheduling.formats.instance import read_instance
 
     tuning = Tuning(seed=seed)
@@ -68,7 +68,7 @@ def place(file: Source, strategy: str, seed: int, as_json: bool) -> None:
 
 
 def strategy_class(name: str) -> "type[Strategy]":
-    from scheduling.algorithms.strategies import strategy_named
+    from scheduling.algorithms.placement.strategies import strategy_named
 
     try:
         return strategy_named(name)

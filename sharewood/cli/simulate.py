@@ -59,10 +59,10 @@ def simulate(
     as_json: bool,
 ) -> None:
     """Replay a workload under one policy, or under several side by side."""
-    from scheduling.formats.traces import read_trace
-    from scheduling.simulator import charts, generator, summary
-    from scheduling.simulator.results import compare
-    from scheduling.simulator.variants import MAX_VARIANTS
+    from lab.formats.traces import read_trace
+    from lab.replays import charts, generator, summary
+    from lab.replays.results import compare
+    from lab.replays.variants import MAX_VARIANTS
 
     if bool(jobs) == bool(generate) or (fill and not jobs):
         raise click.UsageError("Give --jobs, or else --generate without --fill.")
@@ -109,13 +109,13 @@ def simulate(
 def lab_run() -> None:
     """The process behind one run of the Lab page."""
     with opened_site():
-        from scheduling.services.lab_worker import work
+        from lab.services.worker import work
 
         work()
 
 
 def _variant(text: str) -> dict[str, Any]:
-    from scheduling.simulator.variants import read_variant
+    from lab.replays.variants import read_variant
 
     pairs = (pair.partition("=") for pair in text.split(",") if pair.strip())
     try:
@@ -148,8 +148,8 @@ def _fill(
     nodes: Source, jobs: Source, load: float, strategy: str, seed: int, as_json: bool
 ) -> None:
     from cluster.formats.nodes_csv import read_nodes
-    from scheduling.formats.openb import read_pods
-    from scheduling.simulator.fill import fill
+    from lab.formats.openb import read_pods
+    from lab.replays.fill import fill
 
     specs, trace = list(read_nodes(nodes).values()), [pod.task for pod in read_pods(jobs)]
     for source, items in ((nodes, specs), (jobs, trace)):

@@ -24,8 +24,8 @@ def demo(context: click.Context, port: int) -> None:
         folder = tempfile.TemporaryDirectory(prefix="sharewood-demo-", ignore_cleanup_errors=True)
         os.environ["SHAREWOOD_HOME"] = context.with_resource(folder)
     with opened_site():
-        from scheduling.services.daemon import run_scheduler
         from sharewood import server
+        from sharewood.daemon import run_scheduler
         from sharewood.demo.site import set_up_demo
         from sharewood.demo.workload import keep_busy
 
@@ -45,11 +45,11 @@ def demo(context: click.Context, port: int) -> None:
 def serve(host: str, port: int, no_scheduler: bool) -> None:
     """The dashboard and the scheduler."""
     with opened_site():
+        from lab.services.experiments import mark_interrupted
         from people.models import User
-        from scheduling.services.daemon import run_scheduler
-        from scheduling.services.lab import mark_interrupted
-        from scheduling.services.machine import register_this_machine
+        from scheduling.services.site.machine import register_this_machine
         from sharewood import server
+        from sharewood.daemon import run_scheduler
 
         if not no_scheduler:
             _check_may_schedule()
@@ -69,7 +69,7 @@ def serve(host: str, port: int, no_scheduler: bool) -> None:
 def scheduler() -> None:
     """The scheduler alone. If another is running, this one waits to take over."""
     with opened_site():
-        from scheduling.services.daemon import run_scheduler
+        from sharewood.daemon import run_scheduler
         from sharewood.server import log_events, running
 
         _check_may_schedule()

@@ -27,7 +27,7 @@ def slurm() -> None:
 def connect(mode: str, history_days: int) -> None:
     """Attach the Slurm that this shell's sinfo reaches, and read it."""
     with opened_site():
-        from scheduling.services.slurm import reading
+        from slurm.services.mirror import reading
 
         warn(reading.connect(mode, history_days=history_days))
         _report()
@@ -37,7 +37,7 @@ def connect(mode: str, history_days: int) -> None:
 def sync() -> None:
     """Read it once. A running scheduler does so by itself."""
     with opened_site():
-        from scheduling.services.slurm import reading
+        from slurm.services.mirror import reading
 
         warn(reading.sync())
         _report()
@@ -46,7 +46,7 @@ def sync() -> None:
 def _report() -> None:
     from cluster.models import EngineName, Node, Partition, SlurmLink
     from fairshare.selectors.standing import current_tree
-    from scheduling.services.slurm.queue import live_in_slurm
+    from slurm.services.mirror.queue import live_in_slurm
 
     link = SlurmLink.current()
     nodes, partitions = (

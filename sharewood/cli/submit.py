@@ -11,7 +11,7 @@ from typing import Any, Final
 
 import click
 
-from cluster.formats.slurm_values import parse_mib, parse_signal, parse_time_s
+from cluster.formats.slurm.values import parse_mib, parse_signal, parse_time_s
 from cluster.formats.text import Source
 from scheduling.formats.sbatch_options import is_batch_script, read_options
 from sharewood.cli import tables

@@ -20,7 +20,7 @@ from fairshare.services.tree import add_member, apply_changes
 from live.revisions import bump
 from people.services import enable_login
 from scheduling.models import Job, QueuePolicy
-from scheduling.services.machine import register_this_machine
+from scheduling.services.site.machine import register_this_machine
 
 PARTITION: Final = "batch"
 INTERACTIVE: Final = "interactive"

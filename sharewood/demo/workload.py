@@ -13,11 +13,11 @@ from django.utils import timezone
 
 from cluster.engines.protocol import STANDARD_OUTPUT, Recipe
 from people.models import User
-from scheduling.algorithms.lifecycle import State
-from scheduling.algorithms.tasks import PARAMETER_SERVER, Shape, TaskGroup
+from scheduling.algorithms.jobs.lifecycle import State
+from scheduling.algorithms.jobs.tasks import PARAMETER_SERVER, Shape, TaskGroup
 from scheduling.models import Job
-from scheduling.services.admission import Admission, JobRequest
-from scheduling.services.submission import submit_all
+from scheduling.services.jobs.admission import Admission, JobRequest
+from scheduling.services.jobs.submission import submit_all
 from sharewood.demo.site import INTERACTIVE, PARTITION, URGENT
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from scheduling.algorithms.storm import Rule, Supervisor, Workload, interleaved, schedule
+from scheduling.algorithms.placement.storm import Rule, Supervisor, Workload, interleaved, schedule
 from tests.conformance.cases import CASES
 
 RECORDED = json.loads((CASES / "even.json").read_text())

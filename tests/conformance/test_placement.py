@@ -8,7 +8,7 @@ from statistics import geometric_mean
 
 import pytest
 
-from scheduling.algorithms.strategies import STRATEGIES
+from scheduling.algorithms.placement.strategies import STRATEGIES
 from tests.conformance.cases import CASES, case_files
 from tests.support import sharewood
 

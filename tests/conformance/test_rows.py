@@ -6,9 +6,15 @@ import numpy as np
 import pytest
 
 from cluster.algorithms.oversubscribe import Oversubscribe
-from scheduling.algorithms.cores import mask_of
-from scheduling.algorithms.repack import Member, fewest_rows, row_order, rows_used, slurm_repack
-from scheduling.algorithms.rows import Rows, by_tier, what_if
+from scheduling.algorithms.resources.cores import mask_of
+from scheduling.algorithms.rows.repack import (
+    Member,
+    fewest_rows,
+    row_order,
+    rows_used,
+    slurm_repack,
+)
+from scheduling.algorithms.rows.rows import Rows, by_tier, what_if
 from tests.conformance.cases import case_files
 
 RECORDED = json.loads(case_files("rows.json")[0].read_text())

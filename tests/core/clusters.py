@@ -6,10 +6,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 from cluster.algorithms.inventory import GpuSpec, Inventory, NodeSpec
-from scheduling.algorithms.capacity import Capacity
+from scheduling.algorithms.jobs.tasks import TaskGroup
+from scheduling.algorithms.placement.strategies.base import Tuning
+from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.snapshot import PartitionRules, Snapshot, WaitingJob
-from scheduling.algorithms.strategies.base import Tuning
-from scheduling.algorithms.tasks import TaskGroup
 
 
 def random_nodes(rng, count):

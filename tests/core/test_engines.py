@@ -8,10 +8,10 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from cluster.engines.local import LocalEngine
+from cluster.engines.local.engine import LocalEngine
 from cluster.engines.protocol import Launch, Outcome, Recipe, TaskLaunch
 from cluster.engines.simulated import SimulatedEngine
-from cluster.engines.slurm.engine import SlurmEngine
+from slurm.engine.engine import SlurmEngine
 from tests.support import eventually
 
 

@@ -10,7 +10,7 @@ from fairshare.algorithms.fair_tree import fair_tree
 from fairshare.algorithms.listing import standalone
 from fairshare.formats.dump import write_dump
 from fairshare.formats.shares import read_shares
-from scheduling.formats.openb import read_pods
+from lab.formats.openb import read_pods
 from tests.support import CASES, sharewood, text
 
 NODES = "name,cpus,memory_mib,gpus,gpu_model\nn1,64,262144,2,P100\nn2,8,32768,0,\n"

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 
 from cluster.algorithms.inventory import Inventory
 from scheduling.algorithms.admission import why_never
-from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.caps import Caps, QosRules
+from scheduling.algorithms.jobs.tasks import TaskGroup
+from scheduling.algorithms.limits import Caps, QosRules
+from scheduling.algorithms.placement.search import with_search
+from scheduling.algorithms.placement.strategies import STRATEGIES
 from scheduling.algorithms.planner import plan_cycle
-from scheduling.algorithms.search import with_search
+from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.snapshot import PartitionRules, WaitingJob, Weights
-from scheduling.algorithms.strategies import STRATEGIES
-from scheduling.algorithms.tasks import TaskGroup
 from tests.core.clusters import (
     arrays_of,
     assert_valid,

@@ -9,15 +9,15 @@ from cluster.formats.text import FormatError, Source
 from fairshare.algorithms.listing import standalone
 from fairshare.algorithms.standing import Standing
 from fairshare.formats.shares import read_shares
-from scheduling.algorithms.tasks import TaskGroup
-from scheduling.formats.traces import read_trace
-from scheduling.formats.workload import Traced, Workload
+from lab.formats.traces import read_trace
+from lab.replays.generator import generate
+from lab.replays.results import compare
+from lab.replays.summary import verdicts
+from scheduling.algorithms.jobs.tasks import TaskGroup
 from scheduling.simulator.arrivals import admit
-from scheduling.simulator.generator import generate
 from scheduling.simulator.replay import Replay
-from scheduling.simulator.results import compare
 from scheduling.simulator.site import Site
-from scheduling.simulator.summary import verdicts
+from scheduling.simulator.workload import Traced, Workload
 from tests.support import CASES, HOSTILE, node, sharewood, text
 
 HELIOS = """job,user,group,submit_s,duration_s,gpus,nodes,state

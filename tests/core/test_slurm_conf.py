@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from cluster.formats.host_lists import expand_hosts
-from cluster.formats.slurm_conf import read_slurm_conf
-from cluster.formats.slurm_values import parse_time_s
+from cluster.formats.slurm.conf import read_slurm_conf
+from cluster.formats.slurm.values import parse_time_s
 from cluster.formats.text import FormatError, Source
 from tests.support import CASES, text
 

@@ -5,15 +5,15 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from cluster.formats.slurm_replies.jobs import read_history, read_queue
-from cluster.formats.slurm_replies.nodes import read_nodes, read_partitions, state_of
-from cluster.formats.slurm_replies.records import column_records
-from cluster.formats.slurm_replies.resources import gpu_indexes, gpu_models
+from cluster.formats.slurm.nodes import read_nodes, read_partitions, state_of
+from cluster.formats.slurm.records import column_records
+from cluster.formats.slurm.resources import gpu_indexes, gpu_models
 from cluster.formats.text import FormatError, Source
 from fairshare.algorithms.limits import Limit, Measure, Over
-from scheduling.algorithms.caps import Cap
+from scheduling.algorithms.limits import Cap
 from scheduling.algorithms.slurm_reasons import in_words
 from scheduling.algorithms.snapshot import SlurmWait
+from slurm.formats.jobs import read_history, read_queue
 from tests.support import CASES, text
 
 

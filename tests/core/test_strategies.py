@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 
 from cluster.algorithms.inventory import Inventory
-from scheduling.algorithms.capacity import Capacity
-from scheduling.algorithms.fragmentation import stranded_milli, typical_tasks
-from scheduling.algorithms.network import Distances, placement_cost
+from scheduling.algorithms.jobs.tasks import Slot, TaskGroup
+from scheduling.algorithms.placement.fragmentation import stranded_milli, typical_tasks
+from scheduling.algorithms.placement.network import Distances, placement_cost
+from scheduling.algorithms.placement.search import with_search
+from scheduling.algorithms.placement.strategies import STRATEGIES
+from scheduling.algorithms.placement.strategies.base import Tuning, ask_for
 from scheduling.algorithms.planner import plan_cycle
-from scheduling.algorithms.search import with_search
-from scheduling.algorithms.strategies import STRATEGIES
-from scheduling.algorithms.strategies.base import Tuning, ask_for
-from scheduling.algorithms.tasks import Slot, TaskGroup
+from scheduling.algorithms.resources.capacity import Capacity
 from tests.core.clusters import (
     arrays_of,
     assert_valid,

@@ -16,7 +16,7 @@ import requests
 from playwright.sync_api import expect, sync_playwright
 from websockets.sync.client import connect
 
-from scheduling.algorithms.lifecycle import ENDED
+from scheduling.algorithms.jobs.lifecycle import ENDED
 from tests.support import eventually, missing
 
 PASSWORD = "correct horse"
@@ -27,8 +27,8 @@ from cluster.formats.text import Source
 from fairshare.selectors.standing import current_standing
 from fairshare.services.tree import add_member, changes_in_file
 from people.services import enable_login, issue_token
-from scheduling.services.nodes import import_nodes
-from scheduling.services.shares import apply_now
+from scheduling.services.site.nodes import import_nodes
+from scheduling.services.site.shares import apply_now
 def import_shares(text):
     apply_now(changes_in_file(Source("shares", text), current_standing()), actor=None)
 import_nodes(Source("nodes", {nodes!r}))
@@ -52,7 +52,7 @@ print(issue_token(user=user))
 DIVIDE = """
 from sharewood.bootstrap import open_site
 open_site()
-from scheduling.services.machine import divide_this_machine
+from scheduling.services.site.machine import divide_this_machine
 divide_this_machine({}, actor=None)
 """
 NODES = "name,cpus,memory_mib,gpus,gpu_model,rack\nn1,32,65536,4,A100,r1\nn2,32,65536,4,A100,r2\n"

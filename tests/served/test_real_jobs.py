@@ -13,7 +13,7 @@ from tests.support import eventually
 
 DIES_BEFORE_LAUNCH = """
 import os, signal
-from cluster.engines.local import LocalEngine
+from cluster.engines.local.engine import LocalEngine
 from sharewood.cli import main
 LocalEngine.launch = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 main()

@@ -9,15 +9,15 @@ from rest_framework.test import APIClient
 
 from cluster.models import NODES as NODES_REVISION
 from cluster.models import Partition
-from cluster.selectors import new_engines
 from fairshare.selectors.standing import current_standing, current_tree
 from fairshare.services.tree import changes_in_file
 from live.revisions import bump
 from people.services import enable_login
 from scheduling.models import POLICY, Job
-from scheduling.services.loop import Scheduler
-from scheduling.services.nodes import import_nodes
-from scheduling.services.shares import apply_now
+from scheduling.services.cycle.loop import Scheduler
+from scheduling.services.site.nodes import import_nodes
+from scheduling.services.site.shares import apply_now
+from sharewood.daemon import PERIODIC_CHORES, new_engines
 from tests.support import text
 
 NODES = """name,cpus,memory_mib,gpus,gpu_model,rack,labels
@@ -63,7 +63,7 @@ class Site:
         self.restart()
 
     def restart(self):
-        self.scheduler = Scheduler(new_engines(), self.searcher, lambda: self.now)
+        self.scheduler = Scheduler(new_engines, PERIODIC_CHORES, self.searcher, lambda: self.now)
 
     def run(self, seconds=0):
         """Moves the clock, and lets the scheduler settle."""

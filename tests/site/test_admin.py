@@ -4,7 +4,7 @@ from django.contrib import admin
 from cluster.models import Node
 from people.models import AuditEntry
 from scheduling.models import PriorityPolicy
-from scheduling.services.machine import register_this_machine
+from scheduling.services.site.machine import register_this_machine
 from tests.support import HOSTILE, eventually
 
 

@@ -5,7 +5,7 @@ from django.core.management import call_command
 from rest_framework.test import APIClient
 
 from scheduling.models import Job
-from scheduling.services.machine import register_this_machine
+from scheduling.services.site.machine import register_this_machine
 from tests.support import sharewood
 
 REFUSED = [

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cluster.formats.slurm_values import parse_mib, parse_time_s
+from cluster.formats.slurm.values import parse_mib, parse_time_s
 from scheduling.models import Job
 
 

@@ -6,7 +6,7 @@ from fairshare.models import Association, Edit
 from live.revisions import all_revisions
 from people.models import User
 from scheduling.models import Job
-from scheduling.services.machine import register_this_machine
+from scheduling.services.site.machine import register_this_machine
 from tests.support import CASES, sharewood
 
 NODES = "name,cpus,memory_mib,gpus,gpu_model,partitions\n"

@@ -14,7 +14,7 @@ from live.revisions import bump
 from scheduling.algorithms.planner import plan_cycle
 from scheduling.models import Allocation, Job, Run
 from scheduling.selectors.snapshot import take_snapshot
-from scheduling.services.runs import commit_starts
+from scheduling.services.cycle.commit import commit_starts
 
 WEEK_S = 7 * 86400
 

@@ -11,8 +11,8 @@ import pytest
 from cluster.models import NODES, MaintenanceWindow, Node
 from live.revisions import bump
 from people.models import User
-from scheduling.algorithms.lifecycle import LIVE
-from scheduling.algorithms.tasks import TaskGroup
+from scheduling.algorithms.jobs.lifecycle import LIVE
+from scheduling.algorithms.jobs.tasks import TaskGroup
 from scheduling.models import (
     Allocation,
     Job,
@@ -25,9 +25,9 @@ from scheduling.models import (
 from scheduling.selectors.jobs import stored_queue
 from scheduling.selectors.snapshot import take_snapshot
 from scheduling.selectors.what_if import forecast
-from scheduling.services.admission import JobRequest
-from scheduling.services.control import cancel_job
-from scheduling.services.submission import submit_job
+from scheduling.services.jobs.admission import JobRequest
+from scheduling.services.jobs.control import cancel_job
+from scheduling.services.jobs.submission import submit_job
 from tests.site.conftest import SHARES
 
 SEEDS = range(int(os.environ.get("SHAREWOOD_SEEDS", 3)))

@@ -9,12 +9,12 @@ from cluster.engines.protocol import Ending, Outcome, Recipe
 from cluster.models import Census, ClassPolicy, Gpu, Node
 from cluster.services.nodes import nodes_changed
 from people.models import User
-from scheduling.algorithms.lifecycle import LIVE
-from scheduling.algorithms.tasks import TaskGroup
+from scheduling.algorithms.jobs.lifecycle import LIVE
+from scheduling.algorithms.jobs.tasks import TaskGroup
 from scheduling.models import Allocation, Disagreement, Job, Run
 from scheduling.selectors.classes import class_rows
-from scheduling.services.admission import JobRequest
-from scheduling.services.submission import submit_all
+from scheduling.services.jobs.admission import JobRequest
+from scheduling.services.jobs.submission import submit_all
 from tests.site.conftest import SHARES
 from tests.site.test_histories import seeds
 from tests.support import sharewood

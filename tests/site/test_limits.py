@@ -7,7 +7,7 @@ from cluster.formats.text import Source
 from cluster.models import Node, Partition
 from fairshare.services.usage import reset_usage
 from people.models import User
-from scheduling.services.nodes import import_nodes
+from scheduling.services.site.nodes import import_nodes
 from tests.support import CASES, text
 
 

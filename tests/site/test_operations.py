@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from scheduling.algorithms import planner, priority
 from scheduling.models import Job, QueuePolicy, Retention, Run
-from scheduling.services.pruning import prune
+from scheduling.services.site.pruning import prune
 from tests.support import sharewood
 
 DAY_S = 86400

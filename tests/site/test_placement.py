@@ -5,7 +5,7 @@ from cluster.models import Partition
 from fairshare.models import Association
 from live.revisions import bump
 from scheduling.models import POLICY, PartitionStrategy, PinRule, Policy
-from scheduling.services.submission import submit_all
+from scheduling.services.jobs.submission import submit_all
 from scheduling.web.topics import placements_state
 
 BENCH = [{"role": "measure", "gpus": 2}, {"role": "worker", "gpus": 1, "count": 2}]

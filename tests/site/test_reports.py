@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 import pytest
 from django.db import transaction
 
-from cluster.formats.slurm_replies.jobs import read_history
 from cluster.formats.text import Source
 from cluster.models import SlurmLink
 from scheduling.models import Job, Run, UsageTotal
-from scheduling.services.slurm.jobs import Follower
+from slurm.formats.jobs import read_history
+from slurm.services.mirror.jobs import Follower
 from tests.support import CASES, sharewood
 
 TIERS = 'name,cpus,memory_mib,gpus,gpu_model,partitions\nn3,8,1000,4,H100,"low,high"\n'

@@ -8,7 +8,7 @@ from cluster.formats.text import Source
 from cluster.models import Partition
 from fairshare.models import SharePolicy
 from scheduling.models import PriorityPolicy, QueuePolicy
-from scheduling.services.nodes import import_nodes
+from scheduling.services.site.nodes import import_nodes
 from tests.site.conftest import SHARES
 from tests.support import CASES
 

@@ -7,16 +7,16 @@ import pytest
 
 from cluster.algorithms.oversubscribe import CoreUse
 from fairshare.models import SharePolicy
+from lab.selectors.workloads import past_jobs, queued_jobs, this_site
 from people.models import User
-from scheduling.algorithms.lifecycle import LIVE
-from scheduling.algorithms.tasks import TaskGroup
-from scheduling.formats.workload import Traced, Workload
+from scheduling.algorithms.jobs.lifecycle import LIVE
+from scheduling.algorithms.jobs.tasks import TaskGroup
 from scheduling.models import Job, Policy, QueuePolicy, Run
-from scheduling.selectors.lab import past_jobs, queued_jobs, this_site
-from scheduling.services.admission import JobRequest
-from scheduling.services.submission import submit_job
+from scheduling.services.jobs.admission import JobRequest
+from scheduling.services.jobs.submission import submit_job
 from scheduling.simulator.arrivals import admit
 from scheduling.simulator.replay import Replay
+from scheduling.simulator.workload import Traced, Workload
 
 TICK_S = 30
 MORE_NODES = """name,cpus,memory_mib,gpus,gpu_model,rack,partitions

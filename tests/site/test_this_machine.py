@@ -9,8 +9,8 @@ import pytest
 from cluster.models import Gpu, MachinePolicy, Node
 from cluster.selectors import local_engine
 from scheduling.models import Run
-from scheduling.services.machine import register_this_machine
-from scheduling.services.watching import Watcher
+from scheduling.services.site.machine import register_this_machine
+from scheduling.services.site.watching import Watcher
 from scheduling.web.topics import placements_state
 from tests.site.conftest import SHARES
 from tests.support import eventually

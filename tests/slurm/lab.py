@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from cluster.engines.slurm.commands import Slurm
+from slurm.commands import Slurm
 from tests.support import eventually
 
 SCRIPT = Path(__file__).parent / "slurm-lab"

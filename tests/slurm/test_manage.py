@@ -12,14 +12,14 @@ from tests.support import eventually
 
 KILLED_IN_LAUNCH = """
 import os, signal
-from cluster.engines.slurm.run import SlurmRun
+from slurm.engine.run import SlurmRun
 from sharewood.cli import main
 submit = SlurmRun._sbatch
 SlurmRun._sbatch = lambda run: (submit(run), submit(run), os.kill(os.getpid(), signal.SIGKILL))
 main()
 """
 QUICK_TO_GIVE_UP = """
-from cluster.engines.slurm import run
+from slurm.engine import run
 from sharewood.cli import main
 run.PATIENCE_S = 2
 main()

@@ -1,0 +1,184 @@
+"""Setting up a run on this machine: its folder, its output and its tasks' processes."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Final
+
+from cluster.engines import variables
+from cluster.engines.accounts import Account, acting_as
+from cluster.engines.local.process_tree import RUN_FOLDER_VARIABLE
+from cluster.engines.local.streams import Sink, Streams, open_output, sink_for
+from cluster.engines.protocol import STANDARD_OUTPUT, Launch
+from cluster.engines.run_folder import RunFolder
+
+# A supervisor of release 0.1.0 that has yet to start its tasks looks for them at this same path.
+SLURM_STAND_INS: Final = Path(__file__).parents[1] / "slurm_stand_ins"
+LOOPBACK: Final = "127.0.0.1"
+JOB_UMASK: Final = 0o022
+
+Processes = dict[str, subprocess.Popen[bytes]]
+
+
+class Workplace:
+    def __init__(self, folder: RunFolder, launch: Launch, log: int) -> None:
+        self.folder, self.launch, self.recipe = folder, launch, launch.recipe
+        self.account = Account.named(launch.unix_user) if launch.unix_user else None
+        self.streams = Streams(self.account)
+        self._log = sink_for(log)
+        self._printed: list[Any] = []
+        # The job's user cannot enter the site's folder.
+        self._tools = Path(
+            tempfile.mkdtemp("", "sharewood-", None if self.account else folder.path)
+        )
+
+    def start(self) -> Processes:
+        """Raises OSError, with the cause in words."""
+        program = self._install_program()
+        with acting_as(self.account):
+            os.umask(JOB_UMASK)
+            self._enter_folder()
+            out, err = self._open_outputs()
+        os.umask(0o077)
+        shared = self.streams.pipe_to(out)
+        errors = shared if err is out else self.streams.pipe_to(err)
+        processes = {}
+        for name, cores, own in self._processes():
+            stdout = shared
+            if STANDARD_OUTPUT in self.recipe.compare:
+                self._printed.append(hashlib.sha256())
+                stdout = self.streams.pipe_to([*out, self._printed[-1].update])
+            processes[name] = self._spawn(program, cores, own, stdout, errors)
+        return processes
+
+    def digest(self) -> str:
+        """Of all that is compared. Raises OSError for an output that is missing."""
+        digests = [printed.digest() for printed in self._printed]
+        with acting_as(self.account):
+            for name in self.recipe.compare:
+                if name == STANDARD_OUTPUT:
+                    continue
+                path = Path(name).resolve()
+                if not (path.is_file() and path.is_relative_to(Path.cwd())):
+                    raise OSError(f"it left no file {name} in its folder")
+                with path.open("rb") as file:
+                    digests.append(hashlib.file_digest(file, "sha256").digest())
+        return hashlib.sha256(b"".join(digests)).hexdigest() if digests else ""
+
+    def clear_away(self) -> None:
+        shutil.rmtree(self._tools, ignore_errors=True)
+
+    def _install_program(self) -> list[str]:
+        if self.recipe.ranks:
+            shutil.copytree(SLURM_STAND_INS, self._tools, dirs_exist_ok=True)
+        if script := variables.script_of(self.launch):
+            (self._tools / "script").write_bytes(script.encode())
+        for path in [*self._tools.iterdir(), self._tools]:
+            path.chmod(0o700)
+            if self.account:
+                os.chown(path, self.account.uid, self.account.gid)
+        return [*[str(self._tools / "script")] * bool(script), *self.recipe.arguments]
+
+    def _enter_folder(self) -> None:
+        """The tasks inherit it."""
+        given = self.recipe.folder or (self.account.home if self.account else "")
+        folder = Path(given or self.folder.work)
+        try:
+            if not given:
+                folder.mkdir(exist_ok=True)
+            os.chdir(folder)
+            if given and self.recipe.compare:
+                folder /= variables.replica_folder(self.launch)
+                # A folder that is already there could hold an old result.
+                folder.mkdir(parents=True)
+                os.chdir(folder)
+        except OSError as error:
+            raise OSError(f"its working folder {folder} cannot be used: {error.strerror}") from None
+
+    def _open_outputs(self) -> tuple[list[Sink], list[Sink]]:
+        def sinks(pattern: str) -> list[Sink]:
+            path = Path(variables.file_name(pattern, self.launch))
+            appends = self.recipe.appends or self.launch.labels.attempt > 1
+            return [self._log, open_output(path, appends=appends)] if pattern else [self._log]
+
+        out, error = sinks(self.recipe.output), self.recipe.error
+        return out, sinks(error) if error not in ("", self.recipe.output) else out
+
+    def _processes(self) -> list[tuple[str, list[int], dict[str, str]]]:
+        """Each one's name, cores and variables."""
+        launch, tasks = self.launch, self.launch.tasks
+        hosts, ports = {task.node: LOOPBACK for task in tasks}, _free_ports(len(tasks) + 1)
+        if self.recipe.ranks:
+            own = {"MASTER_ADDR": LOOPBACK, "MASTER_PORT": str(ports[0])}
+            cores = [core for task in tasks for core in task.cores]
+            return [("script", cores, own | variables.slurm_variables(launch))]
+        return [
+            (
+                task.name,
+                list(task.cores),
+                variables.task_variables(launch, rank, hosts, ports)
+                | {"CUDA_VISIBLE_DEVICES": ",".join(map(str, task.gpus))},
+            )
+            for rank, task in enumerate(tasks)
+        ]
+
+    def _spawn(
+        self, program: list[str], cores: list[int], own: dict[str, str], stdout: int, stderr: int
+    ) -> subprocess.Popen[bytes]:
+        environment = {
+            **os.environ,
+            **(self.account.variables if self.account else {}),
+            **self.recipe.environment,
+            **variables.job_variables(self.launch),
+            **own,
+            # CUDA would otherwise number the GPUs by speed, and not as NVML does.
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+            "PWD": str(Path.cwd()),
+            RUN_FOLDER_VARIABLE: str(self.folder.path),
+        }
+        if self.recipe.ranks:
+            environment["PATH"] = f"{self._tools}:{environment.get('PATH', os.defpath)}"
+        try:
+            with _pinned_to(cores):
+                return subprocess.Popen(
+                    program,
+                    env=environment,
+                    stdout=stdout,
+                    stderr=stderr,
+                    start_new_session=True,
+                    umask=JOB_UMASK,
+                    **(self.account.popen_options if self.account else {}),
+                )
+        except OSError as error:
+            what = (
+                "its script's interpreter" if self.launch.command else f"the command {program[0]}"
+            )
+            is_missing = isinstance(error, FileNotFoundError)
+            cause = "was not found" if is_missing else f"cannot be run: {error.strerror}"
+            raise OSError(f"{what} {cause}") from None
+
+
+@contextlib.contextmanager
+def _pinned_to(cores: list[int]) -> Iterator[None]:
+    """Pins a task from its first instruction. Declared cores may outnumber real ones."""
+    if not (cores and hasattr(os, "sched_setaffinity")):
+        yield
+        return
+    real = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {real[core % len(real)] for core in cores})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, real)
+
+
+def _free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
+        return [own.getsockname()[1] for own in sockets]

@@ -1,0 +1,155 @@
+"""Runs one job's tasks, apart from the server so that it outlives a restart."""
+
+import contextlib
+import os
+import resource
+import signal
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+import psutil
+
+from cluster.engines.local.launcher import Processes, Workplace
+from cluster.engines.local.process_tree import (
+    adopt_orphans,
+    descendants,
+    frozen,
+    memory_mib,
+    signal_all,
+)
+from cluster.engines.protocol import Ending, Outcome
+from cluster.engines.run_folder import RunFolder
+
+POLL_S: Final = 0.05
+MEMORY_POLL_S: Final = 0.25
+GRACE_S: Final = 5
+SHELL_CODES: Final = {126: ": a command could not be run", 127: ": a command was not found"}
+
+
+class Supervisor:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.launch = folder, folder.read_launch()
+        self.workplace = Workplace(folder, self.launch, sys.stdout.fileno())
+        self.streams = self.workplace.streams
+        booked = [task.memory_mib for task in self.launch.tasks]
+        self.limit_mib = sum(booked) if all(booked) else None
+
+    def run(self) -> Ending:
+        try:
+            ending = self._watch()
+        except OSError as error:
+            ending = self._ending(Outcome.FAILED, f"It could not be started: {error}.")
+        self._end_descendants()
+        if ending.outcome is Outcome.SUCCEEDED:
+            try:
+                ending = replace(ending, digest=self.workplace.digest())
+            except OSError as error:
+                ending = self._ending(Outcome.FAILED, f"It has no result to compare: {error}.")
+        self.workplace.clear_away()
+        return replace(ending, at=time.time())
+
+    def _watch(self) -> Ending:
+        if self._sat_out_pause() and self.folder.stop.exists():
+            return self._ending(Outcome.STOPPED)
+        processes, recipe = self.workplace.start(), self.launch.recipe
+        ends_at = time.monotonic() + (self.launch.time_limit_s or float("inf"))
+        weighed_at, warning = 0.0, recipe.warning_signal
+        while not (ending := self._own_ending(processes)):
+            now = time.monotonic()
+            if self.folder.stop.exists():
+                return self._ending(Outcome.STOPPED)
+            if now > ends_at:
+                return self._ending(Outcome.TIMED_OUT)
+            if warning and now > ends_at - recipe.warning_s:
+                for process in processes.values():
+                    process.send_signal(signal.Signals[warning])
+                warning = ""
+            if self.limit_mib and now > weighed_at + MEMORY_POLL_S:
+                weighed_at = now
+                if (used := memory_mib(descendants(), exact_above=self.limit_mib)) > self.limit_mib:
+                    signal_all(descendants(), signal.SIGKILL)
+                    cause = f"It ran out of memory: it used {used} MiB of {self.limit_mib} MiB."
+                    return self._ending(Outcome.OUT_OF_MEMORY, cause)
+            ends_at += self._sat_out_pause()
+            self.streams.copy(POLL_S)
+        return ending
+
+    def _own_ending(self, processes: Processes) -> Ending | None:
+        codes = {name: process.poll() for name, process in processes.items()}
+        _reap_orphans(processes)
+        for name, code in codes.items():
+            who = "The script" if self.launch.recipe.ranks else f"Task {name}"
+            if code and code < 0:
+                cause = f"{who} was killed by signal {-code}."
+                return self._ending(Outcome.FAILED, cause, 128 - code)
+            if code:
+                cause = f"{who} exited with code {code}{SHELL_CODES.get(code, '')}."
+                return self._ending(Outcome.FAILED, cause, code)
+        # A parameter server serves for ever, so the job is done when its other tasks are.
+        servers = {task.name for task in self.launch.tasks if task.role == "ps"}
+        awaited = codes.keys() - servers or codes.keys()
+        if all(codes[name] == 0 for name in awaited):
+            return self._ending(Outcome.SUCCEEDED, exit_code=0)
+        return None
+
+    def _ending(self, outcome: Outcome, cause: str = "", exit_code: int | None = None) -> Ending:
+        return Ending(self.launch.run_id, time.time(), outcome, exit_code, cause)
+
+    def _sat_out_pause(self) -> float:
+        """For how many seconds."""
+        if not self.folder.pause.exists():
+            return 0
+        began = time.monotonic()
+        with frozen():
+            while self.folder.pause.exists() and not self.folder.stop.exists():
+                self.streams.copy(POLL_S)
+        return time.monotonic() - began
+
+    def _end_descendants(self) -> None:
+        """Ask first, then insist until none is left: a dying process may fork another."""
+        asked_at = time.time()
+        with frozen() as processes:
+            signal_all(processes, signal.SIGTERM)
+        while left := descendants():
+            if time.time() > max(asked_at + GRACE_S, self.folder.read_stop() or 0):
+                signal_all(left, signal.SIGKILL)
+            psutil.wait_procs(left, timeout=0)
+            self.streams.copy(POLL_S)
+        while self.streams.copy(0):
+            pass
+
+
+def _reap_orphans(tasks: Processes) -> None:
+    own = {task.pid for task in tasks.values() if task.returncode is None}
+    with contextlib.suppress(ChildProcessError):
+        flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        while (child := os.waitid(os.P_ALL, 0, flags)) and child.si_pid not in own:
+            os.waitpid(child.si_pid, 0)
+
+
+def supervise(folder: RunFolder) -> None:
+    with folder.started.open("x") as started:
+        started.write(str(os.getpid()))
+        started.flush()
+        # Or a power cut could make it run twice.
+        os.fsync(started.fileno())
+    signal.signal(signal.SIGTERM, lambda *_: folder.write_stop(time.time()))
+    with contextlib.suppress(ValueError, OSError):
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2**16), most_files))
+    adopt_orphans()
+    ending = Supervisor(folder).run()
+    while folder.path.exists():
+        try:
+            folder.write_ending(ending)
+            return
+        except OSError:
+            # The disk is full. The result waits here until there is room for it.
+            time.sleep(1)
+
+
+if __name__ == "__main__":
+    supervise(RunFolder(Path(sys.argv[1])))

@@ -1,0 +1,1 @@
+"""Slurm's syntax, and the node files that people bring in it."""

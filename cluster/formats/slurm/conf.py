@@ -1,0 +1,233 @@
+"""Nodes and partitions from slurm.conf, with racks and domains from topology.conf beside it."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Final
+
+from cluster.algorithms.inventory import MAX_CPUS, MAX_MEMORY_MIB, GpuSpec, NodeSpec
+from cluster.algorithms.names import name_fault
+from cluster.algorithms.oversubscribe import Oversubscribe
+from cluster.formats.host_lists import MAX_HOSTS, expand_hosts
+from cluster.formats.slurm.lines import Line, LineReader
+from cluster.formats.slurm.resources import gpu_models
+from cluster.formats.slurm.values import parse_mib, parse_time_s
+from cluster.formats.text import Source
+
+_SYNONYMS: Final = {"feature": "features", "procs": "cpus", "shared": "oversubscribe"}
+_USED: Final = {
+    "nodename": {
+        *("cpus", "boards", "sockets", "socketsperboard", "corespersocket", "threadspercore"),
+        *("realmemory", "gres", "features"),
+    },
+    "partitionname": {
+        *("nodes", "default", "maxtime", "defaulttime", "oversubscribe", "allowaccounts"),
+        *("prioritytier", "priorityjobfactor", "preemptmode", "gracetime", "tresbillingweights"),
+    },
+    "nodeset": {"nodes", "features"},
+    "prioritydecayhalflife": set(),
+    "preemptmode": set(),
+    "preempttype": set(),
+    "schedulertimeslice": set(),
+}
+
+
+@dataclass
+class SlurmConf:
+    nodes: dict[str, NodeSpec] = field(default_factory=dict)
+    lines: dict[str, Line] = field(default_factory=dict)
+    """Where each node is defined."""
+    partitions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Fields of the Partition model."""
+    half_life_s: int | None = None
+    queue: dict[str, Any] = field(default_factory=dict)
+    """Fields of the queue's policy, where the file sets them."""
+
+
+def is_slurm_conf(source: Source) -> bool:
+    return bool(
+        re.search(
+            r"^\s*((node|partition)name\s*=|include\s+[^\s,;]+\s*$)", source.text, re.I | re.M
+        )
+    )
+
+
+def read_slurm_conf(source: Source) -> SlurmConf:
+    by_kind, unused = _lines_by_kind(source)
+    conf = SlurmConf()
+    for line in by_kind["nodename"]:
+        _add_nodes(conf, line, unused)
+    if not conf.nodes:
+        raise source.error(None, "defines no node")
+    node_sets = {"ALL": list(conf.nodes)}
+    for line in by_kind["nodeset"]:
+        feature = line.values.get("features")
+        featured = [name for name, node in conf.nodes.items() if feature in node.labels]
+        node_sets[line.values["nodeset"]] = featured + _members(conf, line, {})
+    settings = {kind: lines[-1] for kind, lines in by_kind.items() if lines}
+    read_settings(conf, settings)
+    for line in by_kind["partitionname"]:
+        name = line.read("partitionname", _name)
+        if name in conf.partitions:
+            raise line.error(f"partition {name} is defined twice")
+        conf.partitions[name] = partition_fields(line, settings.get("preemptmode"))
+        for node in set(_members(conf, line, node_sets)):
+            joined = tuple(sorted([*conf.nodes[node].partitions, name]))
+            conf.nodes[node] = replace(conf.nodes[node], partitions=joined)
+    if source.path and (topology := source.path.with_name("topology.conf")).exists():
+        lines = LineReader().lines(Source.open(topology))
+        place_in_racks(conf, [line for line in lines if line.kind == "switchname"])
+    if unused:
+        source.warn(f"these settings are not used: {', '.join(unused.values())}.")
+    return conf
+
+
+def _lines_by_kind(source: Source) -> tuple[dict[str, list[Line]], dict[str, str]]:
+    """With DEFAULT lines folded into those that follow them. Also the keys that are not read."""
+    by_kind, unused = defaultdict(list), {}
+    defaults: dict[str, dict[str, str]] = defaultdict(dict)
+    for line in LineReader().lines(source):
+        kind, values = line.kind, {_SYNONYMS.get(k, k): v for k, v in line.values.items()}
+        for key, spelling in line.spelling.items():
+            if kind not in _USED or (key != kind and _SYNONYMS.get(key, key) not in _USED[kind]):
+                unused[key] = spelling
+        if kind in ("nodename", "partitionname") and values[kind].upper() == "DEFAULT":
+            defaults[kind] |= values
+        else:
+            by_kind[kind].append(replace(line, values=defaults[kind] | values))
+    return by_kind, unused
+
+
+def _add_nodes(conf: SlurmConf, line: Line, unused: dict[str, str]) -> None:
+    def count(key: str) -> int:
+        return line.read(key, _whole(1, MAX_CPUS), "1")
+
+    sockets = (
+        count("sockets") if "sockets" in line.values else count("boards") * count("socketsperboard")
+    )
+    threads = math.prod([sockets, count("corespersocket"), count("threadspercore")])
+    models = line.read("gres", lambda text: _gpu_models(text, unused))
+    template = NodeSpec(
+        name="",
+        cpus=line.read("cpus", _whole(1, MAX_CPUS), str(threads)),
+        memory_mib=line.read("realmemory", _whole(1, MAX_MEMORY_MIB), "1"),
+        gpus=tuple(GpuSpec(index, model) for index, model in enumerate(models)),
+        labels=line.read("features", _names),
+    )
+    if "realmemory" not in line.values:
+        line.source.warn(f"line {line.number} gives no RealMemory, which Slurm takes as 1 MiB.")
+    for name in line.read("nodename", lambda text: list(map(_name, expand_hosts(text)))):
+        if name in conf.nodes:
+            raise line.error(f"node {name} is defined twice")
+        conf.nodes[name], conf.lines[name] = replace(template, name=name), line
+    if len(conf.nodes) > MAX_HOSTS:
+        raise line.error(f"this passes the limit of {MAX_HOSTS} nodes")
+
+
+def _gpu_models(gres: str, unused: dict[str, str]) -> list[str]:
+    for kind in re.findall(r"(?:^|,)([^:,]+)", re.sub(r"\(.*?\)", "", gres)):
+        if kind.lower() != "gpu":
+            unused[f"gres:{kind}"] = f"Gres={kind}"
+    return [model and _name(model) for model in gpu_models(gres)]
+
+
+def _members(conf: SlurmConf, line: Line, node_sets: dict[str, list[str]]) -> list[str]:
+    members = []
+    for name in line.read("nodes", expand_hosts):
+        key = "ALL" if name.upper() == "ALL" else name
+        if key not in node_sets and name not in conf.nodes:
+            raise line.error(f"node {name} is not defined")
+        members += node_sets.get(key, [name])
+    return members
+
+
+def partition_fields(line: Line, site_preemption: Line | None = None) -> dict[str, Any]:
+    accounts = line.read("allowaccounts", lambda text: _names(text.lower()))
+    weights = line.read("tresbillingweights", _billing)
+    preemption = line if "preemptmode" in line.values else site_preemption or line
+    return {
+        "is_default": line.values.get("default", "").upper() == "YES",
+        "max_time_s": line.read("maxtime", _time_s, "infinite"),
+        "default_time_s": line.read("defaulttime", _time_s, "none"),
+        "oversubscribe": str(line.read("oversubscribe", Oversubscribe.parse, "NO")),
+        "allowed_accounts": [] if accounts == ("all",) else list(accounts),
+        "priority_tier": line.read("prioritytier", _whole(0, 65533), "1"),
+        "priority_factor": line.read("priorityjobfactor", _whole(0, 65533), "1"),
+        "preempt_mode": preemption.read("preemptmode", _preempt_mode),
+        "grace_s": line.read("gracetime", _whole(0, 86400), "0"),
+        "billing_per_gpu": weights.get("gres/gpu"),
+        "billing_per_core": weights.get("cpu"),
+        "billing_per_gib": weights.get("mem"),
+    }
+
+
+def read_settings(conf: SlurmConf, settings: dict[str, Line]) -> None:
+    if line := settings.get("prioritydecayhalflife"):
+        conf.half_life_s = line.read(line.kind, _time_s) or 0
+    if line := settings.get("preempttype"):
+        by = {"preempt/partition_prio": "tier", "preempt/qos": "qos"}
+        conf.queue["preempt_by"] = by.get(line.values[line.kind].lower(), "off")
+    if line := settings.get("schedulertimeslice"):
+        conf.queue["slice_s"] = line.read(line.kind, _whole(5, 65533))
+    if line := settings.get("preemptmode"):
+        conf.queue["slices_time"] = "GANG" in line.values[line.kind].upper()
+
+
+def place_in_racks(conf: SlurmConf, switches: list[Line]) -> None:
+    """A node's rack is its leaf switch, and its domain is the switch above that."""
+    above = {
+        below: line.read("switchname", _name)
+        for line in reversed(switches)
+        for below in line.read("switches", expand_hosts)
+    }
+    for line in reversed(switches):
+        if "switches" in line.values:
+            continue
+        rack = line.read("switchname", _name)
+        for name in _members(conf, line, {}):
+            conf.nodes[name] = replace(conf.nodes[name], rack=rack, domain=above.get(rack, ""))
+
+
+def _whole(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (re.fullmatch("[0-9]{1,18}", text) and least <= int(text) <= most):
+            raise ValueError(f"{text[:40]!r} is not a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def _time_s(text: str) -> int | None:
+    if (seconds := parse_time_s(text)) and seconds > 10 * 365 * 86400:
+        raise ValueError(f"{text} is over ten years; write INFINITE")
+    return seconds
+
+
+def _name(text: str) -> str:
+    if fault := name_fault(text):
+        raise ValueError(f"a name {fault}")
+    return text
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(sorted({_name(name) for name in text.split(",") if name}))
+
+
+def _preempt_mode(text: str) -> str:
+    modes = set(text.lower().split(",")) - {"", "gang", "within", "priority"}
+    if len(modes) > 1 or not modes <= {"off", "suspend", "requeue", "cancel"}:
+        raise ValueError(f"{text[:40]!r} is not OFF, SUSPEND, REQUEUE or CANCEL")
+    return modes.pop() if modes else "off"
+
+
+def _billing(text: str) -> dict[str, float]:
+    weights = {}
+    for item in filter(None, text.lower().split(",")):
+        if not (match := re.fullmatch(r"\s*(\S+)=([0-9]{0,6}\.?[0-9]{1,12})([kmgtp]?)", item)):
+            raise ValueError(f"{item[:40]!r} is not a weight such as CPU=1.0")
+        # A weight for memory is per MiB, or per the unit that follows it.
+        per = parse_mib(f"1{match[3]}") / 1024 if match[1] == "mem" else 1
+        weights[match[1]] = float(match[2]) / per
+    return weights

@@ -1,0 +1,73 @@
+"""Slurm's spellings of GPUs and of other trackable resources."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from cluster.algorithms.inventory import MAX_GPUS
+from cluster.formats.slurm.values import parse_mib
+
+
+class Gpus(NamedTuple):
+    number: int = 0
+    model: str = ""
+
+
+def gpus_in_gres(text: str) -> list[Gpus]:
+    """Of `gpu:a100:4(S:0),shard:8`, `gres:gpu:2` or `gres/gpu`. Shards are not GPUs."""
+    found = []
+    for item in re.sub(r"\(.*?\)", "", text).split(","):
+        kind, *parts = re.split("[:=]", re.sub("^gres[:/]|:no_consume", "", item))
+        if kind.lower() == "gpu":
+            has_count = len(parts) > 1 or (parts and not parts[0][:1].isalpha())
+            count = parts.pop() if has_count else "1"
+            if not re.fullmatch("[0-9]{1,9}", count):
+                raise ValueError(f"{count[:40]!r} is not a whole number of GPUs")
+            found.append(Gpus(int(count), parts[0] if parts else ""))
+    return found
+
+
+def gpu_models(gres: str) -> list[str]:
+    """One for each of a node's GPUs."""
+    gpus = gpus_in_gres(gres)
+    if sum(own.number for own in gpus) > MAX_GPUS:
+        raise ValueError(f"a node has at most {MAX_GPUS} GPUs")
+    return [own.model for own in gpus for _ in range(own.number)]
+
+
+def gpu_indexes(detail: str) -> list[int]:
+    """Of `gpu:a100:3(IDX:0,2-3)`."""
+    spans = ",".join(re.findall(r"(?:^|,)gpu[^,(]*\(IDX:([-0-9,]+)\)", detail))
+    ends = ([*map(int, span.split("-"))] for span in spans.split(",") if span)
+    return [index for span in ends for index in range(span[0], min(span[-1], MAX_GPUS) + 1)]
+
+
+class Tres(dict[str, str]):
+    @classmethod
+    def parse(cls, text: str) -> "Tres":
+        return cls(item.partition("=")[::2] for item in text.split(",") if item)
+
+    def whole(self, name: str) -> int:
+        return int(self.get(name, 0))
+
+    @property
+    def memory_mib(self) -> int:
+        return round(parse_mib(self.get("mem", "0")))
+
+    @property
+    def gpus(self) -> Gpus:
+        """The untyped figure, where there is one, already includes the typed ones."""
+        typed = {name[9:]: int(own) for name, own in self.items() if name.startswith("gres/gpu:")}
+        return Gpus(
+            self.whole("gres/gpu") or sum(typed.values()),
+            max(typed, key=typed.__getitem__, default=""),
+        )
+
+
+def tres_text(items: Iterable[Mapping[str, Any]]) -> str:
+    """JSON's list of resources, in the spelling of the text listings."""
+    return ",".join(
+        f"{'/'.join(filter(None, [item['type'], item.get('name')]))}={item['count']}"
+        for item in items
+        if item["count"] is not None and item["count"] >= 0
+    )

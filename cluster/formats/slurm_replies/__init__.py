@@ -1,1 +1,0 @@
-"""What Slurm's own commands print."""

@@ -1,0 +1,1 @@
+"""Looking back and trying out: usage reports, and replays under other policies."""

@@ -1,0 +1,210 @@
+"""Job logs: Standard Workload Format, `sacct` output, and the Helios and openb CSV files."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from datetime import UTC, tzinfo
+from statistics import median_low
+from typing import Final
+
+from cluster.formats.table import MAX_ROWS_ABOVE_HEADER, Row, read_table, simplified
+from cluster.formats.text import FormatError, Source
+from lab.formats import openb
+from scheduling.algorithms.jobs.tasks import MAX_SECONDS, TaskGroup
+from scheduling.simulator.workload import Traced, Workload
+from slurm.formats.jobs import SACCT_COLUMNS, SlurmJob, read_history
+from slurm.formats.translation import SAME_JOB_WITHIN_S, asked_shape
+
+MAX_PROCESSORS: Final = 10**7
+LATEST_S: Final = 2**40
+HELIOS: Final = {
+    **{"job": ("job_id", "name"), "user": (), "group": ("vc", "account"), "gpus": ("gpu_num",)},
+    **{"submit_s": (), "duration_s": ("duration",), "nodes": ("node_num",), "state": ()},
+}
+SWF_FIELDS: Final = 18
+_SWF_ROW = re.compile(r"\s*(?:-?[0-9.]+\s+){17}-?[0-9.]+\s*")
+_SACCT_HEADER = re.compile(
+    r"(?im)^(?=.*\bjob ?id\b)(?=.*\b(start|elapsed|elapsedraw)\b)(?!.*submit.s\b)"
+)
+_SACCT: Final = (
+    *SACCT_COLUMNS.split(","),
+    "Elapsed",
+    "TimelimitRaw",
+    "NNodes",
+    "NCPUS",
+    "AllocCPUS",
+)
+
+
+def is_openb(source: Source) -> bool:
+    return "cpumilli" in simplified(source.text[:10_000])
+
+
+def read_trace(source: Source, zone: tzinfo = UTC) -> Workload:
+    """`zone` is that of times which name none."""
+    top = "\n".join(source.text.split("\n", MAX_ROWS_ABOVE_HEADER)[:-1] or [source.text])
+    overlong: list[int] = []
+    if any(map(_SWF_ROW.fullmatch, source.text.split("\n", 1000)[:1000])):
+        workload = _swf(source)
+    elif source.is_json or _SACCT_HEADER.search(top):
+        workload = _sacct(source, zone, overlong)
+    elif is_openb(source):
+        workload = _openb(source, overlong)
+    else:
+        workload = _each(
+            read_table(source, HELIOS, [["submit_s"], ["duration_s"], ["gpus"]], overlong), _helios
+        )
+    if overlong:
+        workload.skipped[f"such as line {overlong[0]}: has more cells than the header"] = len(
+            overlong
+        )
+    if not workload.jobs:
+        causes = "".join(f"; {count:,} × {cause}" for cause, count in workload.skipped.items())
+        raise source.error(None, f"has no usable job{causes}")
+    workload.jobs = list(map(_with_defaults, workload.jobs))
+    return workload
+
+
+def _with_defaults(job: Traced) -> Traced:
+    duration_s = max(1, job.duration_s)
+    # The log shows that it ran this long, whatever its limit was.
+    limit_s = max(job.limit_s or 2 * duration_s, duration_s)
+    return job._replace(duration_s=duration_s, limit_s=math.ceil(limit_s))
+
+
+def _each(rows: Iterable[Row], read: Callable[[Row], Traced]) -> Workload:
+    workload, first = Workload(), dict[str, str]()
+    for row in rows:
+        try:
+            workload.jobs.append(read(row))
+        except FormatError as error:
+            cause = str(error).removeprefix(f"{row.source.name}, line {row.line}: ")
+            kind = re.sub(r"'.*'|-?[0-9][0-9.,e]*", "", cause)
+            workload.skipped[first.setdefault(kind, f"such as line {row.line}: {cause}")] += 1
+    return workload
+
+
+def _helios(row: Row) -> Traced:
+    gpus = row.whole("gpus", most=MAX_PROCESSORS)
+    return Traced(
+        name=row.name("job") or f"line {row.line}",
+        user=row.name("user"),
+        account=row.name("group"),
+        submit_s=float(row.number("submit_s", most=LATEST_S)),
+        duration_s=float(row.number("duration_s", most=MAX_SECONDS // 2)),
+        shape=(TaskGroup(gpus=gpus),),
+        may_split=True,
+    )
+
+
+def _openb(source: Source, overlong: list[int]) -> Workload:
+    def pod(row: Row) -> Traced:
+        task = openb.task_of(row)
+        shape = (openb.in_whole_cores(task),)
+        submit_s = row.number("creation_time", most=LATEST_S) if row.text("creation_time") else 0
+        name, duration_s = row.name("name", required=True), openb.duration_of(row) or 0
+        return Traced(name, "", "", float(submit_s), duration_s, shape)
+
+    workload = _each(openb.pod_rows(source, overlong), pod)
+    usual_s = median_low(
+        [job.duration_s for job in workload.jobs if job.duration_s] or [openb.DEFAULT_DURATION_S]
+    )
+    if untimed := sum(not job.duration_s for job in workload.jobs):
+        source.warn(f"pods with no start or end time ({untimed:,}) are taken to run {usual_s} s.")
+    workload.jobs = [job._replace(duration_s=job.duration_s or usual_s) for job in workload.jobs]
+    return workload
+
+
+def _swf(source: Source) -> Workload:
+    """It knows no GPUs, so a processor is read as one."""
+    workload = Workload()
+    for text in source.lines():
+        if not text.strip() or text.lstrip().startswith((";", "#")):
+            continue
+        try:
+            fields = [float(word) for word in text.split()]
+        except ValueError:
+            fields = []
+        if len(fields) != SWF_FIELDS or not all(abs(field) <= LATEST_S for field in fields):
+            workload.skipped[f"is not {SWF_FIELDS} numbers"] += 1
+            continue
+        job, submit_s, _, duration_s, given, _, _, asked, limit_s, _, _, user, group, *_ = fields
+        processors = int(given if given > 0 else asked)
+        if not (submit_s >= 0 and 0 <= duration_s <= MAX_SECONDS // 2):
+            workload.skipped["has no submit time or no run time"] += 1
+        elif not 0 < processors <= MAX_PROCESSORS:
+            workload.skipped["has no count of processors"] += 1
+        else:
+            traced = Traced(
+                name=f"{job:.0f}",
+                user=f"user{user:.0f}" if user >= 0 else "",
+                account=f"group{group:.0f}" if group >= 0 else "",
+                submit_s=submit_s,
+                duration_s=duration_s,
+                shape=(TaskGroup(gpus=processors),),
+                limit_s=min(int(limit_s), MAX_SECONDS) if limit_s > 0 else None,
+                may_split=True,
+            )
+            workload.jobs.append(traced)
+    return workload
+
+
+def _sacct(source: Source, zone: tzinfo, overlong: list[int]) -> Workload:
+    """A job that was requeued becomes one job, as long as all of its runs."""
+    listing, separator = _sacct_listing(source, overlong)
+    workload, runs = Workload(), defaultdict[str, list[SlurmJob]](list)
+    for record in sorted(read_history(listing, separator, zone), key=lambda own: own.submitted_at):
+        if not (record.started_at and record.ended_at):
+            workload.skipped["never started, or has yet to end"] += 1
+            continue
+        if not 0 <= record.ended_at - record.started_at <= MAX_SECONDS // 2:
+            workload.skipped["ends before it starts"] += 1
+            continue
+        earlier = runs[record.id]
+        if earlier and record.submitted_at - (earlier[-1].ended_at or 0) > SAME_JOB_WITHIN_S:
+            workload.skipped["is of an older job, whose id was used again"] += len(earlier)
+            earlier.clear()
+        earlier.append(record)
+    if listing.warnings:
+        workload.skipped[f"such as {listing.warnings[0].partition(': ')[2]}"] = len(
+            listing.warnings
+        )
+    for own in runs.values():
+        duration_s = sum(
+            (run.ended_at or 0) - (run.started_at or 0) - run.suspended_s for run in own
+        )
+        job = own[-1]
+        # The cluster that it is replayed on need not have the same models.
+        shape = tuple(group._replace(gpu_models=()) for group in asked_shape(job))
+        workload.jobs.append(
+            Traced(
+                name=job.name or job.id,
+                user=job.user,
+                account=job.account,
+                submit_s=own[0].submitted_at,
+                duration_s=duration_s,
+                shape=shape,
+                limit_s=job.limit_s,
+                may_split=True,
+                partition=job.partition,
+                qos=job.qos,
+            )
+        )
+    return workload
+
+
+def _sacct_listing(source: Source, overlong: list[int]) -> tuple[Source, str]:
+    """From its header on. A spreadsheet may have saved it with another separator."""
+    if source.is_json:
+        return replace(source, warnings=[]), "|"
+    if header := re.search(r"(?im)^(?=.*\bjobid\b)\w+(\|\w*)+ *$", source.text[:100_000]):
+        below = source.text[header.start() :].split("\n")
+        return Source(source.name, "\n".join(line.rstrip(" ") for line in below)), "|"
+    if re.search(r"(?m)^-+ -+ ", source.text[:100_000]):
+        raise source.error(None, "sacct cuts values short in this layout; use `sacct -P`")
+    rows = read_table(source, dict.fromkeys(_SACCT, ()), [["JobID"], ["Start"], ["End"]], overlong)
+    names = sorted(rows[0].cells, key="JobName".__eq__)
+    lines = [names, *([row.cells[name] for name in names] for row in rows)]
+    return Source(source.name, "\n".join(map("\0".join, lines))), "\0"

@@ -1,0 +1,201 @@
+"""What a replay came to, as plain values."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final
+
+import numpy as np
+
+from cluster.algorithms.inventory import WHOLE_GPU, Floats, Mask
+from lab.replays.variants import in_words
+from scheduling.algorithms.jobs.lifecycle import ENDED
+from scheduling.algorithms.placement.fragmentation import stranded_milli, typical_tasks
+from scheduling.algorithms.placement.network import network_cost
+from scheduling.simulator.arrivals import Arrivals, admit
+from scheduling.simulator.replay import Replay
+from scheduling.simulator.site import Site
+from scheduling.simulator.workload import Workload
+
+Result = dict[str, Any]
+
+CHART_POINTS: Final = 240
+SHARE_SAMPLES: Final = 4000
+STRANDED_SAMPLES: Final = 500
+MAX_ACCOUNTS: Final = 12
+SIZES: Final = {
+    "no GPU": 0,
+    "up to 1": 1,
+    "2 to 4": 4,
+    "5 to 8": 8,
+    "9 to 32": 32,
+    "more": math.inf,
+}
+
+
+def compare(
+    site: Site,
+    workload: Workload,
+    variants: Sequence[Mapping[str, Any]],
+    on_progress: Callable[[float], None] = lambda done: None,
+) -> list[Result]:
+    results: list[Result] = []
+
+    def report(done: float) -> None:
+        on_progress((len(results) + done) / len(variants))
+
+    for variant in variants:
+        result = simulate(site.varied(variant), workload, report)
+        results.append({"name": in_words(variant), **result})
+    return results
+
+
+def simulate(site: Site, workload: Workload, on_progress: Callable[[float], None]) -> Result:
+    began = time.process_time()
+    arrivals = admit(workload, site)
+    replay, stranded = Replay(site, arrivals), _Stranded(arrivals)
+
+    def watch(replay: Replay, until: float) -> None:
+        stranded.sample(replay, until)
+        on_progress(replay.ended / len(arrivals.jobs))
+
+    states = replay.run(watch).states
+    if left := sum(state not in ENDED for state in states.values()):
+        arrivals.skipped["was still held back by a limit at the end"] += left
+    return {
+        "nodes": len(site.nodes),
+        "jobs_finished": replay.ended,
+        "skipped": dict(arrivals.skipped),
+        **_Runs(replay).figures(),
+        "stranded_gpus": stranded.mean,
+        "preemptions": replay.result.preemptions,
+        "seconds": time.process_time() - began,
+    }
+
+
+class _Stranded:
+    """Sampled evenly over the time in which jobs arrive."""
+
+    def __init__(self, arrivals: Arrivals) -> None:
+        jobs = arrivals.jobs
+        self._mix = typical_tasks(group for job in jobs for group in arrivals.shapes[job.shape])
+        first, last = (jobs[0].submitted_at, jobs[-1].submitted_at) if jobs else (0, 0)
+        self._moments = np.linspace(first, last, STRANDED_SAMPLES).tolist()[::-1]
+        self.mean = 0.0
+
+    def sample(self, replay: Replay, until: float) -> None:
+        passed = 0
+        while self._moments and self._moments[-1] < until:
+            self._moments.pop()
+            passed += 1
+        if passed:
+            milli = int(stranded_milli(replay.holdings.capacity, self._mix).sum())
+            self.mean += passed * milli / WHOLE_GPU / STRANDED_SAMPLES
+
+
+class _Runs:
+    """A column for each property. Times count from the first arrival."""
+
+    def __init__(self, replay: Replay) -> None:
+        self.replay, self.standing = replay, replay.arrivals.standing
+        runs, tree = replay.result.runs, self.standing.tree
+        jobs = [run.start.job for run in runs]
+        origin = replay.jobs[0].submitted_at if runs else 0
+        self.submitted = np.array([job.submitted_at for job in jobs]) - origin
+        self.started = np.array([run.started_at for run in runs]) - origin
+        self.ended = np.minimum([run.ended_at for run in runs], replay.now) - origin
+        self.gpus = np.array([run.rates.gpu_milli for run in runs]) / WHOLE_GPU
+        self.rate = np.array([run.rates.billing_rate for run in runs])
+        self.is_first = np.array([not job.attempts for job in jobs], dtype=bool)
+        tops = {
+            key: [*tree.ancestors(key)][::-1][1:2] or [key]
+            for key in {job.association for job in jobs}
+        }
+        self.account = np.array([tops[job.association][0] for job in jobs], dtype=np.int64)
+        """The one just below the root."""
+        self.span_s = float(self.ended.max(initial=1))
+
+    def figures(self) -> Result:
+        site, held_s = self.replay.site, self.ended - self.started
+        gpu_s, gpus = float(self.gpus @ held_s), int(site.inventory.gpus.sum())
+        costs = [
+            network_cost(
+                site.inventory, site.tuning.distances, run.start.ask.shape, run.start.slots
+            )
+            for run in self.replay.result.runs
+            if len(run.start.slots) > 1
+        ]
+        size = np.searchsorted(list(SIZES.values()), self.gpus)
+        everyone = self._waits(self.is_first)
+        return {
+            "gpu_hours": gpu_s / 3600,
+            "gpu_utilization_percent": 100 * gpu_s / (gpus * self.span_s) if gpus else 0,
+            "mean_wait_s": everyone["mean"],
+            "median_wait_s": everyone["median"],
+            "p95_wait_s": everyone["p95"],
+            "makespan_s": self.span_s,
+            "mean_network_cost": sum(costs) / max(1, len(costs)),
+            "use": self._use(gpus),
+            "accounts": self._accounts(),
+            "sizes": [
+                {"name": name, "wait_s": self._waits(size == number)}
+                for number, name in enumerate(SIZES)
+                if (size == number).any()
+            ],
+        }
+
+    def _waits(self, among: Mask) -> dict[str, float]:
+        """Until each job's first start."""
+        waits = (self.started - self.submitted)[among & self.is_first]
+        waits = waits if len(waits) else np.zeros(1)
+        marks = np.percentile(waits, [5, 25, 50, 75, 95]).tolist()
+        names = ("p5", "p25", "median", "p75", "p95")
+        return {"mean": float(waits.mean()), **dict(zip(names, marks, strict=True))}
+
+    def _use(self, gpus: int) -> dict[str, list[float]]:
+        """The mean over each stretch, so that short jobs count too."""
+        edges = np.linspace(0, self.span_s, CHART_POINTS + 1)
+        spent = [self.gpus @ (np.minimum(self.ended, at) - self.started).clip(0) for at in edges]
+        percent = 100 * np.diff(spent) / (edges[1] * max(1, gpus))
+        return {"at_s": edges[1:].round().tolist(), "percent": percent.round(1).tolist()}
+
+    def _accounts(self) -> list[Result]:
+        """In the end every job runs, so shares are judged while two or more accounts wait."""
+        keys, moments = np.unique(self.account), np.linspace(0, self.span_s, SHARE_SAMPLES)
+        if not len(keys):
+            return []
+        own = [self.account == key for key in keys]
+        waiting = np.array(
+            [_open_at(moments, self.submitted, self.started, of & self.is_first) > 0 for of in own]
+        )
+        using = np.array(
+            [_open_at(moments, self.started, self.ended, of * self.rate) for of in own]
+        )
+        counts = waiting.sum(axis=0) >= (2 if (waiting.sum(axis=0) >= 2).any() else 0)
+        tree = self.standing.tree
+        shares = self.standing.promised[[tree.position[key] for key in keys.tolist()]]
+        claims = shares[:, None] * (waiting | (using > 1e-9))
+        due = claims / claims.sum(axis=0).clip(1e-300) * using.sum(axis=0)
+        received, promised = (
+            100 * table[:, counts].sum(axis=1) / (table[:, counts].sum() or 1)
+            for table in (using, due)
+        )
+        work = [(self.rate * (self.ended - self.started)) @ of for of in own]
+        return [
+            {
+                "name": tree.entries[int(keys[at])].name,
+                "received_percent": float(received[at]),
+                "promised_percent": float(promised[at]),
+                "wait_s": self._waits(own[at]),
+            }
+            for at in sorted(np.argsort(work)[::-1][:MAX_ACCOUNTS].tolist())
+        ]
+
+
+def _open_at(moments: Floats, begins: Floats, ends: Floats, weights: Any) -> Floats:
+    """The summed weight of the intervals that hold each moment."""
+    opened, closed = (
+        np.bincount(moments.searchsorted(edges), weights, len(moments) + 1)
+        for edges in (begins, ends)
+    )
+    return np.cumsum(opened - closed)[:-1]

@@ -1,0 +1,68 @@
+"""Results side by side, in a table and in one sentence."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+from lab.replays.results import Result
+from scheduling.algorithms.wording import duration
+
+# A wait must move by this part of itself, and by a second, to count as changed.
+NOTICEABLE: Final = 0.02
+
+ROWS: Final[dict[str, tuple[str, Callable[[Any], str]]]] = {
+    "nodes": ("Nodes", "{:,}".format),
+    "jobs_finished": ("Jobs finished", "{:,}".format),
+    "gpu_hours": ("GPU-hours", "{:,.1f}".format),
+    "gpu_utilization_percent": ("GPUs in use", "{:.1f}%".format),
+    "mean_wait_s": ("Mean wait", duration),
+    "median_wait_s": ("Median wait", duration),
+    "p95_wait_s": ("95% start within", duration),
+    "makespan_s": ("Last job ends after", duration),
+    "mean_network_cost": ("Network cost of a job with several tasks", "{:,.1f}".format),
+    "stranded_gpus": ("Stranded GPUs, on average", "{:,.2f}".format),
+    "preemptions": ("Preemptions", "{:,}".format),
+}
+
+
+def table_rows(results: Sequence[Result]) -> list[list[str]]:
+    return [[title, *(show(own[key]) for own in results)] for key, (title, show) in ROWS.items()]
+
+
+def left_out(results: Sequence[Result]) -> list[str]:
+    lines = []
+    for result in results:
+        for cause, count in result["skipped"].items():
+            is_common = all(other["skipped"].get(cause) == count for other in results)
+            where = "" if is_common else f" under “{result['name']}”"
+            lines.append(f"Left out{where}: {count:,} × {cause.rstrip('.')}.")
+    return list(dict.fromkeys(lines))
+
+
+def verdicts(results: Sequence[Result]) -> list[str]:
+    """For each variant, who gains and who loses against the first."""
+    return [_verdict(results[0], result) for result in results[1:]]
+
+
+def _verdict(base: Result, result: Result) -> str:
+    before = {own["name"]: own["wait_s"]["mean"] for own in base["accounts"]}
+    moves = sorted(
+        (after - before[name], name, after)
+        for own in result["accounts"]
+        if (name := own["name"]) in before
+        if abs((after := own["wait_s"]["mean"]) - before[name]) > max(1, NOTICEABLE * before[name])
+    )
+
+    def most(verb: str, side: list[tuple[float, str, float]]) -> str:
+        if not side:
+            return f"no account {verb}"
+        _, name, after = side[-1]
+        change = f"mean wait {duration(before[name])} → {duration(after)}"
+        return f"{name} {verb}{' most' * (len(side) > 1)} ({change})"
+
+    gains = most("gains", [move for move in reversed(moves) if move[0] < 0])
+    losses = most("loses", [move for move in moves if move[0] > 0])
+    outcome = f"{gains}, and {losses}" if moves else "no account’s mean wait changes noticeably"
+    if more := result["jobs_finished"] - base["jobs_finished"]:
+        jobs = f"{abs(more):,} {'more' if more > 0 else 'fewer'} of the jobs can run at all"
+        outcome = f"{jobs}; among those that do, {outcome}"
+    return f"With “{result['name']}”, {outcome}."

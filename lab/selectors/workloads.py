@@ -1,0 +1,124 @@
+"""This site and its jobs, as the simulator takes them."""
+
+from collections import defaultdict
+from dataclasses import replace
+from datetime import datetime
+from typing import Final
+
+import numpy as np
+from django.db.models import QuerySet
+
+from cluster.selectors import current_cluster
+from fairshare.models import SharePolicy
+from fairshare.selectors.standing import current_standing
+from scheduling.algorithms.jobs.arrays import Array
+from scheduling.algorithms.jobs.lifecycle import ENDED, LIVE, PLACED
+from scheduling.algorithms.placement.strategies.base import Tuning
+from scheduling.models import Job, Policy, PriorityPolicy, QueuePolicy, Run
+from scheduling.selectors.load import shapes_by_id
+from scheduling.selectors.rules import current_caps, partition_billing, partition_rules
+from scheduling.simulator.site import REPLAY_DEPTH, REPLAY_PERIOD_S, Site
+from scheduling.simulator.workload import Traced, Workload
+
+UNKNOWN_DURATION_S: Final = 3600
+# A nice that puts the jobs which are running ahead of all that wait.
+RUNNING_FIRST: Final = -(10**12)
+
+
+def this_site(*, is_quick: bool, with_usage: bool) -> Site:
+    """Every node is up, since none stays down for a whole replay."""
+    policy, priority = Policy.current(), PriorityPolicy.current()
+    queue, shares, standing = QueuePolicy.current(), SharePolicy.current(), current_standing()
+    rules, stored = partition_rules(), current_cluster().partitions
+    return Site(
+        nodes=[replace(node, is_up=True) for node in current_cluster().inventory.nodes],
+        partitions={
+            key: rules[key] for key in sorted(rules, key=lambda key: not stored[key].is_default)
+        },
+        standing=standing
+        if with_usage
+        else replace(standing, own_usage=np.zeros_like(standing.own_usage), usage_of_removed=()),
+        billing=partition_billing(),
+        qos=current_caps().qos,
+        weights=priority.weights,
+        tuning=Tuning(policy.distances, policy.search_evaluations),
+        max_age_s=priority.max_age_s,
+        half_life_s=shares.half_life_s,
+        period_s=max(shares.period_s, REPLAY_PERIOD_S * is_quick),
+        max_reservations=min(queue.max_reservations, REPLAY_DEPTH)
+        if is_quick
+        else queue.max_reservations,
+        backfills=queue.backfills,
+        slice_s=queue.turn_s,
+        preempt_by=queue.preempt_by,
+        repack=queue.repack,
+    )
+
+
+def past_jobs(since: datetime, until: datetime, now: datetime) -> Workload:
+    """Each lasts as long as all of its runs did."""
+    jobs = Job.objects.filter(kind=Job.Kind.PLAIN, submitted_at__gte=since, submitted_at__lt=until)
+    ended = jobs.filter(state__in=ENDED)
+    active_s, workload = _active_s(Run.objects.filter(job__in=ended), now), Workload()
+    for key, job in _traced(ended).items():
+        if key in active_s:
+            duration_s = max(1, active_s[key])
+            limit_s = job.limit_s and max(job.limit_s, int(np.ceil(duration_s)))
+            workload.jobs.append(job._replace(duration_s=duration_s, limit_s=limit_s))
+        else:
+            workload.skipped["never started"] += 1
+    if live := jobs.filter(state__in=LIVE).count():
+        workload.skipped["has yet to end"] = live
+    return workload
+
+
+def queued_jobs(now: datetime) -> Workload:
+    """All at once. A real job is taken to run to its limit."""
+    live = Job.objects.filter(state__in=LIVE)
+    active_s, workload = _active_s(Run.objects.filter(ended_at=None), now), Workload()
+    placed = set(live.filter(state__in=PLACED).values_list("id", flat=True))
+    copies = dict(live.filter(kind=Job.Kind.PLAIN).values_list("id", "unfinished"))
+    for head in live.filter(kind=Job.Kind.ARRAY, slurm_id=""):
+        copies[head.pk] = Array.parse(head.array).size - head.members.count()
+    for key, job in _traced(live).items():
+        left_s = max(
+            1, (job.duration_s or job.limit_s or UNKNOWN_DURATION_S) - active_s.get(key, 0)
+        )
+        nice = RUNNING_FIRST if key in placed and key in active_s else job.nice
+        workload.jobs += [job._replace(submit_s=0, duration_s=left_s, nice=nice)] * copies.get(
+            key, 0
+        )
+    return workload
+
+
+def _active_s(runs: QuerySet[Run], now: datetime) -> dict[int, float]:
+    seconds: dict[int, float] = defaultdict(float)
+    columns = ("job", "started_at", "ended_at", "suspended_at", "suspended_s")
+    for job, began, ended, paused, suspended_s in runs.values_list(*columns):
+        seconds[job] += ((paused or ended or now) - began).total_seconds() - suspended_s
+    return seconds
+
+
+def _traced(jobs: QuerySet[Job]) -> dict[int, Traced]:
+    rows = jobs.values_list(
+        *("id", "name", "user__username", "association__parent__name", "submitted_at", "shape"),
+        *("duration_s", "time_limit_s", "partition__name", "qos__name", "nice", "asked_use"),
+        named=True,
+    )
+    shapes = shapes_by_id(row.shape for row in rows)
+    return {
+        row.id: Traced(
+            name=row.name,
+            user=row.user__username,
+            account=row.association__parent__name,
+            submit_s=row.submitted_at.timestamp(),
+            duration_s=row.duration_s or 0,
+            shape=shapes[row.shape],
+            limit_s=row.time_limit_s,
+            partition=row.partition__name,
+            qos=row.qos__name or "",
+            nice=row.nice,
+            use=row.asked_use,
+        )
+        for row in rows
+    }

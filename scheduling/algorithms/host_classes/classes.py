@@ -1,0 +1,94 @@
+"""Keeping a job within one host class, and its replicas on different nodes."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from cluster.algorithms.host_classes import UNCOMMITTED
+from cluster.algorithms.inventory import Ints, Mask
+from cluster.algorithms.slots import Quotas
+from scheduling.algorithms.jobs.tasks import Shape, Slot, task_count
+from scheduling.algorithms.placement.strategies.base import Tuning, ask_for
+from scheduling.algorithms.placement.strategies.bestfit import BestFit
+from scheduling.algorithms.resources.capacity import Capacity
+
+
+class Fence(NamedTuple):
+    """The nodes of these classes, less those to avoid."""
+
+    type: str
+    classes: tuple[int, ...]
+    avoid: frozenset[int] = frozenset()
+
+
+class Siblings(NamedTuple):
+    """What a verified job's replicas need to know of each other."""
+
+    waiting: int = 1
+    """How many must find room in the class to be chosen. Once it is, each is on its own."""
+    nodes: frozenset[int] = frozenset()
+    """Those that any of them has or had."""
+
+
+class HostClasses:
+    def __init__(
+        self,
+        idle: Capacity,
+        of_nodes: Mapping[str, Ints],
+        traits: Mapping[tuple[str, int], str],
+        quotas: Mapping[str, Quotas],
+    ) -> None:
+        """`of_nodes` gives each node's class under each type, with 0 for unknown."""
+        self.idle, self.of_nodes, self.traits, self.quotas = idle, of_nodes, traits, quotas
+        self.able = lru_cache(maxsize=4096)(self._able)
+
+    def name(self, kind: str, number: int) -> str:
+        return f"{kind} class {number} ({self.traits[kind, number]})"
+
+    def mask(self, fence: Fence) -> Mask:
+        mask = np.isin(self.of_nodes[fence.type], fence.classes)
+        mask[list(fence.avoid)] = False
+        return mask
+
+    def of_slots(self, kind: str, slots: Sequence[Slot]) -> int:
+        return int(self.of_nodes[kind][slots[0].node])
+
+    def holding(
+        self, shape: Shape, partition: str, kind: str, number: int, siblings: Siblings
+    ) -> list[int]:
+        """The classes that could take the waiting replicas if they were idle."""
+        able = self.able(shape, partition, kind, siblings)
+        return [own for own in able if number in (UNCOMMITTED, own)]
+
+    def fences(
+        self, shape: Shape, partition: str, kind: str, number: int, siblings: Siblings
+    ) -> list[Fence]:
+        """Where to try the job. A lone task cannot span classes, so it tries them all at once."""
+        able = self.holding(shape, partition, kind, number, siblings)
+        if len(able) > 1 and siblings.waiting > 1:
+            # Only a class with a node to spare can settle a mismatch.
+            one_more = siblings._replace(waiting=siblings.waiting + 1)
+            able = self.holding(shape, partition, kind, number, one_more) or able
+        if able and task_count(shape) == 1:
+            return [Fence(kind, tuple(able), siblings.nodes)]
+        return [Fence(kind, (own,), siblings.nodes) for own in able]
+
+    def _able(self, shape: Shape, partition: str, kind: str, siblings: Siblings) -> list[int]:
+        inside = self.idle.inventory.in_partition(partition)
+        return [
+            number
+            for number in sorted(set(self.of_nodes[kind][inside].tolist()) - {0})
+            if self._fit_apart(
+                shape, inside & self.mask(Fence(kind, (number,), siblings.nodes)), siblings.waiting
+            )
+        ]
+
+    def _fit_apart(self, shape: Shape, nodes: Mask, replicas: int) -> bool:
+        for _ in range(replicas):
+            ask = ask_for(self.idle.inventory, shape, nodes)
+            if not (placement := BestFit(Tuning()).place(self.idle, [ask])):
+                return False
+            nodes[[slot.node for slot in placement.slots[0]]] = False
+        return True

@@ -1,0 +1,68 @@
+"""Job arrays. An element becomes a job of its own only shortly before it can start."""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Final, NamedTuple
+
+from cluster.engines.protocol import Outcome
+from scheduling.algorithms.jobs.lifecycle import LIVE, PLACED, State
+
+MAX_ELEMENTS: Final = 1_000_000
+MAX_RANGES: Final = 1000
+# These many wait in the queue, so that each array gets some reservations but never all.
+KEPT_WAITING: Final = 20
+MAX_ISSUED_AT_ONCE: Final = 1000
+
+_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]{1,9}))?)?")
+
+
+class Array(NamedTuple):
+    ranges: tuple[range, ...]
+    at_once: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Array":
+        """As Slurm spells it: 0-999%8, or 1,3,10-20:5."""
+        indexes, percent, at_once = text.replace(" ", "").strip("[]").partition("%")
+        matches = [_RANGE.fullmatch(part) for part in indexes.split(",", MAX_RANGES)]
+        ranges = [
+            range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1) or -1)
+            for match in matches
+            if match
+        ]
+        is_limited = re.fullmatch("[0-9]{1,9}", at_once)
+        if len(ranges) < len(matches) or not all(ranges) or (percent and not is_limited):
+            raise ValueError(f"{text[:40]!r} is not an array such as 0-999%8 or 1,3,10-20:5")
+        array = cls(tuple(ranges), int(at_once or 0) or None)
+        if array.size > MAX_ELEMENTS:
+            raise ValueError(f"an array has at most {MAX_ELEMENTS:,} elements")
+        if len(ranges) > 1 and len(set().union(*ranges)) < array.size:
+            raise ValueError(f"{text[:40]!r} names an index twice")
+        return array
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.ranges))
+
+    def due(self, issued: Mapping[str, int]) -> list[int]:
+        """The indexes to issue now, given how many issued elements are in each state."""
+        waiting = issued.get(State.PENDING, 0)
+        placed = sum(issued.get(state, 0) for state in PLACED)
+        # While all that are issued start, their number doubles from one cycle to the next.
+        wanted = KEPT_WAITING if waiting else max(KEPT_WAITING, min(placed, MAX_ISSUED_AT_ONCE))
+        if self.at_once:
+            wanted = min(wanted, self.at_once - placed)
+        return list(islice(self._after(sum(issued.values())), max(0, wanted - waiting)))
+
+    def _after(self, count: int) -> Iterator[int]:
+        for indexes in self.ranges:
+            yield from indexes[count:]
+            count = max(0, count - len(indexes))
+
+
+def outcome_of(tally: Mapping[str, int]) -> Outcome | None:
+    if any(tally.get(state) for state in LIVE):
+        return None
+    is_whole = tally.get(State.COMPLETED) == sum(tally.values())
+    return Outcome.SUCCEEDED if is_whole else Outcome.FAILED

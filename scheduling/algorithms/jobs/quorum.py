@@ -1,0 +1,68 @@
+"""Judging a verified job's replicas, as BOINC's validator and transitioner do."""
+
+from collections import Counter
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Final, NamedTuple
+
+from scheduling.algorithms import wording
+from scheduling.algorithms.jobs.lifecycle import LIVE, PLACED, State
+
+MAX_REPLICAS: Final = 16
+# Errors, successes and replicas in all may each exceed the number asked for by this many.
+SPARE_REPLICAS: Final = 2
+
+
+class Verdict(StrEnum):
+    VALID = "valid"
+    OUTVOTED = "outvoted"
+    SET_ASIDE = "set aside"
+    """Its class was given up, so its result cannot be compared."""
+
+
+class Replica(NamedTuple):
+    job: int
+    state: str
+    digest: str = ""
+
+
+class Judgement(NamedTuple):
+    canonical: str = ""
+    """The digest that the quorum agrees on."""
+    failure: str = ""
+    more: int = 0
+    """How many replicas to issue."""
+    releases: bool = False
+
+
+def judge(replicas: Sequence[Replica], target: int, quorum: int, canonical: str = "") -> Judgement:
+    """`replicas` leaves out those set aside. A digest that is already canonical stays so."""
+    digests = [replica.digest for replica in replicas if replica.state == State.COMPLETED]
+    states = Counter(replica.state for replica in replicas)
+    if len(digests) >= quorum and not canonical:
+        votes = Counter(digests)
+        canonical = next((digest for digest in digests if votes[digest] > quorum // 2), "")
+    if canonical:
+        return Judgement(canonical)
+
+    # As many results as were asked for, with no agreement, call for one more.
+    wanted = max(target, len(digests) + 1)
+    live = sum(states[state] for state in LIVE)
+    more = max(0, min(wanted - len(digests) - live, target + SPARE_REPLICAS - len(replicas)))
+    if not more and not live:
+        return Judgement(failure=f"{why_undecided(replicas)} It has had its limit of replicas.")
+    others = (*PLACED, State.COMPLETED, State.TIMEOUT, State.CANCELLED)
+    releases = states[State.FAILED] > 0 and not any(states[state] for state in others)
+    return Judgement(more=more, releases=releases)
+
+
+def why_undecided(replicas: Sequence[Replica]) -> str:
+    ended = [replica for replica in replicas if replica.state not in LIVE]
+    digests = [replica.digest for replica in ended if replica.state == State.COMPLETED]
+    parts = []
+    if digests:
+        results = wording.counted(len(set(digests)), "distinct result")
+        parts.append(f"{wording.counted(len(digests), 'replica')} gave {results}")
+    if missing := len(ended) - len(digests):
+        parts.append(f"{wording.counted(missing, 'replica')} gave no result")
+    return f"Inconclusive: {wording.listed(parts) or 'no replica could run'}."

@@ -1,0 +1,1 @@
+"""Choosing nodes for a job that has room to start."""

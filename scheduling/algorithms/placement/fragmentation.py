@@ -1,0 +1,81 @@
+"""How much of the free GPU capacity the cluster's usual tasks could use.
+
+The measure builds on Fragmentation Gradient Descent (Weng et al., USENIX ATC '23).
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Final
+
+import numpy as np
+
+from cluster.algorithms.inventory import Floats, Ints, Inventory, Mask
+from scheduling.algorithms.jobs.tasks import TaskGroup
+from scheduling.algorithms.resources.capacity import Capacity
+
+RECENT_JOBS: Final = 5000
+"""The usual tasks are those of this many."""
+COVERAGE: Final = 0.95
+MAX_TYPICAL: Final = 128
+
+Mix = tuple[tuple[TaskGroup, float], ...]
+"""Kinds of task, each with its frequency."""
+
+
+def typical_tasks(groups: Iterable[TaskGroup]) -> Mix:
+    """The commonest kinds, until they cover nearly all of the tasks."""
+    counts: Counter[TaskGroup] = Counter()
+    for group in groups:
+        kind = TaskGroup(cpu_milli=group.cpu_milli, gpus=group.gpus, gpu_milli=group.gpu_milli)
+        counts[kind._replace(gpu_models=group.gpu_models)] += group.size
+    kept, covered, total = [], 0, counts.total()
+    for kind, count in counts.most_common(MAX_TYPICAL):
+        if covered < COVERAGE * total:
+            kept.append((kind, count))
+            covered += count
+    return tuple((kind, count / covered) for kind, count in kept)
+
+
+def stranded_milli(capacity: Capacity, mix: Mix) -> Ints:
+    """[node, bay]: what is free on nodes that are up, yet of use to none of the usual tasks."""
+    on_gpus = [task for task, _ in mix if task.gpus]
+    is_stranded = capacity.inventory.is_up[:, None] & (capacity.gpu_milli > 0) & bool(on_gpus)
+    for task in on_gpus:
+        is_stranded &= ~(capacity.usable_gpus(task) & capacity.fits(task)[:, None])
+    return capacity.gpu_milli * is_stranded
+
+
+class Usability:
+    """A node's *usable* GPU is the mean, over the usual tasks, of the free thousandths that
+    each could use. FGD asks only whether the cores suffice for one more task; here half of the
+    figure is also capped at what the free cores could feed."""
+
+    def __init__(self, inventory: Inventory, mix: Mix) -> None:
+        tasks = [(task, frequency) for task, frequency in mix if task.gpus]
+        self.frequency = np.array([frequency for _, frequency in tasks])
+        self.cpu_milli, self.gpus, self.share = (
+            np.array([getattr(task, name) for task, _ in tasks], dtype=float)
+            for name in ("cpu_milli", "gpus", "gpu_milli")
+        )
+        self.fed_per_cpu = self.gpus * self.share / self.cpu_milli.clip(min=1e-9)
+        self.suits = np.zeros((*inventory.has_gpu.shape, len(tasks)), dtype=bool)
+        for column, (task, _) in enumerate(tasks):
+            self.suits[:, :, column] = inventory.gpus_of(task.gpu_models)
+
+    def loss(self, capacity: Capacity, nodes: Ints, task: TaskGroup, options: Mask) -> Floats:
+        """[node, option]: the usable GPU lost, where options[node, option] marks bays taken."""
+        free, cpu_milli = capacity.gpu_milli[nodes, :, None], capacity.cpu_milli[nodes, None, None]
+        serves = self.suits[nodes] & (free >= self.share)
+        rest = free - task.gpu_milli
+        still_serves = serves & (rest >= self.share)
+        amount, count = (free * serves).sum(axis=1)[:, None], serves.sum(axis=1)[:, None]
+        taken = options.astype(float)
+        amount_after = amount - taken @ (free * serves - rest * still_serves).astype(float)
+        count_after = count - taken @ (serves ^ still_serves).astype(float)
+        after = self._usable(amount_after, count_after, cpu_milli - task.cpu_milli)
+        return self._usable(amount, count, cpu_milli) - after
+
+    def _usable(self, amount: Floats, count: Floats, cpu_milli: Ints) -> Floats:
+        runs = (count >= self.gpus) & (cpu_milli >= self.cpu_milli)
+        fed = np.minimum(amount, (cpu_milli + 1e-3) * self.fed_per_cpu)
+        return (runs * (amount + fed) / 2) @ self.frequency

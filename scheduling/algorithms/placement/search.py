@@ -1,0 +1,82 @@
+"""Re-placing one cycle's starts jointly. Which jobs start never changes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
+
+from cluster.algorithms.inventory import Inventory
+from cluster.algorithms.oversubscribe import CoreUse
+from scheduling.algorithms.jobs.tasks import tasks_of
+from scheduling.algorithms.placement.network import placement_cost
+from scheduling.algorithms.placement.strategies import STRATEGIES
+from scheduling.algorithms.placement.strategies.base import Tuning
+from scheduling.algorithms.resources.capacity import Capacity
+from scheduling.algorithms.resources.cores import pick_cores
+from scheduling.algorithms.snapshot import Plan, Snapshot, Start
+
+# A cycle's further starts keep the nodes that best fit gave them.
+MAX_GROUPS_SEARCHED: Final = 128
+
+
+def is_searched(start: Start) -> bool:
+    """A lone task has no network cost, and a job whose very cores or nodes matter is not moved."""
+    if start.job.family and start.job.class_type:
+        return False
+    is_movable = len(start.slots) > 1 and start.use is CoreUse.SOLE and not start.suspends
+    return is_movable and STRATEGIES[start.strategy].searches
+
+
+def with_search(snapshot: Snapshot, plan: Plan) -> Plan:
+    """The plan, with each searching strategy's starts where its search puts them."""
+    if plan.search_room is None:
+        return plan
+    joint, groups = defaultdict(list), 0
+    room, left = plan.search_room.copy(), plan.capacity.copy()
+    for start in filter(is_searched, plan.starts):
+        room.take_all(tasks_of(start.ask.shape), start.slots)
+        if (groups := groups + len(start.ask.shape)) <= MAX_GROUPS_SEARCHED:
+            joint[start.strategy].append(start)
+    moved = {
+        start.job.id: start
+        for name, starts in joint.items()
+        if not snapshot.tuning.out_of_time()
+        for start in _replaced(room, name, starts, snapshot.tuning)
+    }
+    starts = [moved.get(start.job.id, start) for start in plan.starts]
+    for before, after in zip(plan.starts, starts, strict=True):
+        if after is not before:
+            left.release_all(tasks_of(before.ask.shape), before.slots)
+            left.take_all(tasks_of(after.ask.shape), after.slots)
+    return replace(plan, starts=starts, capacity=left)
+
+
+def with_cores(starts: list[Start], inventory: Inventory, in_use: Sequence[int]) -> list[Start]:
+    """Cores for starts that a search has moved."""
+    busy, placed = list(in_use), []
+    for start in starts:
+        cores = pick_cores(inventory, busy, tasks_of(start.ask.shape), start.slots)
+        for slot, mask in zip(start.slots, cores, strict=True):
+            busy[slot.node] |= mask
+        placed.append(start._replace(cores=cores))
+    return placed
+
+
+def _replaced(capacity: Capacity, name: str, starts: list[Start], tuning: Tuning) -> list[Start]:
+    def cost(candidates: Sequence[Start]) -> float:
+        shapes, slots = zip(*((start.ask.shape, start.slots) for start in candidates), strict=True)
+        return placement_cost(capacity.inventory, tuning.distances, shapes, slots)
+
+    for start in starts:
+        capacity.release_all(tasks_of(start.ask.shape), start.slots)
+    seed = tuning.seed + sum(start.job.attempts for start in starts)
+    strategy = STRATEGIES[name](replace(tuning, seed=seed))
+    if found := strategy.place(capacity, [start.ask for start in starts]):
+        moved = [
+            start._replace(slots=slots, best_by_generation=found.best_by_generation)
+            for start, slots in zip(starts, found.slots, strict=True)
+        ]
+        starts = min(moved, starts, key=cost)
+    for start in starts:
+        capacity.take_all(tasks_of(start.ask.shape), start.slots)
+    return starts

@@ -1,0 +1,58 @@
+"""The contract that every strategy keeps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from cluster.algorithms.inventory import Inventory, Mask
+from scheduling.algorithms.jobs.tasks import Shape, Slot, TaskGroup
+from scheduling.algorithms.placement.fragmentation import Mix
+from scheduling.algorithms.placement.network import Distances
+from scheduling.algorithms.resources.capacity import Capacity
+
+
+class Ask(NamedTuple):
+    """A job to place, with the nodes that each of its groups may use."""
+
+    shape: Shape
+    allowed: tuple[Mask, ...]
+
+
+def ask_for(inventory: Inventory, shape: Shape, among: Mask) -> Ask:
+    def allowed(group: TaskGroup) -> Mask:
+        mask = among & inventory.named(group.nodes) if group.nodes else among
+        for label in group.labels:
+            mask = mask & inventory.with_label(label)
+        return mask
+
+    return Ask(shape, tuple(map(allowed, shape)))
+
+
+class Placement(NamedTuple):
+    slots: list[list[Slot]]
+    """For each job, a slot for each task."""
+    best_by_generation: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tuning:
+    distances: Distances = field(default_factory=Distances)
+    evaluations: int = 600
+    seed: int = 0
+    typical_tasks: Mix = ()
+    out_of_time: Callable[[], bool] = lambda: False
+
+
+class Strategy(ABC):
+    """Gives a whole valid placement or none, and leaves its inputs untouched."""
+
+    best_for: ClassVar[str]
+    searches: ClassVar[bool] = False
+    """A search runs once a cycle, to re-place the jobs that best fit has chosen to start."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        self.tuning = tuning
+
+    @abstractmethod
+    def place(self, capacity: Capacity, asks: Sequence[Ask]) -> Placement | None: ...

@@ -1,0 +1,176 @@
+"""Jobs to place together, as the arrays that the searches work on.
+
+A *kind* is one task group of one job. A *layout* gives each task's node, with the tasks in
+job and group order.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from cluster.algorithms.inventory import Floats, Ints, Mask
+from scheduling.algorithms.jobs.tasks import Slot, TaskGroup
+from scheduling.algorithms.placement.network import Distances, traffic
+from scheduling.algorithms.placement.strategies.base import Ask
+from scheduling.algorithms.resources.capacity import Capacity
+from scheduling.algorithms.resources.gpu_packing import pack_gpus
+
+Layout = Ints
+UNPLACED: Final = -1
+# Nodes with this many times what a batch needs have room to spare.
+ROOMY: Final = 3
+
+
+class JobSpan(NamedTuple):
+    kinds: slice
+    tasks: slice
+
+
+class Batch:
+    def __init__(self, capacity: Capacity, asks: Sequence[Ask], distances: Distances) -> None:
+        self.capacity = capacity
+        self.inventory = capacity.inventory
+        self.distances = distances
+        self.kinds = [group for ask in asks for group in ask.shape]
+        self.sizes = np.array([kind.size for kind in self.kinds])
+        self.kind_of_task = np.repeat(np.arange(len(self.kinds)), self.sizes)
+        self.job_of_kind = np.repeat(np.arange(len(asks)), [len(ask.shape) for ask in asks])
+        self.task_count = len(self.kind_of_task)
+
+        kind_edges = np.cumsum([0, *(len(ask.shape) for ask in asks)]).tolist()
+        task_edges = np.cumsum([0, *self.sizes])[kind_edges].tolist()
+        self.jobs = [
+            JobSpan(slice(*kind_edges[job : job + 2]), slice(*task_edges[job : job + 2]))
+            for job in range(len(asks))
+        ]
+        self.traffic = np.zeros((len(self.kinds),) * 2)
+        for ask, job in zip(asks, self.jobs, strict=True):
+            self.traffic[job.kinds, job.kinds] = traffic(ask.shape)
+
+        allowed = np.array([mask for ask in asks for mask in ask.allowed])
+        room = np.array([capacity.room(kind) for kind in self.kinds])
+        self.limit = np.minimum(room * allowed, self.sizes[:, None])
+        """[kind, node]: how many fit when nothing else of the batch is there."""
+        self.need, self.free = _resources(capacity, self.kinds)
+        """[kind, resource] and [resource, node]."""
+        self.bulk = (self.need / self.need.max(axis=0).clip(min=1)).sum(axis=1)
+
+        offered, wanted = self.free[:, self.limit.any(axis=0)].sum(axis=1), self.sizes @ self.need
+        self.is_roomy = bool((offered >= ROOMY * wanted).all())
+        self.could_fit = bool(
+            (offered >= wanted).all() and (self.limit.sum(axis=1) >= self.sizes).all()
+        )
+        """False if totals alone rule a placement out."""
+
+        on_gpus = [kind for kind in self.kinds if kind.gpus]
+        self.sums_suffice = len(on_gpus) < 2 or not any(
+            kind.shares_gpu or kind.is_choosy for kind in on_gpus
+        )
+        """If not, tasks whose totals fit a node may still not fit its individual GPUs."""
+        self._packable: dict[bytes, bool] = {}
+
+    def unplaced(self) -> Layout:
+        return np.full(self.task_count, UNPLACED)
+
+    def left_by(self, layout: Layout) -> Ints:
+        """[resource, node]: what stays free. Negative where the layout overbooks."""
+        placed = layout != UNPLACED
+        left = self.free.copy()
+        for row, need in zip(left, self.need[self.kind_of_task[placed]].T, strict=True):
+            np.subtract.at(row, layout[placed], need)
+        return left
+
+    def slack(self, left: Ints, nodes: Ints) -> Floats:
+        """How empty the nodes are, now that part of the batch is on them."""
+        return self.capacity.slack[nodes] * (left[0, nodes] + 1) / (self.free[0, nodes] + 1)
+
+    def counts_on(self, layout: Layout, node: int) -> Ints:
+        return np.bincount(self.kind_of_task[layout == node], minlength=len(self.kinds))
+
+    def room(self, kinds: slice, left: Ints) -> Ints:
+        """[kind, node]: how many of each kind alone fit in what is left."""
+        room = self.limit[kinds].copy()
+        for row, needs in zip(room, self.need[kinds].tolist(), strict=True):
+            for free, need in zip(left, needs, strict=True):
+                if need:
+                    np.minimum(row, free // need, out=row)
+        return np.maximum(room, 0)
+
+    def packs(self, node: int, counts: Ints) -> bool:
+        """Whether the node's GPUs can be dealt out to these counts of each kind."""
+        if self.sums_suffice:
+            return True
+        gpus = (self.capacity.gpu_milli, self.capacity.gpu_memory_mib, self.inventory.gpu_model)
+        key = b"".join([counts.tobytes(), *(table[node].tobytes() for table in gpus)])
+        if key not in self._packable:
+            tasks = [self.kinds[kind] for kind in np.repeat(range(len(counts)), counts)]
+            self._packable[key] = pack_gpus(self.capacity, node, tasks) is not None
+        return self._packable[key]
+
+    def is_valid(self, layout: Layout) -> bool:
+        if (layout == UNPLACED).any() or (self.left_by(layout) < 0).any():
+            return False
+        cells, counts = np.unique(
+            self.kind_of_task * len(self.inventory) + layout, return_counts=True
+        )
+        if (counts > self.limit.ravel()[cells]).any():
+            return False
+        return self.sums_suffice or all(
+            self.packs(node, self.counts_on(layout, node)) for node in set(layout.tolist())
+        )
+
+    def costs(self, layouts: Ints) -> Floats:
+        """The cost of each row of [layout, task], all scored at once."""
+        own = self.traffic.diagonal() @ self.sizes
+        all_pairs = (self.sizes @ self.traffic @ self.sizes - own) / 2
+        costs = np.full(len(layouts), self.distances.cluster * all_pairs)
+        levels = (layouts, self.inventory.rack[layouts], self.inventory.domain[layouts])
+        for saving, places in zip(self.distances.savings(), levels, strict=True):
+            counts = self._counts(places)
+            costs -= saving * (((self.traffic @ counts) * counts).sum(axis=(1, 2)) - own) / 2
+        job_nodes = np.sort(self.job_of_kind[self.kind_of_task] * len(self.inventory) + layouts)
+        return costs + (1 + np.count_nonzero(np.diff(job_nodes), axis=1)) / self.task_count
+
+    def cost(self, layout: Layout) -> float:
+        return float(self.costs(layout[None])[0])
+
+    def tasks_of(self, jobs: Sequence[int]) -> Mask:
+        return np.isin(self.job_of_kind, jobs)[self.kind_of_task]
+
+    def slots(self, layout: Layout) -> list[list[Slot]]:
+        """A valid layout, with GPUs chosen."""
+        tasks_on = defaultdict(list)
+        for task, node in enumerate(layout.tolist()):
+            tasks_on[node].append(task)
+        slots = [Slot(UNPLACED)] * self.task_count
+        for node, tasks in tasks_on.items():
+            kinds = [self.kinds[kind] for kind in self.kind_of_task[tasks]]
+            bays = pack_gpus(self.capacity, node, kinds)
+            assert bays is not None, "only valid layouts are turned into slots"
+            for task, own in zip(tasks, bays, strict=True):
+                slots[task] = Slot(node, own)
+        return [slots[job.tasks] for job in self.jobs]
+
+    def _counts(self, places: Ints) -> Floats:
+        """[layout, kind, place], over only the places that some layout uses."""
+        used, column = np.unique(places, return_inverse=True)
+        shape = (len(places), len(self.kinds), len(used))
+        row = np.arange(len(places))[:, None] * len(self.kinds) + self.kind_of_task
+        cells = row * len(used) + column.reshape(places.shape)
+        return np.bincount(cells.ravel(), minlength=np.prod(shape)).reshape(shape).astype(float)
+
+
+def _resources(capacity: Capacity, kinds: Sequence[TaskGroup]) -> tuple[Ints, Ints]:
+    """Needs and free amounts of the resources that these kinds ask for."""
+    resources = [
+        ([0 if kind.shares_gpu else kind.gpus for kind in kinds], capacity.idle_gpus),
+        ([kind.cpu_milli for kind in kinds], capacity.cpu_milli),
+        ([kind.memory_mib for kind in kinds], capacity.memory_mib),
+    ]
+    if any(kind.shares_gpu for kind in kinds):
+        shares = [kind.gpus * kind.gpu_milli for kind in kinds]
+        resources.append((shares, capacity.gpu_milli.sum(axis=1)))
+    needs, free = zip(*[pair for pair in resources if any(pair[0])] or resources, strict=True)
+    return np.array(needs).T, np.maximum(free, 0)

@@ -1,0 +1,131 @@
+"""Greedy placement: job by job, rack or domain first, then moves and swaps."""
+
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+
+from cluster.algorithms.inventory import Ints, Mask
+from scheduling.algorithms.jobs.tasks import Slot, TaskGroup
+from scheduling.algorithms.placement.strategies.base import Ask, Placement, Strategy
+from scheduling.algorithms.placement.strategies.batch import UNPLACED, Batch, Layout
+from scheduling.algorithms.placement.strategies.exchange import MAX_STEPS, improve
+from scheduling.algorithms.placement.strategies.insertion import insert_jobs, insert_tasks
+from scheduling.algorithms.resources.capacity import Capacity
+from scheduling.algorithms.resources.gpu_packing import bays_for, slots_for
+
+NO_FIT: Final = np.iinfo(np.int64).max
+
+
+class BestFit(Strategy):
+    best_for = "Fast, and close to the lowest network cost. The right choice for most sites."
+
+    def place(self, capacity: Capacity, asks: Sequence[Ask]) -> Placement | None:
+        if len(asks) == 1 and len(asks[0].shape) == 1:
+            (task,), (allowed,) = asks[0]
+            if task.size == 1:
+                slot = fullest_slot(capacity, task, allowed)
+                return slot and Placement([[slot]])
+            room = np.minimum(capacity.room(task) * allowed, task.size)
+            if room.sum() < task.size:
+                return None
+            if not task.is_server and (slots := within_one_rack(capacity, task, room)):
+                return Placement([slots])
+        batch = Batch(capacity, asks, self.tuning.distances)
+        layout = best_fit(batch)
+        return None if layout is None else Placement(batch.slots(layout))
+
+
+def fullest_slot(capacity: Capacity, task: TaskGroup, allowed: Mask) -> Slot | None:
+    """A lone task has no network cost, so only the preference for full or empty nodes counts."""
+    slack = -capacity.slack if task.is_server else capacity.slack
+    score = np.where(capacity.fits(task) & allowed, slack, NO_FIT)
+    if not score.size:
+        return None
+    node = int(score.argmin())
+    return None if score[node] == NO_FIT else Slot(node, bays_for(capacity, node, task))
+
+
+def within_one_rack(capacity: Capacity, task: TaskGroup, room: Ints) -> list[Slot] | None:
+    """With no rack to choose, like tasks cost least on the roomiest nodes, so nothing is searched.
+
+    Those left over go to the fullest node that holds them.
+    """
+    nodes = room.nonzero()[0]
+    racks = capacity.inventory.rack[nodes]
+    if (racks != racks[0]).any():
+        return None
+    nodes = nodes[np.lexsort((capacity.slack[nodes], -room[nodes]))]
+    counts = room[nodes]
+    filled = int(counts.cumsum().searchsorted(task.size))
+    rest = task.size - int(counts[:filled].sum())
+    able = nodes[filled:][counts[filled:] >= rest]
+    shares = [
+        *zip(nodes[:filled].tolist(), counts[:filled].tolist(), strict=True),
+        (int(able[capacity.slack[able].argmin()]), rest),
+    ]
+    return slots_for(capacity, task, sorted(shares))
+
+
+def best_fit(batch: Batch) -> Layout | None:
+    if not batch.could_fit:
+        return None
+    jobs = by_traffic(batch)
+    layouts = [insert_jobs(batch, batch.unplaced(), jobs)]
+    if len(jobs) > 1 and not batch.is_roomy:
+        # The jobs compete for the same racks, so their order matters.
+        layouts.append(insert_jobs(batch, batch.unplaced(), by_largest_task(batch, jobs)))
+    if whole := [layout for layout in layouts if (layout != UNPLACED).all()]:
+        return min((_polished(batch, layout) for layout in whole), key=batch.cost)
+
+    # The first jobs left gaps that the last cannot use.
+    snug = insert_jobs(batch, batch.unplaced(), jobs, waste_price=batch.distances.cluster)
+    layouts.append(snug)
+    if batch.task_count > MAX_STEPS:
+        # Too many to mend a move at a time.
+        attempts = (*layouts, largest_first(batch), in_proportion(batch))
+        return min(filter(batch.is_valid, attempts), key=batch.cost, default=None)
+    repaired = [improve(batch, start) for start in (*layouts, largest_first(batch))]
+    valid = [_reinsert_each(batch, layout, jobs) for layout in repaired if layout is not None]
+    return min(valid, key=batch.cost, default=None)
+
+
+def by_traffic(batch: Batch) -> list[int]:
+    """Jobs with the most to lose from being split come first."""
+    at_stake = np.bincount(batch.job_of_kind, batch.sizes * (batch.traffic @ batch.sizes))
+    return np.argsort(-at_stake, kind="stable").tolist()
+
+
+def by_largest_task(batch: Batch, jobs: Sequence[int]) -> list[int]:
+    return sorted(jobs, key=lambda job: -batch.bulk[batch.jobs[job].kinds].max())
+
+
+def largest_first(batch: Batch) -> Layout:
+    """Plain bin packing, blind to the network: the likeliest way to fit everything."""
+    choice = np.count_nonzero(batch.limit, axis=1)
+    tasks = np.lexsort((-batch.bulk[batch.kind_of_task], choice[batch.kind_of_task]))
+    nodes = np.flatnonzero(batch.limit.any(axis=0))
+    nodes = nodes[np.argsort(batch.free[0, nodes], kind="stable")]
+    return insert_tasks(batch, batch.unplaced(), tasks, nodes)
+
+
+def in_proportion(batch: Batch) -> Layout:
+    """Every node gets the same mix, which suits kinds whose sizes complement each other."""
+    first = np.cumsum(batch.sizes) - batch.sizes
+    kind = batch.kind_of_task
+    progress = (np.arange(batch.task_count) - first[kind]) / batch.sizes[kind]
+    tasks = np.lexsort((-batch.bulk[kind], progress))
+    return insert_tasks(batch, batch.unplaced(), tasks, np.flatnonzero(batch.limit.any(axis=0)))
+
+
+def _reinsert_each(batch: Batch, layout: Layout, jobs: Sequence[int]) -> Layout:
+    for job in jobs:
+        moved = insert_jobs(batch, layout, [job])
+        if (moved != UNPLACED).all():
+            layout = min(layout, moved, key=batch.cost)
+    return _polished(batch, layout)
+
+
+def _polished(batch: Batch, valid: Layout) -> Layout:
+    improved = improve(batch, valid)
+    return valid if improved is None else improved

@@ -1,0 +1,102 @@
+"""Puts each task where it costs the cluster's usual tasks the least usable GPU."""
+
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+
+from cluster.algorithms.inventory import Floats, Ints, Inventory, Mask
+from scheduling.algorithms.jobs.tasks import Slot, TaskGroup, task_count, tasks_of
+from scheduling.algorithms.placement.fragmentation import Usability, typical_tasks
+from scheduling.algorithms.placement.strategies.base import Ask, Placement, Strategy, Tuning
+from scheduling.algorithms.placement.strategies.bestfit import BestFit
+from scheduling.algorithms.resources.capacity import Capacity
+from scheduling.algorithms.resources.gpu_packing import bays_for
+
+# Losses within one step count as equal, and the fullest such node wins. Chasing the last
+# thousandths instead opens node after node, until none is left whole for a large task.
+STEP_MILLI: Final = 25
+
+
+class Defrag(Strategy):
+    best_for = (
+        "Keeps shared GPUs usable for the mix of jobs that this cluster has seen lately. "
+        "Choose it when many jobs take parts of GPUs, or cores run out before GPUs do."
+    )
+
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__(tuning)
+        self._scorer: _Scorer | None = None
+
+    def place(self, capacity: Capacity, asks: Sequence[Ask]) -> Placement | None:
+        if not self._scorer or self._scorer.inventory is not capacity.inventory:
+            own = typical_tasks(group for ask in asks for group in ask.shape)
+            usability = Usability(capacity.inventory, self.tuning.typical_tasks or own)
+            self._scorer = _Scorer(capacity.inventory, usability)
+        if len(asks) == 1 and task_count(asks[0].shape) == 1:
+            slot = self._scorer.best_slot(capacity, asks[0].shape[0], asks[0].allowed[0])
+            return slot and Placement([[slot]])
+
+        left, placed = capacity.copy(), []
+        for ask in asks:
+            if not (placement := self._place_job(self._scorer, left, ask)):
+                return BestFit(self.tuning).place(capacity, asks) if len(asks) > 1 else None
+            left.take_all(tasks_of(ask.shape), placement.slots[0])
+            placed += placement.slots
+        return Placement(placed)
+
+    def _place_job(self, scorer: "_Scorer", capacity: Capacity, ask: Ask) -> Placement | None:
+        """The network decides. Among equal costs, the least loss takes the fullest node's part."""
+        if task_count(ask.shape) == 1:
+            return self.place(capacity, [ask])
+        task = max(ask.shape, key=lambda group: group.size * group.gpus * group.gpu_milli)
+        steps = scorer.losses(capacity, task, capacity.fits(task)).steps
+        judged = capacity.copy()
+        judged.slack[np.lexsort((capacity.slack, steps))] = np.arange(1, len(steps) + 1)
+        return BestFit(self.tuning).place(judged, [ask])
+
+
+class _Losses:
+    """One kind of task's loss on each node, and the node's state when that was worked out."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self.steps: Floats = np.zeros(len(inventory))
+        self.bay: Ints = np.zeros(len(inventory), dtype=np.int64)
+        self.state: Ints = np.full((len(inventory), 1 + 2 * inventory.has_gpu.shape[1]), -1)
+
+
+class _Scorer:
+    def __init__(self, inventory: Inventory, usability: Usability) -> None:
+        self.inventory, self.usability = inventory, usability
+        self._known: dict[TaskGroup, _Losses] = {}
+
+    def best_slot(self, capacity: Capacity, task: TaskGroup, allowed: Mask) -> Slot | None:
+        fits = capacity.fits(task) & allowed
+        if not fits.any():
+            return None
+        losses = self.losses(capacity, task, fits)
+        least = np.flatnonzero(fits & (losses.steps == losses.steps[fits].min()))
+        node = int(least[capacity.slack[least].argmin()])
+        bays = (int(losses.bay[node]),) if task.shares_gpu else bays_for(capacity, node, task)
+        return Slot(node, bays)
+
+    def losses(self, capacity: Capacity, task: TaskGroup, fits: Mask) -> _Losses:
+        """Up to date for the nodes that fit. Only those that have changed are scored again."""
+        kind = task._replace(role="", size=1, memory_mib=0, labels=(), nodes=(), bandwidth=0)
+        if kind not in self._known:
+            self._known[kind] = _Losses(self.inventory)
+        known = self._known[kind]
+        state = np.column_stack([capacity.cpu_milli, capacity.gpu_milli, capacity.gpu_memory_mib])
+        nodes = np.flatnonzero(fits & (known.state != state).any(axis=1))
+        if len(nodes):
+            usable = capacity.usable_gpus(task, nodes)
+            if task.shares_gpu:
+                options = np.eye(usable.shape[1], dtype=bool)[None]
+                loss = np.where(usable, self.usability.loss(capacity, nodes, task, options), np.inf)
+            else:
+                options = (usable & (usable.cumsum(axis=1) <= task.gpus))[:, None]
+                loss = self.usability.loss(capacity, nodes, task, options)
+            beyond_own = loss.min(axis=1) - task.gpus * task.gpu_milli
+            known.steps[nodes] = np.ceil(beyond_own.round(6) / STEP_MILLI)
+            known.bay[nodes], known.state[nodes] = loss.argmin(axis=1), state[nodes]
+        return known

@@ -1,0 +1,43 @@
+"""Storm's even spreading. A slot is room for one task, and each group is a workload."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cluster.algorithms.inventory import Mask
+from scheduling.algorithms.jobs.tasks import Slot, TaskGroup
+from scheduling.algorithms.placement import storm
+from scheduling.algorithms.placement.strategies.base import Ask, Placement, Strategy
+from scheduling.algorithms.resources.capacity import Capacity
+from scheduling.algorithms.resources.gpu_packing import bays_for
+
+
+class Even(Strategy):
+    best_for = (
+        "Spreads tasks over the emptiest nodes, so that they compete least for each node's "
+        "disks and memory bandwidth. It ignores the network and leaves few nodes whole."
+    )
+
+    def place(self, capacity: Capacity, asks: Sequence[Ask]) -> Placement | None:
+        left = capacity.copy()
+        placed: list[list[Slot]] = []
+        for ask in asks:
+            placed.append([])
+            for group, allowed in zip(*ask, strict=True):
+                if (nodes := _spread(left, group, allowed)) is None:
+                    return None
+                for node in nodes:
+                    placed[-1].append(Slot(node, bays_for(left, node, group)))
+                    left.take(group, placed[-1][-1])
+        return Placement(placed)
+
+
+def _spread(capacity: Capacity, group: TaskGroup, allowed: Mask) -> list[int] | None:
+    inventory, room = capacity.inventory, capacity.room(group) * allowed
+    if room.sum() < group.size:
+        return None
+    # Spreading never gets past as many nodes as there are tasks.
+    roomiest = inventory.by_name[np.argsort(-room[inventory.by_name], kind="stable")[: group.size]]
+    nodes = [storm.Supervisor(inventory.names[node], range(room[node])) for node in roomiest]
+    workload = storm.Workload(group.role, group.size, {group.role: range(group.size)})
+    return [inventory.position[name] for name, _ in storm.schedule(nodes, [workload])[group.role]]

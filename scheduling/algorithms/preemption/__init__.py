@@ -1,0 +1,1 @@
+"""Clearing nodes for a more important job, or for a pinned one."""

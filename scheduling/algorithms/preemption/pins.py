@@ -1,0 +1,108 @@
+"""Pinned jobs: which nodes their groups may use, and whom to evict for them."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import chain, combinations, islice
+from typing import Final, NamedTuple
+
+from cluster.algorithms.inventory import Inventory, Mask
+from scheduling.algorithms.jobs.tasks import RunningJob, Shape, Slot, TaskGroup, totals
+from scheduling.algorithms.placement import storm
+from scheduling.algorithms.placement.strategies.base import Ask, Tuning, ask_for
+from scheduling.algorithms.placement.strategies.bestfit import BestFit
+from scheduling.algorithms.resources.capacity import Capacity
+from scheduling.algorithms.resources.gpu_packing import bays_for
+
+# Past this many sets of victims, a set from which none can be spared has to do.
+MAX_SETS_TRIED: Final = 1000
+
+
+class Pin(NamedTuple):
+    rule: str
+    roles: frozenset[str]
+    """Empty for all."""
+    label: str
+    is_required: bool
+    node: int | None
+    """The special node, if there is one."""
+    misfit: str | None = None
+    """Why the job could never start on it. No node is then withheld."""
+
+    @property
+    def lacks_node(self) -> str:
+        return f"Pin rule “{self.rule}” wants a node labelled {self.label}, and none is up here"
+
+    def covers(self, group: TaskGroup) -> bool:
+        return not self.roles or group.role in self.roles
+
+
+def special_node(inventory: Inventory, label: str, partition: str) -> int | None:
+    among = inventory.with_label(label) & inventory.in_partition(partition) & inventory.is_up
+    nodes = [storm.Supervisor(inventory.names[at], (), [label]) for at in among.nonzero()[0]]
+    found = storm.special_node(nodes, label)
+    return None if found is None else inventory.position[found.id]
+
+
+def pinned_ask(inventory: Inventory, shape: Shape, pin: Pin, ordinary: Mask) -> Ask:
+    """The pinned groups get the special node alone, and the others any ordinary one."""
+    special = inventory.named([] if pin.node is None else [inventory.names[pin.node]])
+    masks = zip(
+        shape,
+        ask_for(inventory, shape, special).allowed,
+        ask_for(inventory, shape, ordinary & ~special).allowed,
+        strict=True,
+    )
+    return Ask(shape, tuple(on if pin.covers(group) else off for group, on, off in masks))
+
+
+@lru_cache(maxsize=1024)
+def fitted(idle: Capacity, shape: Shape, pin: Pin, partition: str) -> Pin:
+    if pin.node is None:
+        return pin
+    inventory = idle.inventory
+    ask = pinned_ask(inventory, shape, pin, inventory.in_partition(partition))
+    if BestFit(Tuning()).place(idle, [ask]):
+        return pin
+    misfit = (
+        f"falls under pin rule “{pin.rule}”, and does not fit with its pinned tasks on "
+        f"{inventory.names[pin.node]} and its others elsewhere"
+    )
+    return pin._replace(node=None, misfit=misfit)
+
+
+def fewest_victims(
+    room_without: Callable[[Sequence[int]], Capacity],
+    groups: Shape,
+    node: int,
+    evictable: Sequence[RunningJob],
+) -> Sequence[int] | None:
+    """Of equally few jobs, those with the fewest tasks, and then those that started last."""
+    there = [run for run in evictable if any(slot.node == node for slot in run.slots)]
+    present = [run.job for run in sorted(there, key=lambda run: (len(run.slots), -run.id))]
+
+    def makes_room(jobs: Sequence[int]) -> bool:
+        return _take_slots(room_without(jobs).only(node), groups)
+
+    if not makes_room(present):
+        return None
+    sets = chain.from_iterable(combinations(present, size) for size in range(len(present) + 1))
+    if (fewest := next(filter(makes_room, islice(sets, MAX_SETS_TRIED)), None)) is not None:
+        return fewest
+    for spared in sorted(there, key=lambda run: totals(run.shape).gpu_milli):
+        if makes_room(rest := [job for job in present if job != spared.job]):
+            present = rest
+    return present
+
+
+def _take_slots(alone: Capacity, groups: Shape) -> bool:
+    """Storm's pinning on a cluster of one node, with each task a component of one executor."""
+    for group in sorted(groups, key=lambda group: (not group.is_choosy, -group.gpu_milli)):
+        node = storm.Supervisor("", range(min(group.size, alone.room(group)[0])), ["special"])
+        components = {str(task): [task] for task in range(group.size)}
+        workload = storm.Workload(group.role, group.size, components)
+        rule = storm.Rule(group.role, list(components), "special")
+        if len(storm.schedule([node], [workload], rule)[group.role]) < group.size:
+            return False
+        for _ in range(group.size):
+            alone.take(group, Slot(0, bays_for(alone, 0, group)))
+    return True

@@ -1,0 +1,1 @@
+"""Cores, memory and GPUs: what is free now, and what will be later."""

@@ -1,0 +1,59 @@
+"""Cores as bit masks: one per node, or one for the whole cluster in node order."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from cluster.algorithms.inventory import Ints, Inventory
+from cluster.algorithms.oversubscribe import CoreUse
+from scheduling.algorithms.jobs.tasks import Slot, TaskGroup
+
+
+def mask_of(cores: Iterable[int]) -> int:
+    return sum(1 << core for core in cores)
+
+
+def cores_in(mask: int) -> list[int]:
+    return [core for core, bit in enumerate(reversed(f"{mask:b}")) if bit == "1"]
+
+
+def lowest_free(busy: int, wanted: int) -> int:
+    taken = busy
+    for _ in range(wanted):
+        taken |= taken + 1
+    return taken & ~busy
+
+
+def pick_cores(
+    inventory: Inventory,
+    busy: Sequence[int] | dict[int, int],
+    tasks: Sequence[TaskGroup],
+    slots: Sequence[Slot],
+    use: CoreUse = CoreUse.SOLE,
+) -> list[int]:
+    """A mask for each task. On a whole node, the cores left over go to its last task."""
+    taken: dict[int, int] = {}
+    picked = []
+    for task, (node, _) in zip(tasks, slots, strict=True):
+        before = taken.get(node, busy[node])
+        picked.append(lowest_free(before, task.cpus))
+        taken[node] = before | picked[-1]
+    if use is CoreUse.WHOLE_NODES:
+        for node, last in {slot.node: task for task, slot in enumerate(slots)}.items():
+            picked[last] |= ((1 << inventory.nodes[node].cpus) - 1) & ~taken[node]
+    return picked
+
+
+def across_cluster(inventory: Inventory, slots: Sequence[Slot], cores: Sequence[int]) -> int:
+    first = inventory.first_core
+    return sum(mask << first[slot.node] for slot, mask in zip(slots, cores, strict=True))
+
+
+def on_node(inventory: Inventory, cluster_mask: int, node: int) -> int:
+    return cluster_mask >> inventory.first_core[node] & (1 << inventory.nodes[node].cpus) - 1
+
+
+def count_by_node(inventory: Inventory, cluster_mask: int) -> Ints:
+    octets = cluster_mask.to_bytes(inventory.first_core[-1] // 8 + 1, "little")
+    bits = np.unpackbits(np.frombuffer(octets, dtype=np.uint8), bitorder="little")
+    return np.add.reduceat(bits, inventory.first_core[:-1], dtype=np.int64)

@@ -1,0 +1,1 @@
+"""Jobs that share cores: Slurm's partition rows, and the time slices between them."""

@@ -1,0 +1,68 @@
+"""Slurm's partition rows. Jobs in one row never overlap, so n rows allow n jobs on a core."""
+
+from collections.abc import Iterable, Mapping
+
+from cluster.algorithms.inventory import Mask
+from scheduling.algorithms.rows.repack import (
+    Layout,
+    Member,
+    Repack,
+    cores_of,
+    fewest_rows,
+    sorted_rows,
+)
+
+
+class Rows:
+    def __init__(
+        self, count: int, layout: Layout | None = None, repack: Repack = fewest_rows
+    ) -> None:
+        """The layout may have more rows, if the partition had when their jobs started."""
+        kept = [list(row) for number, row in enumerate(layout or []) if row or number < count]
+        self.layout = kept + [[] for _ in range(count - len(kept))]
+        self.count, self.repack = count, repack
+        self.is_dirty = False
+
+    def add(self, member: Member, among: Iterable[int] | None = None) -> bool:
+        """To the first row that it does not overlap. False if there is none."""
+        self.refresh()
+        for row in range(self.count) if among is None else among:
+            if not cores_of(self.layout[row]) & member.cores:
+                self.layout[row].append(member)
+                return True
+        return False
+
+    def remove(self, job: int) -> None:
+        """The repack waits for the next use, so that several removals cost one."""
+        self.layout = [[member for member in row if member.job != job] for row in self.layout]
+        self.is_dirty = len(self.layout) > 1
+
+    def refresh(self) -> None:
+        if self.is_dirty:
+            self.layout, self.is_dirty = self.repack(self.layout), False
+
+    def sort(self) -> None:
+        self.layout = sorted_rows(self.layout)
+
+    def copy(self) -> "Rows":
+        clone = Rows(self.count, self.layout, self.repack)
+        clone.is_dirty = self.is_dirty
+        return clone
+
+    def jobs(self) -> list[list[int]]:
+        return [[member.job for member in row] for row in self.layout]
+
+
+def by_tier(tiers: Mapping[int, int]) -> list[int]:
+    """Partitions in scheduling order. Ties keep the order of the configuration."""
+    return sorted(tiers, key=lambda partition: -tiers[partition])
+
+
+def what_if(rows: Mapping[int, Rows], nodes: Mapping[int, Mask], among: Mask) -> dict[int, Rows]:
+    """Independent copies, for only the partitions that have one of the candidate nodes."""
+    copies = {}
+    for partition, own in rows.items():
+        if (nodes[partition] & among).any():
+            own.refresh()
+            copies[partition] = own.copy()
+    return copies

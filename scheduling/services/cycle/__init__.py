@@ -1,0 +1,1 @@
+"""The scheduling loop, which stores what the pure algorithms decide."""

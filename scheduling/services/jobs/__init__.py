@@ -1,0 +1,1 @@
+"""Submitting, holding and cancelling jobs, and keeping their history."""

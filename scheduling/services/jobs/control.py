@@ -1,0 +1,84 @@
+"""What users and admins do to jobs and to the policy."""
+
+from datetime import datetime
+
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.db.models import Q
+
+from live.revisions import bump
+from people.models import User
+from people.services import audit
+from scheduling.algorithms.jobs.lifecycle import LIVE, PLACED, Event, State, allows
+from scheduling.algorithms.placement.strategies import strategy_named
+from scheduling.models import JOBS, POLICY, Job, Policy
+from scheduling.selectors.jobs import may_control
+from scheduling.services.jobs.members import cancel_all, record
+
+
+@transaction.atomic
+def cancel_job(*, job_id: int, actor: User, now: datetime) -> None:
+    job = _controlled(job_id, actor, "cancel")
+    if job.state in (State.CANCELLING, State.CANCELLED):
+        return
+    if not allows(job.state, Event.CANCEL):
+        raise ValidationError({"state": f"Job {job.pk} has already ended: {job.state}."})
+    if job.state == State.PENDING and job.members.filter(state__in=PLACED).exists():
+        record(job, Event.START, "Its first member started.", now)
+    live = Job.objects.filter(Q(id=job.pk) | Q(parent=job), state__in=LIVE)
+    cancel_all(live, f"Cancelled by {actor}.", now)
+    if job.kind != Job.Kind.PLAIN:
+        Job.objects.filter(pk=job.pk).update(needs_tending=True)
+
+
+@transaction.atomic
+def hold_job(*, job_id: int, actor: User, now: datetime) -> None:
+    """Holding an array holds the elements that have yet to start."""
+    job = _controlled(job_id, actor, "hold")
+    if not job.can_be_held:
+        raise ValidationError({"state": f"Job {job.pk} is {job.state}, and not waiting."})
+    if not job.hold or actor != job.user:
+        set_hold(job, f"Held by {actor}.", actor, now)
+
+
+@transaction.atomic
+def release_job(*, job_id: int, actor: User, now: datetime) -> None:
+    job = _controlled(job_id, actor, "release")
+    if job.held_by not in (None, actor) and actor == job.user and not actor.is_admin:
+        raise PermissionDenied(f"{job.held_by} held job {job.pk}, so its owner cannot release it.")
+    if job.hold:
+        Job.objects.filter(pk=job.pk).update(hold="", held_by=None)
+        record(job, Event.NOTE, f"Released by {actor}.", now)
+
+
+def set_hold(job: Job, cause: str, actor: User | None, now: datetime) -> None:
+    Job.objects.filter(pk=job.pk).update(hold=cause, held_by=actor)
+    record(job, Event.NOTE, cause, now)
+
+
+def _controlled(job_id: int, actor: User, verb: str) -> Job:
+    bump(JOBS)
+    job = Job.objects.get(pk=job_id)
+    if not may_control(actor, job):
+        raise PermissionDenied(f"Only its owner, their coordinator or an admin may {verb} a job.")
+    if job.slurm_id:
+        raise ValidationError(
+            f"Slurm decides for this job, so {verb} it there: its id is {job.label}."
+        )
+    if actor.pk and actor != job.user:
+        audit(actor=actor, subject="jobs", summary=f"Asked to {verb} job {job.pk} of {job.user}.")
+    return job
+
+
+@transaction.atomic
+def switch_strategy(*, strategy: str, actor: User) -> None:
+    try:
+        strategy_named(strategy)
+    except LookupError as error:
+        raise ValidationError({"strategy": str(error)}) from None
+    policy = Policy.current()
+    if policy.strategy != strategy:
+        audit(actor=actor, subject="policy", summary=f"Strategy {policy.strategy} → {strategy}.")
+        policy.strategy = strategy
+        policy.save()
+        bump(POLICY)

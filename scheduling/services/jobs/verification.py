@@ -1,0 +1,153 @@
+"""Acting on the judgement of replicas, and letting go of classes that have no nodes left."""
+
+from datetime import datetime
+
+from django.db import transaction
+
+from cluster.engines.protocol import Outcome
+from cluster.models import CLASSES, NODES, ClassPolicy, Node
+from live.revisions import bump
+from people.models import User
+from people.services import audit
+from scheduling.algorithms import wording
+from scheduling.algorithms.host_classes.classes import Siblings
+from scheduling.algorithms.jobs.lifecycle import ENDED, LIVE, PLACED, Event, State
+from scheduling.algorithms.jobs.quorum import Replica, Verdict, judge, why_undecided
+from scheduling.models import Disagreement, Job, Run
+from scheduling.selectors.classes import current_classes, nodes_of_replicas
+from scheduling.selectors.load import shapes_by_id
+from scheduling.services.jobs.charging import credit_runs
+from scheduling.services.jobs.history import record_transitions
+from scheduling.services.jobs.members import cancel_all, issue, record, set_class
+
+
+def tend_verified(head: Job, now: datetime) -> None:
+    members = list(head.members.prefetch_related("runs__allocations"))
+    counted = [job for job in members if job.verdict != Verdict.SET_ASIDE]
+    replicas = [Replica(job.pk, job.state, job.run.digest if job.run else "") for job in counted]
+    is_running = any(job.state in PLACED for job in counted)
+    if head.state == State.CANCELLING:
+        if not is_running:
+            record(head, Outcome.STOPPED, "Its replicas have stopped.", now)
+        return
+
+    valid = (job.run.digest for job in counted if job.run and job.verdict == Verdict.VALID)
+    judgement = judge(replicas, head.replicas or 1, head.quorum or 1, next(valid, ""))
+    if judgement.canonical:
+        _validate(head, counted, judgement.canonical, now)
+        return
+    if judgement.failure:
+        record(head, Outcome.FAILED, judgement.failure, now)
+        return
+    if judgement.releases and head.class_number:
+        _release(head, "Its replicas have only failed there, so the next may try another.", now)
+
+    waiting = judgement.more + sum(job.state == State.PENDING for job in counted)
+    used = nodes_of_replicas([head.pk])[head.pk]
+    # One that has yet to begin waits for nodes, as any job does.
+    has_begun = used or head.class_number
+    if not (waiting and has_begun) or _holds(
+        head, Siblings(1 if head.class_number else waiting, used)
+    ):
+        issue(head, range(len(members) + 1, len(members) + 1 + judgement.more), now)
+    elif not is_running:
+        _give_up(head, replicas, now)
+
+
+def _holds(head: Job, siblings: Siblings) -> bool:
+    asked = (head.shape.groups, head.partition.name, head.class_type, head.class_number)
+    return bool(current_classes().holding(*asked, siblings))
+
+
+def _give_up(head: Job, replicas: list[Replica], now: datetime) -> None:
+    """No unused node is left. If the class has shrunk, the job begins again in another."""
+    if head.class_number and not _holds(head, Siblings(head.replicas or 1)):
+        head.members.filter(state__in=ENDED).update(verdict=Verdict.SET_ASIDE)
+        _release(
+            head, "Too few nodes are left there, so it begins again, and results may differ.", now
+        )
+        tend_verified(head, now)
+        return
+    cancel_all(head.members.filter(state__in=LIVE), "No unused node is left for it.", now)
+    record(head, Outcome.FAILED, f"{why_undecided(replicas)} No unused node is left.", now)
+
+
+def _release(head: Job, cause: str, now: datetime) -> None:
+    name = current_classes().name(head.class_type, head.class_number)
+    record(head, Event.NOTE, f"Released from {name}. {cause}", now)
+    set_class(head.pk, 0)
+    head.class_number = 0
+
+
+def _validate(head: Job, replicas: list[Job], canonical: str, now: datetime) -> None:
+    for job in replicas:
+        if job.run and job.state == State.COMPLETED and not job.verdict:
+            job.verdict = Verdict.VALID if job.run.digest == canonical else Verdict.OUTVOTED
+            job.save(update_fields=["verdict"])
+            if job.verdict == Verdict.VALID:
+                credit_runs(Run.objects.filter(pk=job.run.pk))
+            else:
+                _flag(job, now)
+    cancel_all(head.members.filter(state=State.PENDING), "The others have a quorum.", now)
+    if not any(job.state in PLACED for job in replicas):
+        verdicts = [job.verdict for job in replicas]
+        agreed = wording.counted(verdicts.count(Verdict.VALID), "replica")
+        outvoted = verdicts.count(Verdict.OUTVOTED)
+        against = f", against {outvoted}" if outvoted else ""
+        record(head, Outcome.SUCCEEDED, f"Validated by {agreed}{against}.", now)
+
+
+def _flag(replica: Job, now: datetime) -> None:
+    strikes, names = ClassPolicy.current().strikes, replica.node_names
+    record(replica, Event.NOTE, "Outvoted: its result differs from the quorum's.", now)
+    for node in Node.objects.filter(name__in=names):
+        gpus = {
+            gpu for task in replica.placements if task.node_name == node.name for gpu in task.gpus
+        }
+        node.disagreements.create(
+            at=now, replica=replica, gpus=sorted(gpus), is_alone=len(names) == 1
+        )
+        count = node.disagreements.filter(is_alone=True, is_cleared=False).count()
+        if 0 < strikes <= count and node.state == Node.State.UP:
+            reason = f"Outvoted {wording.counted(count, 'time')}, last in job {replica.parent_id}."
+            Node.objects.filter(pk=node.pk).update(
+                state=Node.State.DRAINED, reason=reason, is_quarantined=True
+            )
+            audit(actor=None, subject="nodes", summary=f"Drained {node}. {reason}")
+            bump(NODES)
+    bump(CLASSES)
+
+
+@transaction.atomic
+def clear_disagreements(nodes: list[Node], *, actor: User) -> None:
+    """A node that was drained for them is resumed."""
+    Disagreement.objects.filter(node__in=nodes).update(is_cleared=True)
+    quarantined = Node.objects.filter(id__in=[node.pk for node in nodes], is_quarantined=True)
+    quarantined.filter(state=Node.State.DRAINED).update(state=Node.State.UP, reason="")
+    quarantined.update(is_quarantined=False)
+    names = ", ".join(node.name for node in nodes)
+    audit(actor=actor, subject="nodes", summary=f"Cleared the disagreements of {names}.")
+    bump(NODES, CLASSES)
+
+
+def release_orphans(now: datetime) -> None:
+    """Reproducible jobs whose class has no node left that could run them."""
+    committed = Job.objects.filter(state=State.PENDING, kind=Job.Kind.PLAIN, class_number__gt=0)
+    committed = committed.exclude(parent__kind=Job.Kind.VERIFIED).order_by()
+    columns = ("shape", "partition__name", "class_type", "class_number")
+    kinds = list(committed.values_list(*columns).distinct())
+    shapes, classes = shapes_by_id(row[0] for row in kinds), current_classes()
+    for shape, partition, kind, number in kinds:
+        if classes.holding(shapes[shape], partition, kind, number, Siblings()):
+            continue
+        cause = (
+            f"Released from {classes.name(kind, number)}, which has no nodes left for it. "
+            "Results may now differ."
+        )
+        with transaction.atomic():
+            jobs = committed.filter(
+                **dict(zip(columns, (shape, partition, kind, number), strict=True))
+            )
+            ids = list(jobs.values_list("id", flat=True))
+            jobs.update(class_number=0)
+            record_transitions((job, State.PENDING, Event.NOTE, now, cause) for job in ids)

@@ -1,0 +1,1 @@
+"""Admins' edits and the site's upkeep, where those must look at jobs."""

@@ -1,0 +1,83 @@
+"""Removing what the site no longer has to keep."""
+
+import shutil
+from datetime import datetime, timedelta
+from itertools import islice
+from typing import Final
+
+from django.conf import settings
+from django.contrib.sessions.models import Session
+from django.db import transaction
+from django.db.models import Exists, Max, OuterRef, Q, QuerySet
+from knox.models import AuthToken
+
+from live.revisions import bump
+from scheduling.algorithms.jobs.lifecycle import ENDED, LIVE
+from scheduling.models import (
+    JOBS,
+    RUNS,
+    Dependency,
+    Experiment,
+    Job,
+    JobEvent,
+    Receipt,
+    Retention,
+    Run,
+)
+
+# Each batch is a transaction, which submissions wait for.
+BATCH: Final = 300
+RECEIPTS_KEPT: Final = timedelta(days=7)
+
+
+def prune(now: datetime) -> None:
+    Session.objects.filter(expire_date__lt=now).delete()
+    AuthToken.objects.filter(expiry__lt=now).delete()
+    Receipt.objects.filter(at__lt=now - RECEIPTS_KEPT).delete()
+    kept = Retention.current()
+    if days := min(filter(None, [kept.logs_days, kept.history_days]), default=None):
+        _prune_logs(now - timedelta(days=days))
+    if kept.history_days:
+        before = now - timedelta(days=kept.history_days)
+        Experiment.objects.filter(at__lt=before).exclude(state=Experiment.State.RUNNING).delete()
+        old = _prunable(before)
+        _delete(old.filter(parent__in=old.filter(parent=None)))
+        _delete(old.filter(parent=None, members=None))
+
+
+def _prune_logs(before: datetime) -> None:
+    folder = settings.HOME / "runs"
+    ids = (int(path.name) for path in folder.glob("[0-9]*"))
+    while batch := list(islice(ids, BATCH)):
+        for key in Run.objects.filter(id__in=batch, ended_at__lt=before).values_list(
+            "id", flat=True
+        ):
+            # What a job has made unremovable stays, and must not keep the other logs.
+            shutil.rmtree(folder / str(key), ignore_errors=True)
+
+
+def _prunable(before: datetime) -> QuerySet[Job]:
+    """The newest job and run stay, so that a restored site goes on counting from them."""
+    own = OuterRef("pk")
+    newest_job, newest_run = (
+        rows.objects.aggregate(last=Max("id"))["last"] or 0 for rows in (Job, Run)
+    )
+    is_open = Q(is_totalled=False) | Q(charged_until__isnull=False) | Q(id=newest_run)
+    return Job.objects.filter(
+        ~Exists(JobEvent.objects.filter(job=own, at__gte=before)),
+        ~Exists(Run.objects.filter(is_open, job=own)),
+        ~Exists(Dependency.objects.filter(on=own, job__state__in=LIVE)),
+        state__in=ENDED,
+        submitted_at__lt=before,
+        id__lt=newest_job,
+    )
+
+
+def _delete(jobs: QuerySet[Job]) -> None:
+    ids = iter(list(jobs.values_list("id", flat=True)))
+    while batch := list(islice(ids, BATCH)):
+        with transaction.atomic():
+            # A job may have come meanwhile that depends on one.
+            awaited = Dependency.objects.filter(on__in=batch, job__state__in=LIVE)
+            Job.objects.filter(id__in=batch).exclude(id__in=awaited.values("on")).delete()
+            bump(JOBS, RUNS)

@@ -1,0 +1,88 @@
+"""Applying share edits, which must not strand a live job."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils.module_loading import import_string
+
+from cluster.models import NODES, Partition, SlurmLink
+from fairshare.algorithms import edits
+from fairshare.algorithms.changes import Change, combined, reverted
+from fairshare.models import Draft, Edit
+from fairshare.selectors.standing import current_standing, current_tree
+from fairshare.services.tree import (
+    Conflict,
+    apply_changes,
+    check_is_editor,
+    checked,
+    refusing_bad_trees,
+)
+from live.revisions import bump
+from people.models import User
+from scheduling.selectors.jobs import busy_associations
+
+
+def apply_now(changes: Sequence[Change], *, actor: User | None, note: str = "") -> Edit:
+    if SlurmLink.current().is_mirror:
+        return import_string(settings.SHARES_WRITE_BACK)(changes, actor=actor, note=note)
+    with transaction.atomic():
+        edit = apply_changes(changes, actor=actor, busy=busy_associations(), note=note)
+        _follow_renames(changes)
+    return edit
+
+
+def _all_or_nothing() -> AbstractContextManager[object]:
+    """What Slurm has done cannot be rolled back, and nobody should wait on a lock for it."""
+    return nullcontext() if SlurmLink.current().is_mirror else transaction.atomic()
+
+
+def _follow_renames(changes: Sequence[Change]) -> None:
+    """A partition stays open to an account under its new name."""
+    renamed = {
+        change.before.name.lower(): change.entry.name
+        for change in changes
+        if change.before and not change.before.is_user and "name" in change.fields
+    }
+    for partition in Partition.objects.exclude(allowed_accounts=[]) if renamed else ():
+        partition.allowed_accounts = [
+            renamed.get(name.lower(), name) for name in partition.allowed_accounts
+        ]
+        partition.save(update_fields=["allowed_accounts"])
+        bump(NODES)
+
+
+def update_association(key: int, fields: Mapping[str, Any], *, actor: User) -> None:
+    check_is_editor(actor)
+    tree = current_tree()
+    with refusing_bad_trees():
+        changes = edits.update(tree, key, fields)
+    checked(tree, changes, actor)
+    if (changes := combined([], changes)) and (undone := apply_now(changes, actor=actor).not_taken):
+        raise ValidationError(undone)
+
+
+def apply_draft(draft: Draft) -> Edit:
+    with _all_or_nothing():
+        # Read again under the write lock, so that a second click finds it gone.
+        stored = Draft.objects.filter(pk=draft.pk).first()
+        if not stored or not stored.changes:
+            raise ValidationError("The draft has no changes.")
+        edit = apply_now(stored.changes, actor=stored.owner)
+        stored.delete()
+    return edit
+
+
+def revert_edit(edit: Edit, *, actor: User, overwrite: bool) -> Edit:
+    """Later edits to the same fields are a conflict, unless they are to be overwritten."""
+    check_is_editor(actor)
+    tree = current_tree()
+    undoing, overwritten = reverted(tree, edit.changes, current_standing().usage_of)
+    if not undoing:
+        raise ValidationError(f"Edit {edit.pk} is already undone.")
+    if overwritten and not overwrite:
+        raise Conflict(overwritten, tree)
+    return apply_now(undoing, actor=actor, note=f"Reverted edit {edit.pk}.")

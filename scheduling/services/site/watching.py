@@ -1,0 +1,119 @@
+"""What this machine's GPUs really do: each run's use, idle holdings and outsiders."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from typing import Final
+
+import psutil
+from django.db import transaction
+from django.db.models import F
+
+from cluster.discovery.nvml import Reading, read_gpus
+from cluster.engines.local.engine import LocalEngine
+from cluster.engines.local.process_tree import memory_mib
+from cluster.models import NODES, EngineName, Gpu, MachinePolicy
+from live.revisions import bump
+from scheduling.models import READINGS, Run, UsageSample
+
+WATCH_S: Final = 2
+SAMPLE_EVERY: Final = timedelta(seconds=10)
+IDLE_BELOW_PERCENT: Final = 2
+MAX_SAMPLES: Final = 1000
+
+
+class Watcher:
+    def __init__(
+        self, engine: LocalEngine, read: Callable[[], dict[int, Reading]] = read_gpus
+    ) -> None:
+        self.engine, self.read = engine, read
+        self._busy_at: dict[tuple[int, int], datetime] = {}
+        self._sampled_at: datetime | None = None
+
+    def step(self, now: datetime) -> None:
+        gpus = Gpu.objects.filter(node__engine=EngineName.LOCAL)
+        readings = self.read() if gpus else {}
+        runs = Run.objects.filter(ended_at=None, engine=EngineName.LOCAL)
+        processes = {run: self.engine.processes(run.pk) for run in runs}
+        ours = {process.pid for own in processes.values() for process in own}
+        for gpu in gpus:
+            if gpu.index in readings:
+                _note_outsider(gpu, readings[gpu.index].memory_mib.keys() - ours)
+
+        held = {run: _shares_held(run) for run in processes}
+        self._busy_at = {
+            (run.pk, index): now
+            if run.suspended_at or not _is_idle(readings.get(index))
+            else self._busy_at.get((run.pk, index), now)
+            for run, shares in held.items()
+            for index in shares
+        }
+        since = now - (self._sampled_at or now)
+        if self._sampled_at is None or abs(since) >= SAMPLE_EVERY:
+            self._sampled_at = now
+            for run, shares in held.items():
+                _sample(run, processes[run], [readings[i] for i in shares if i in readings], now)
+                self._flag_idle(run, shares, now, min(since, 2 * SAMPLE_EVERY))
+
+    @transaction.atomic
+    def _flag_idle(
+        self, run: Run, shares: Mapping[int, float], now: datetime, since: timedelta
+    ) -> None:
+        idle_s = {index: (now - self._busy_at[run.pk, index]).total_seconds() for index in shares}
+        after_s = max(1, MachinePolicy.current().idle_after_s)
+        flagged = sorted(index for index in shares if idle_s[index] >= after_s)
+        # A spell counts from its beginning, once it has become long enough.
+        wasted_s = sum(
+            shares[index] * (since.total_seconds() if index in run.idle_gpus else idle_s[index])
+            for index in flagged
+        )
+        Run.objects.filter(pk=run.pk).update(
+            idle_gpus=flagged, idle_gpu_s=F("idle_gpu_s") + max(0, wasted_s)
+        )
+        if flagged != run.idle_gpus:
+            bump(READINGS)
+
+
+def _shares_held(run: Run) -> dict[int, float]:
+    shares: dict[int, float] = {}
+    for indexes, milli in run.allocations.values_list("gpus", "gpu_milli"):
+        for index in indexes:
+            shares[index] = shares.get(index, 0) + milli / 1000
+    return shares
+
+
+def _is_idle(reading: Reading | None) -> bool:
+    return bool(reading and reading.percent is not None and reading.percent < IDLE_BELOW_PERCENT)
+
+
+def _note_outsider(gpu: Gpu, pids: set[int]) -> None:
+    outsider = ""
+    for pid in sorted(pids)[:1]:
+        # From inside a container, the host's processes have no names.
+        outsider = f"process {pid}"
+        with contextlib.suppress(psutil.Error):
+            outsider += f" of {psutil.Process(pid).username()}"
+    if outsider != gpu.outsider:
+        with transaction.atomic():
+            Gpu.objects.filter(pk=gpu.pk).update(outsider=outsider)
+            bump(NODES)
+
+
+def _sample(
+    run: Run, processes: list[psutil.Process], readings: list[Reading], now: datetime
+) -> None:
+    percents = [reading.percent for reading in readings if reading.percent is not None]
+    on_gpus = [own.memory_mib.get(process.pid, 0) for own in readings for process in processes]
+    UsageSample.objects.create(
+        run=run,
+        at=now,
+        memory_mib=memory_mib(processes),
+        gpu_percent=sum(percents) / len(percents) if percents else None,
+        gpu_memory_mib=sum(on_gpus) if readings else None,
+    )
+    if run.samples.count() > MAX_SAMPLES:
+        # Halving them evenly over the whole run keeps a week's chart as clear as an hour's.
+        step = 2 * (now - run.started_at) / MAX_SAMPLES
+        rows = run.samples.values_list("at", "id")
+        kept = {(at - run.started_at) // step: key for at, key in rows}
+        run.samples.exclude(id__in=kept.values()).delete()

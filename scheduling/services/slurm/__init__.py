@@ -1,1 +1,0 @@
-"""Reading a Slurm site into Sharewood's own tables, and writing share edits back."""

@@ -1,0 +1,145 @@
+"""Being the site's one scheduler: waiting for the turn, cycling, and the chores beside that."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Final
+
+from django.conf import settings
+from django.db import Error as DatabaseFailure
+from django.db import connection
+from django.utils import timezone
+from filelock import FileLock, Timeout
+
+from cluster.engines.protocol import Engine
+from cluster.engines.simulated import SimulatedEngine
+from cluster.models import EngineName
+from cluster.selectors import local_engine
+from cluster.services.census import take_census_if_due
+from lab.services.totals import add_to_totals
+from live.revisions import revision_of
+from scheduling.models import RESTORED
+from scheduling.services.cycle.loop import Scheduler
+from scheduling.services.site.pruning import prune
+from scheduling.services.site.watching import WATCH_S, Watcher
+from slurm.selectors import slurm_engine
+from slurm.services.mirror.reading import keep_reading
+
+log = logging.getLogger(__name__)
+
+POLL_S: Final = 0.025
+RETRY_S: Final = 1
+PRUNE_EVERY_S: Final = 600
+PERIODIC_CHORES: Final = (add_to_totals, take_census_if_due)
+SCHEDULER_LOCK: Final = 0x5348_0002
+# So that the server frees the lock within seconds of its holder's machine going silent.
+KEEP_ALIVE: Final = """
+    SET tcp_keepalives_idle = 3; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 4;
+    SET tcp_user_timeout = 7000
+"""
+
+
+class Leadership:
+    """On PostgreSQL the lock belongs to the connection that commits the cycles, so a scheduler
+    that has lost it cannot commit either."""
+
+    def __init__(self) -> None:
+        self._file = FileLock(settings.HOME / "scheduler.lock", timeout=0)
+
+    def take(self) -> bool:
+        if connection.vendor == "sqlite":
+            try:
+                return bool(self._file.acquire())
+            except Timeout:
+                return False
+        with connection.cursor() as cursor:
+            cursor.execute(KEEP_ALIVE)
+            cursor.execute("SELECT pg_try_advisory_lock(%s)", [SCHEDULER_LOCK])
+            return cursor.fetchone()[0]
+
+    def give_up(self) -> None:
+        self._file.release()
+        connection.close()
+
+
+def new_engines() -> dict[str, Engine]:
+    """Make each engine that the site can use, by the name that its partitions give."""
+    engines: dict[str, Engine | None] = {
+        EngineName.SIMULATED: SimulatedEngine(),
+        EngineName.LOCAL: local_engine(),
+        EngineName.SLURM: slurm_engine(),
+    }
+    return {name: engine for name, engine in engines.items() if engine}
+
+
+def run_scheduler(stopping: threading.Event) -> None:
+    """Until told to stop. If another scheduler has the site, wait to take over from it."""
+    leadership, has_waited = Leadership(), False
+    while not stopping.is_set():
+        try:
+            if leadership.take():
+                log.info("This process now schedules")
+                has_waited = False
+                _lead(stopping)
+                leadership.give_up()
+            elif not has_waited:
+                log.info("Another process schedules. This one stands by")
+                has_waited = True
+        except Exception as error:
+            _note(error, "The scheduler starts afresh")
+            leadership.give_up()
+        stopping.wait(RETRY_S)
+    leadership.give_up()
+
+
+def _lead(stopping: threading.Event) -> None:
+    """Until the connection fails, or a backup is restored."""
+    # One search at a time: more would only take turns at the interpreter lock. Each one's
+    # deadline counts from its cycle, so a line of them cannot build up.
+    searcher, is_over = ThreadPoolExecutor(max_workers=1), threading.Event()
+    scheduler, restored = Scheduler(new_engines, PERIODIC_CHORES, searcher), revision_of(RESTORED)
+    session, watcher = connection.connection, Watcher(local_engine())
+    # A hung GPU driver or a slow Slurm must not stop the cycle, so each has a thread.
+    for work in (
+        lambda: _repeat(lambda: watcher.step(timezone.now()), WATCH_S, is_over),
+        lambda: _repeat(lambda: prune(timezone.now()), PRUNE_EVERY_S, is_over),
+        lambda: keep_reading(is_over),
+    ):
+        threading.Thread(target=work, daemon=True).start()
+    try:
+        while (
+            not stopping.is_set()
+            and connection.connection is session
+            and revision_of(RESTORED) == restored
+        ):
+            began = time.monotonic()
+            try:
+                scheduler.step()
+            except Exception as error:
+                _note(error, "The cycle failed, and will be tried again")
+                stopping.wait(RETRY_S)
+            # Resting as long as the cycle took leaves the pages half of this process.
+            stopping.wait(POLL_S if scheduler.is_behind else max(POLL_S, time.monotonic() - began))
+    finally:
+        is_over.set()
+        searcher.shutdown(cancel_futures=True)
+
+
+def _repeat(chore: Callable[[], object], period_s: float, is_over: threading.Event) -> None:
+    while not is_over.is_set():
+        try:
+            chore()
+        except Exception as error:
+            _note(error, "A chore failed, and will be tried again")
+            connection.close()
+        is_over.wait(period_s)
+    connection.close()
+
+
+def _note(error: Exception, consequence: str) -> None:
+    """A traceback is of use only for a fault in the code."""
+    log.error(
+        "%s: %s", consequence, error, exc_info=not isinstance(error, DatabaseFailure | OSError)
+    )

@@ -1,0 +1,1 @@
+"""Running jobs on Slurm, on a site where Sharewood decides."""

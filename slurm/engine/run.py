@@ -1,0 +1,219 @@
+"""One run's way through Slurm. Its folder is all its memory, so any step can be redone."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from cluster.engines import variables
+from cluster.engines.accounts import Account
+from cluster.engines.protocol import Ending, Launch, Outcome
+from cluster.engines.run_folder import RunFolder
+from slurm.commands import Slurm, SlurmError
+from slurm.engine.batch import Batch
+from slurm.formats.jobs import ENDED
+
+# Slurm's backfill pass, which starts heterogeneous jobs, comes every 30 s by default.
+PATIENCE_S: Final = 120
+COPIED_AT_ONCE: Final = 16 * 2**20
+OUTCOMES: Final = {
+    "COMPLETED": Outcome.SUCCEEDED,
+    "TIMEOUT": Outcome.TIMED_OUT,
+    "OUT_OF_MEMORY": Outcome.OUT_OF_MEMORY,
+    **dict.fromkeys(["NODE_FAIL", "BOOT_FAIL", "PREEMPTED"], Outcome.LOST),
+}
+
+
+class Listed(NamedTuple):
+    """A job, or one of its components, in squeue."""
+
+    job: str
+    state: str
+    exit_code: int | None
+    used_s: int
+    reason: str
+    is_leader: bool
+
+
+class SlurmRun:
+    def __init__(self, slurm: Slurm, folder: RunFolder, launch: Launch, tag: str) -> None:
+        self.slurm, self.folder, self.launch = slurm, folder, launch
+        owner = Account.named(launch.unix_user) if launch.unix_user else None
+        self.uid = owner.uid if owner else os.getuid()
+        self._account = None if self.uid == os.getuid() else owner
+        self._variables = owner.variables if owner else {"HOME": str(Path.home())}
+        self.batch = Batch(launch, tag, self._variables["HOME"])
+
+    def advance(self, listed: Sequence[Listed]) -> Ending | None:
+        """`listed` has all that Slurm holds under this run's tag."""
+        job = self.folder.read("slurm-job")
+        if not job and not listed and self.folder.stop.exists():
+            return self._ending(Outcome.STOPPED)
+        if not job:
+            return self._submit(listed)
+        # A crash may have left a second one. It is held, so it has never run.
+        for spare in {one.job for one in listed if one.job != job and one.state == "PENDING"}:
+            self.slurm.run("scancel", spare)
+        own = sorted((one for one in listed if one.job == job), key=lambda one: not one.is_leader)
+        if live := [one for one in own if one.state not in ENDED]:
+            self._steer(live[0])
+            return None
+        return self._conclude(own)
+
+    def _submit(self, listed: Sequence[Listed]) -> Ending | None:
+        """It is submitted held, and released only once its id is on disk."""
+        try:
+            job = listed[0].job if listed else self._sbatch()
+        except SlurmError as error:
+            if error.may_pass:
+                raise
+            return self._ending(Outcome.FAILED, f"Slurm refused it. {error}")
+        self.folder.write("slurm-job", job)
+        self._steer(Listed(job, "PENDING", None, 0, "JobHeldUser", True))
+        return None
+
+    def _sbatch(self) -> str:
+        if self._as_owner("test", "-d", self.batch.folder, "-a", "-w", self.batch.folder) is None:
+            raise SlurmError(f"Its working folder {self.batch.folder} cannot be written to.")
+        nodes = ",".join({task.node for task in self.launch.tasks})
+        addresses = self.slurm.read("sinfo", "-hN", f"--nodes={nodes}", "--format=%N %o").lines()
+        hosts = {task.node: task.node for task in self.launch.tasks}
+        hosts |= dict(line.partition(" ")[::2] for line in addresses)
+        given = {
+            "PATH": os.environ.get("PATH", os.defpath),
+            **self._variables,
+            **self.launch.recipe.environment,
+        }
+        environment = {
+            name: own for name, own in given.items() if not re.match("S(BATCH|RUN|LURM)_", name)
+        }
+        environment["PATH"] += f":{self.slurm.programs}"
+        reply = self.slurm.run(
+            "sbatch",
+            *self.batch.options(),
+            environment=environment | variables.job_variables(self.launch),
+            account=self._account,
+            text=self.batch.script(hosts),
+        )
+        return reply.strip().partition(";")[0]
+
+    def _steer(self, listed: Listed) -> None:
+        job, state, recipe = listed.job, listed.state, self.launch.recipe
+        stop_by, is_paused = self.folder.read_stop(), self.folder.pause.exists()
+        left_s = (self.launch.time_limit_s or float("inf")) - listed.used_s
+        if state != "PENDING":
+            self._once("slurm-began")
+            self._copy_log()
+        if state == "COMPLETING":
+            return
+        if state == "SUSPENDED" and (stop_by or not is_paused):
+            self.slurm.run("scontrol", "resume", job)
+        if stop_by and (state == "PENDING" or stop_by <= time.time()):
+            self._cancel(job, Outcome.STOPPED)
+        elif stop_by:
+            self._signal(job, "SIGTERM", Outcome.STOPPED)
+        elif state == "PENDING":
+            self._hurry(listed, is_paused)
+        elif left_s < 0:
+            self._cancel(job, Outcome.TIMED_OUT)
+        elif state == "RUNNING" and is_paused:
+            self.slurm.run("scontrol", "suspend", job)
+        elif recipe.warning_signal and left_s <= recipe.warning_s:
+            self._signal(job, recipe.warning_signal)
+
+    def _hurry(self, listed: Listed, is_paused: bool) -> None:
+        if listed.reason == "JobHeldUser":
+            if not is_paused:
+                self.slurm.run("scontrol", "release", listed.job)
+        elif listed.reason.startswith(("BeginTime", "launch failed")):
+            # Whatever it was told, Slurm requeues a job that it could not launch.
+            self._cancel(listed.job, Outcome.NOT_STARTED, "Slurm could not launch it.")
+        elif time.time() - self._once("slurm-released") > PATIENCE_S:
+            cause = f"Slurm had not started it after {PATIENCE_S} s ({listed.reason})."
+            self._cancel(listed.job, Outcome.NOT_STARTED, cause)
+
+    def _cancel(self, job: str, outcome: Outcome, cause: str = "") -> None:
+        if not self.folder.read("slurm-verdict"):
+            self.folder.write("slurm-verdict", [outcome, cause])
+        self.slurm.run("scancel", job)
+
+    def _signal(self, job: str, name: str, outcome: Outcome | None = None) -> None:
+        if outcome and not self.folder.read("slurm-verdict"):
+            self.folder.write("slurm-verdict", [outcome, ""])
+        if not self.folder.read(f"slurm-{name}"):
+            self.slurm.run("scancel", f"--signal={signal.Signals[name].value}", job)
+            self._once(f"slurm-{name}")
+
+    def _conclude(self, own: Sequence[Listed]) -> Ending:
+        while self._copy_log():
+            pass
+        result = self._read(self.batch.result, 0)
+        verdict = self.folder.read("slurm-verdict")
+        has_begun = result is not None or self.folder.log.stat().st_size
+        code, _, digest = (result or b"").decode(errors="replace").strip().partition(" ")
+        lost = [one.state for one in own if OUTCOMES.get(one.state) is Outcome.LOST]
+        state = lost[0] if lost and code != "0" else own[0].state if own else ""
+        if verdict:
+            outcome = (
+                Outcome.LOST
+                if verdict[0] == Outcome.NOT_STARTED and has_begun
+                else Outcome(verdict[0])
+            )
+            return self._ending(outcome, verdict[1])
+        if lost and not has_begun:
+            return self._ending(Outcome.NOT_STARTED, f"Slurm could not start it: {state}.")
+        if OUTCOMES.get(state) not in (None, Outcome.SUCCEEDED) or state == "CANCELLED":
+            return self._ending(OUTCOMES.get(state, Outcome.FAILED), f"Slurm ended it as {state}.")
+        # Slurm forgets a job five minutes after its end, but its result stays.
+        exit_code = (
+            int(code) if re.fullmatch("[0-9]{1,3}", code) else own[0].exit_code if own else None
+        )
+        if exit_code == 0 and state != "FAILED":
+            return self._ending(Outcome.SUCCEEDED, exit_code=0, digest=digest[:64])
+        if own or exit_code:
+            return self._ending(Outcome.FAILED, f"A task exited with code {exit_code}.", exit_code)
+        may_have_run = has_begun or self.folder.read("slurm-began")
+        outcome = Outcome.LOST if may_have_run else Outcome.NOT_STARTED
+        return self._ending(outcome, "Slurm no longer knows it.")
+
+    def clear_away(self) -> None:
+        own_log = [] if self.launch.recipe.output else [self.batch.log]
+        self._as_owner("rm", "-f", "--", self.batch.result, *own_log)
+
+    def _copy_log(self) -> bool:
+        """Into the run's folder, where the pages can read it. False if there was nothing new."""
+        copied = self.folder.log.stat().st_size
+        # Where root may not look, only the owner's read can tell.
+        if os.access(self.batch.log, os.F_OK) and self.batch.log.stat().st_size <= copied:
+            return False
+        with self.folder.log.open("ab") as log:
+            return bool(log.write(self._read(self.batch.log, copied) or b""))
+
+    def _read(self, path: Path, offset: int) -> bytes | None:
+        flags = "iflag=skip_bytes,nofollow,nonblock"
+        return self._as_owner(
+            "dd", f"if={path}", flags, f"skip={offset}", f"bs={COPIED_AT_ONCE}", "count=1"
+        )
+
+    def _as_owner(self, *words: str | Path) -> bytes | None:
+        """For paths that the job's owner controls, which root must never follow."""
+        options = self._account.popen_options if self._account else {}
+        done = subprocess.run(
+            words, capture_output=True, cwd="/", env={"PATH": os.defpath}, timeout=60, **options
+        )
+        return None if done.returncode else done.stdout
+
+    def _once(self, name: str) -> float:
+        """When this was first called with that name."""
+        if not self.folder.read(name):
+            self.folder.write(name, time.time())
+        return self.folder.read(name)
+
+    def _ending(
+        self, outcome: Outcome, cause: str = "", exit_code: int | None = None, digest: str = ""
+    ) -> Ending:
+        return Ending(self.launch.run_id, time.time(), outcome, exit_code, cause, digest)

@@ -1,0 +1,301 @@
+"""Jobs, from `squeue --json` and from `sacct` in text or JSON."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, tzinfo
+from typing import Any, Final, NamedTuple
+
+from cluster.formats.host_lists import MAX_HOSTS, expand_hosts
+from cluster.formats.slurm.records import Record, column_records, json_records, readable
+from cluster.formats.slurm.resources import Gpus, Tres, gpu_indexes, gpus_in_gres, tres_text
+from cluster.formats.slurm.values import parse_span_s
+from cluster.formats.text import Source
+
+ENDED: Final = {
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL"),
+    *("DEADLINE", "PREEMPTED", "REQUEUED", "REVOKED", "RESIZING"),
+}
+SACCT_COLUMNS: Final = (
+    "JobID,User,Account,Partition,QOS,State,ExitCode,Submit,Start,End,ElapsedRaw,Timelimit,"
+    "NodeList,ReqTRES,AllocTRES,JobName"
+)
+_ID = re.compile(r"([0-9]+)(?:\+([0-9]+)|_([0-9]+)|_\[([-0-9,:%]+)(\]?)\.*)?")
+
+
+class Part(NamedTuple):
+    """What a job asks for in all, or one component of a heterogeneous job."""
+
+    nodes: int
+    cpus: int
+    memory_mib: int
+    gpus: Gpus
+    hosts: Sequence[str] = ()
+
+
+class Holding(NamedTuple):
+    node: str
+    cores: Sequence[tuple[int, int]]
+    """Each is a socket, and a core on it."""
+    memory_mib: int
+    gpus: Sequence[int]
+
+
+class SlurmJob(NamedTuple):
+    number: int
+    """Of the whole array or heterogeneous job, for a member of one."""
+    element: int | None
+    remainder: str
+    """The elements of an array that have yet to become jobs."""
+    name: str
+    user: str
+    account: str
+    partition: str
+    qos: str
+    state: str
+    submitted_at: float
+    started_at: float | None
+    ended_at: float | None
+    limit_s: int | None
+    exit_code: int | None
+    parts: Sequence[Part]
+    suspended_s: float = 0
+    holdings: Sequence[Holding] = ()
+    comment: str = ""
+    reason: str = ""
+    dependency: str = ""
+    priority: int = 0
+    expected_at: float | None = None
+
+    @property
+    def id(self) -> str:
+        suffix = "_[]" if self.remainder else "" if self.element is None else f"_{self.element}"
+        return f"{self.number}{suffix}"
+
+    @property
+    def size(self) -> int:
+        spans = re.findall(
+            r"([0-9]+)(?:-([0-9]+)(?::([0-9]+))?)?", self.remainder.partition("%")[0]
+        )
+        return sum(len(range(int(a), int(z or a) + 1, int(step or 1))) for a, z, step in spans) or 1
+
+
+def read_queue(source: Source) -> list[SlurmJob]:
+    records = json_records(source, "jobs")
+    return _joined(readable(source, records, _queued))
+
+
+def read_history(source: Source, separator: str = "|", zone: tzinfo = UTC) -> list[SlurmJob]:
+    """A record for each run. Steps are left out."""
+    if source.is_json:
+        return _joined(readable(source, json_records(source, "jobs"), _accounted_json))
+    records = column_records(source, "jobname", separator)
+    jobs = (record for record in records if not re.match(r"[0-9_+]+\.\w", record.get("jobid", "")))
+    return _joined(readable(source, jobs, lambda record: _accounted(record, zone)))
+
+
+def _joined(jobs: Iterable[tuple[int | None, SlurmJob]]) -> list[SlurmJob]:
+    """Each comes with its offset, if it is a component. Those of one run become one job."""
+    whole: list[SlurmJob] = []
+    components: dict[int, dict[int, list[SlurmJob]]] = defaultdict(lambda: defaultdict(list))
+    for offset, job in jobs:
+        (whole if offset is None else components[job.number][offset]).append(job)
+    for by_offset in components.values():
+        for own in zip(*(by_offset[offset] for offset in sorted(by_offset)), strict=False):
+            live = [job for job in own if job.ended_at is None]
+            parts = [part for job in own for part in job.parts]
+            holdings = [holding for job in live for holding in job.holdings]
+            joined = own[0]._replace(parts=parts, holdings=holdings)
+            whole.append(joined._replace(state=live[0].state, ended_at=None) if live else joined)
+    return whole
+
+
+def _queued(record: Record) -> tuple[int | None, SlurmJob]:
+    states = [record["job_state"]] if isinstance(record["job_state"], str) else record["job_state"]
+    hosts = expand_hosts(record.get("nodes") or "")
+    state = "COMPLETING" if "COMPLETING" in states else states[0]
+    # In the queue, one that is requeued is about to wait again.
+    state = "PENDING" if state.startswith(("REQUEUE", "SPECIAL_EXIT", "RESV_DEL")) else state
+    has_ended = state in ENDED - {"RESIZING"}
+    has_started = state != "PENDING" and bool(hosts)
+    tres = Tres.parse((has_started and record.get("tres_alloc_str")) or record["tres_req_str"])
+    nodes = len(hosts) if has_started else record.get("node_count") or 1
+    per = {"job": 1, "node": nodes, "task": record.get("tasks") or 1, "socket": nodes}
+    asked = _gpus(
+        tres, [(record.get(f"tres_per_{name}") or "", times) for name, times in per.items()]
+    )
+    is_array = bool(record.get("array_job_id"))
+    remainder = record.get("array_task_string") or ""
+    job = SlurmJob(
+        number=int(record.get("array_job_id") or record.get("het_job_id") or record["job_id"]),
+        element=record.get("array_task_id") if is_array and not remainder else None,
+        remainder=remainder,
+        name=str(record.get("name") or ""),
+        user=record.get("user_name") or str(record["user_id"]),
+        account=record.get("account") or "",
+        partition=record["partition"].partition(",")[0],
+        qos=record.get("qos") or "",
+        state=state,
+        submitted_at=float(record["submit_time"]),
+        started_at=float(record["start_time"]) if has_started else None,
+        ended_at=float(record["end_time"]) if has_ended else None,
+        limit_s=_limit_s(record.get("time_limit")),
+        exit_code=exit_code_of(record.get("exit_code")) if has_ended and has_started else None,
+        parts=[
+            Part(
+                nodes,
+                tres.whole("cpu") or nodes,
+                tres.memory_mib,
+                asked,
+                hosts if has_started else (),
+            )
+        ],
+        holdings=_holdings(record) if has_started and not has_ended else (),
+        comment=record.get("comment") or "",
+        reason=record.get("state_reason") or "",
+        dependency=record.get("dependency") or "",
+        priority=int(record.get("priority") or 0),
+        expected_at=(record.get("start_time") or None) if state == "PENDING" else None,
+    )
+    return record.get("het_job_offset") or 0 if record.get("het_job_id") else None, job
+
+
+def _gpus(tres: Tres, asked: Iterable[tuple[str, int]] = ()) -> Gpus:
+    """A site that does not track GPUs as a resource has only the request to go by."""
+    named = [
+        Gpus(own.number * times, own.model) for text, times in asked for own in gpus_in_gres(text)
+    ]
+    model = tres.gpus.model or next((own.model for own in named if own.model), "")
+    return Gpus(tres.gpus.number or max((own.number for own in named), default=0), model)
+
+
+def _holdings(record: Record) -> list[Holding]:
+    resources, holdings = record.get("job_resources") or {}, []
+    is_old = "allocated_nodes" in resources
+    nodes = (
+        resources["allocated_nodes"] if is_old else resources.get("nodes", {}).get("allocation", ())
+    )
+    for node, detail in zip(
+        nodes, [*record.get("gres_detail", ()), *[""] * len(nodes)], strict=False
+    ):
+        if is_old:
+            name, memory_mib = node["nodename"], node.get("memory_allocated")
+            sockets = node["sockets"].items()
+            cores = [(int(key), int(core)) for key, own in sockets for core in own["cores"]]
+        else:
+            name, memory_mib = node["name"], node["memory"].get("allocated")
+            cores = [
+                (socket["index"], core["index"])
+                for socket in node["sockets"]
+                for core in socket["cores"]
+                if "UNALLOCATED" not in core["status"]
+            ]
+        holdings.append(Holding(name, cores, memory_mib or 0, gpu_indexes(detail)))
+    return holdings
+
+
+def _accounted(record: Record, zone: tzinfo) -> tuple[int | None, SlurmJob]:
+    if not (match := _ID.fullmatch(record["jobid"])):
+        raise ValueError(f"{record['jobid'][:40]!r} is not a job id")
+    number, offset, element, remainder, bracket = match.groups()
+    if remainder and not bracket:
+        raise ValueError(f"the id of array {number} is cut short, so its size is unknown")
+    started_at, ended_at = (_moment(record.get(name, ""), zone) for name in ("start", "end"))
+    names = record.get("nodelist", "")
+    if names == "None assigned":
+        names, started_at = "", None
+    elapsed_s = (
+        int(record["elapsedraw"])
+        if "elapsedraw" in record
+        else parse_span_s(record.get("elapsed", ""))
+    )
+    # Local time repeats an hour each autumn, so the length is the better witness.
+    if started_at and ended_at and elapsed_s and ended_at < started_at + elapsed_s:
+        ended_at = started_at + elapsed_s
+    tres = Tres.parse((started_at and record.get("alloctres")) or record.get("reqtres", ""))
+    nodes = tres.whole("node") or int(record.get("nnodes") or 1)
+    cpus = tres.whole("cpu") or int(record.get("alloccpus") or record.get("ncpus") or nodes)
+    if not 0 < nodes <= MAX_HOSTS:
+        raise ValueError(f"{nodes} is not a count of nodes")
+    code, _, signal = record.get("exitcode", "0").partition(":")
+    limit = record.get("timelimitraw", "")
+    job = SlurmJob(
+        number=int(number),
+        element=int(element) if element else None,
+        remainder=remainder or "",
+        name=record.get("jobname", ""),
+        user=record.get("user", ""),
+        account=record.get("account", ""),
+        partition=record.get("partition", "").partition(",")[0],
+        qos=record.get("qos", ""),
+        state=record.get("state", "").partition(" ")[0].upper(),
+        submitted_at=_moment(record.get("submit", ""), zone) or started_at or 0,
+        started_at=started_at,
+        ended_at=ended_at,
+        limit_s=int(limit) * 60 if limit.isdecimal() else parse_span_s(record.get("timelimit", "")),
+        exit_code=(128 + int(signal) if int(signal or 0) else int(code)) if started_at else None,
+        parts=[Part(nodes, cpus, tres.memory_mib, tres.gpus, expand_hosts(names))],
+    )
+    if started_at and ended_at and elapsed_s is not None:
+        job = job._replace(suspended_s=ended_at - started_at - elapsed_s)
+    return int(offset) if offset else None, job
+
+
+def _accounted_json(record: Record) -> tuple[int | None, SlurmJob]:
+    times, array, het, state = (
+        record["time"],
+        record["array"],
+        record["het"],
+        record["state"]["current"],
+    )
+    key = str(record["job_id"])
+    if array["job_id"]:
+        key = (
+            f"{array['job_id']}_{f'[{rest}]' if (rest := array.get('task')) else array['task_id']}"
+        )
+    elif het["job_id"]:
+        key = f"{het['job_id']}+{het['job_offset']}"
+    columns: dict[str, Any] = {
+        **{name: record.get(name) for name in ("user", "account", "partition", "qos")},
+        **{"jobid": key, "jobname": record["name"], "nodelist": record["nodes"]},
+        **{"submit": times["submission"], "start": times["start"], "end": times["end"]},
+        **{"elapsedraw": times["elapsed"], "timelimitraw": times["limit"]},
+        "state": state if isinstance(state, str) else state[0],
+        "exitcode": exit_code_of(record["exit_code"]),
+        "alloctres": tres_text(record["tres"]["allocated"]),
+        "reqtres": tres_text(record["tres"]["requested"]),
+    }
+    offset, job = _accounted(
+        {name: str(own) for name, own in columns.items() if own is not None}, UTC
+    )
+    # Slurm 22.05 writes 0 here for every exit code.
+    return offset, job._replace(exit_code=None) if (job.state, job.exit_code) == (
+        "FAILED",
+        0,
+    ) else job
+
+
+def exit_code_of(status: Any) -> int | None:
+    """Of a wait status, or of the object that newer versions give. A signal is 128 plus it."""
+    if isinstance(status, dict):
+        signal = status.get("signal") or {}
+        number = signal.get("id") or signal.get("signal_id")
+        return 128 + number if number else status.get("return_code")
+    if status is None or not 0 <= status < 2**16:
+        return None
+    return 128 + status % 128 if status % 128 else status // 256
+
+
+def _moment(text: str, zone: tzinfo) -> float | None:
+    if text.isdecimal():
+        return float(text) or None
+    if not text[:1].isdecimal():
+        return None
+    at = datetime.fromisoformat(text)
+    return (at if at.tzinfo else at.replace(tzinfo=zone)).timestamp()
+
+
+def _limit_s(minutes: int | None) -> int | None:
+    """The largest numbers stand for none."""
+    return math.ceil(minutes * 60) if minutes and 0 < minutes < 2**31 // 60 else None

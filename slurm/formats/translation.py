@@ -1,0 +1,98 @@
+"""A job of Slurm's, in Sharewood's terms."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Final, NamedTuple
+
+from cluster.algorithms.inventory import MILLI_PER_CORE
+from cluster.engines.protocol import Outcome
+from cluster.formats.slurm.nodes import SlurmNode
+from scheduling.algorithms.jobs.lifecycle import State
+from scheduling.algorithms.jobs.tasks import Shape, TaskGroup
+from slurm.formats.jobs import Holding, Part, SlurmJob
+
+# Slurm reuses ids. A record that comes this long after a job's end is of another job.
+SAME_JOB_WITHIN_S: Final = 86400
+ENDINGS: Final = {
+    "COMPLETED": (State.COMPLETED, Outcome.SUCCEEDED),
+    "TIMEOUT": (State.TIMEOUT, Outcome.TIMED_OUT),
+    "DEADLINE": (State.TIMEOUT, Outcome.TIMED_OUT),
+    "OUT_OF_MEMORY": (State.FAILED, Outcome.OUT_OF_MEMORY),
+    "NODE_FAIL": (State.FAILED, Outcome.LOST),
+    **dict.fromkeys(
+        ["CANCELLED", "PREEMPTED", "REQUEUED", "REVOKED", "RESIZING"],
+        (State.CANCELLED, Outcome.STOPPED),
+    ),
+}
+
+
+class Placed(NamedTuple):
+    """What it has on one node. History does not say which cores and GPUs those were."""
+
+    node: str
+    task: TaskGroup
+    cores: Sequence[int] = ()
+    gpus: Sequence[int] = ()
+
+
+def state_of(job: SlurmJob) -> State:
+    if job.ended_at:
+        return ending_of(job)[0]
+    if not job.started_at:
+        return State.PENDING
+    return State.SUSPENDED if job.state in ("SUSPENDED", "STOPPED") else State.RUNNING
+
+
+def ending_of(job: SlurmJob) -> tuple[State, Outcome]:
+    return ENDINGS.get(job.state, (State.FAILED, Outcome.FAILED))
+
+
+def asked_shape(job: SlurmJob) -> Shape:
+    """A task for each node, which together ask for exactly the job's totals."""
+    tasks = [task for part in job.parts for task in _spread(part, part.nodes)]
+    return _grouped(task._replace(one_per_node=len(tasks) > 1) for task in tasks)
+
+
+def placed(job: SlurmJob, nodes: Mapping[str, SlurmNode]) -> list[Placed]:
+    if job.holdings:
+        return [_held(holding, nodes.get(holding.node)) for holding in job.holdings]
+    return [
+        Placed(host, task)
+        for part in job.parts
+        if (hosts := part.hosts or ["unknown"] * part.nodes)
+        for host, task in zip(hosts, _spread(part, len(hosts)), strict=True)
+    ]
+
+
+def placed_shape(places: Sequence[Placed]) -> Shape:
+    return _grouped(place.task for place in places)
+
+
+def _grouped(tasks: Iterable[TaskGroup]) -> Shape:
+    return tuple(task._replace(size=len(list(same))) for task, same in groupby(tasks))
+
+
+def _held(holding: Holding, node: SlurmNode | None) -> Placed:
+    per_socket, threads = (node.cores_per_socket, node.cpus_per_core) if node else (0, 1)
+    cores = [
+        (socket * per_socket + core) * threads + thread
+        for socket, core in holding.cores
+        for thread in range(threads)
+    ]
+    task = TaskGroup(
+        cpu_milli=len(cores) * MILLI_PER_CORE, memory_mib=holding.memory_mib, gpus=len(holding.gpus)
+    )
+    return Placed(holding.node, task, sorted(cores), holding.gpus)
+
+
+def _spread(part: Part, nodes: int) -> Iterator[TaskGroup]:
+    for node in range(nodes):
+        cpus, gpus = (
+            total // nodes + (node < total % nodes) for total in (part.cpus, part.gpus.number)
+        )
+        yield TaskGroup(
+            cpu_milli=max(1, cpus) * MILLI_PER_CORE,
+            memory_mib=part.memory_mib // nodes,
+            gpus=gpus,
+            gpu_models=(part.gpus.model,) if part.gpus.model and gpus else (),
+        )

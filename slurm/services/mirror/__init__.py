@@ -1,0 +1,1 @@
+"""Reading a Slurm site into Sharewood's own tables."""

@@ -1,0 +1,230 @@
+"""Slurm's own jobs, stored as Sharewood's are, so that every page shows them."""
+
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Final
+
+from django.db.models import Max
+
+from cluster.algorithms.inventory import WHOLE_GPU
+from cluster.algorithms.oversubscribe import CoreUse, Oversubscribe
+from cluster.engines.protocol import Outcome
+from cluster.formats.slurm.nodes import SlurmNode
+from cluster.models import SlurmLink
+from cluster.selectors import current_cluster
+from live.revisions import bump
+from scheduling.algorithms.jobs.lifecycle import Event, State
+from scheduling.algorithms.jobs.tasks import totals
+from scheduling.models import JOBS, MIRRORED, RUNS, Allocation, Job, JobEvent, Run
+from scheduling.selectors.rules import partition_billing
+from slurm.formats.jobs import SlurmJob
+from slurm.formats.translation import (
+    SAME_JOB_WITHIN_S,
+    Placed,
+    asked_shape,
+    ending_of,
+    placed,
+    placed_shape,
+    state_of,
+)
+from slurm.services.mirror.owners import Owners
+
+HIDDEN: Final = "(private)"
+IDS_PER_QUERY: Final = 5000
+
+
+def digest_of(record: SlurmJob) -> int:
+    """Of all but what is stored with the queue."""
+    return zlib.crc32(
+        repr(record._replace(reason="", dependency="", priority=0, expected_at=None)).encode()
+    )
+
+
+class Follower:
+    """For use within one transaction."""
+
+    def __init__(self, link: SlurmLink, nodes: Mapping[str, SlurmNode], now: datetime) -> None:
+        self.link, self.nodes, self.now = link, nodes, now
+        self.heads: set[int] = set()
+        """The arrays that have changed."""
+
+    def follow(self, records: Sequence[SlurmJob], still_queued: Collection[str] = ()) -> None:
+        """The records of a job that is still queued are of its earlier runs."""
+        if records:
+            self.owners = Owners({record.user for record in records})
+        for batch in _batches(records):
+            self._follow_batch(batch, still_queued)
+
+    def _follow_batch(self, records: list[SlurmJob], still_queued: Collection[str]) -> None:
+        jobs = _latest([record.id for record in records], Job.Kind.PLAIN)
+        arrays = [str(record.number) for record in records if record.id != str(record.number)]
+        self._arrays = _latest(arrays, Job.Kind.ARRAY)
+        self._new: dict[type, list] = defaultdict(list)
+        for record in records:
+            job = jobs.get(record.id)
+            job = job if job and _is_same(job, record) else self._new_job(record)
+            self._update(job, record, is_past=record.id in still_queued)
+        for model in (Job, Run, Allocation, JobEvent):
+            model.objects.bulk_create(self._new[model])
+        if self._new[JobEvent] or self._new[Run]:
+            bump(JOBS, RUNS)
+
+    def _new_job(self, record: SlurmJob) -> Job:
+        job = self._described(Job(slurm_id=record.id, index=record.element, state=""), record)
+        if record.id != str(record.number):
+            head = self._arrays.get(key := str(record.number))
+            if not (head and _is_same(head, record)):
+                head = Job(slurm_id=key, kind=Job.Kind.ARRAY, array="?")
+                self._arrays[key] = self._described(head, record)
+                head.save()
+            job.parent = head
+        self._new[Job].append(job)
+        self._note(job, job.submitted_at, Event.SUBMIT, State.PENDING, "Submitted to Slurm.")
+        return job
+
+    def _described(self, job: Job, record: SlurmJob) -> Job:
+        owners, name = self.owners, record.name or "job"
+        job.name, job.private_name = (HIDDEN, name) if self.link.hides_names else (name, "")
+        job.user_id, job.qos_id = owners.users[record.user], owners.qos.get(record.qos)
+        job.association_id = owners.association(record.user, record.account, record.partition)
+        job.partition, job.time_limit_s = owners.partition(record.partition), record.limit_s
+        if not job.pk:
+            job.submitted_at = _at(record.submitted_at)
+        if not (job.pk and record.started_at):
+            job.shape_id = owners.shape(asked_shape(record))
+        return job
+
+    def _update(self, job: Job, record: SlurmJob, *, is_past: bool) -> None:
+        runs = list(job.runs.all()) if job.pk else []
+        began = _at(record.started_at) if record.started_at else None
+        run = next((run for run in runs if run.started_at == began), None)
+        is_outdated = bool(began and runs and runs[-1].started_at > began)
+        if is_outdated or (run and run.ended_at and not (record.ended_at and job.is_live)):
+            return
+        for other in runs:
+            if other is not run and not other.ended_at and not is_past:
+                self.end(other, began or self.now, Outcome.STOPPED)
+        self._described(job, record)
+        if began and not (run and record.ended_at):
+            run = self._place(job, record, run, began)
+        if run and record.ended_at:
+            run.exit_code, run.suspended_s = record.exit_code, record.suspended_s or run.suspended_s
+            self.end(run, _at(record.ended_at), ending_of(record)[1])
+        state = (job.state or State.PENDING) if is_past else state_of(record)
+        if state != (job.state or State.PENDING):
+            is_start = state == State.RUNNING and job.state != State.SUSPENDED
+            at = (
+                _at(record.ended_at)
+                if record.ended_at
+                else began
+                if began and is_start
+                else self.now
+            )
+            cause = f"Slurm reports {record.state}."
+            job.cause = cause if record.ended_at else ""
+            self._note(job, at, Event.NOTE, state, cause)
+        job.state, job.slurm_digest = state, digest_of(record)
+        job.array, job.unfinished = record.remainder, record.size
+        if job.pk:
+            job.save()
+            bump(JOBS, RUNS)
+        if job.parent_id:
+            self.heads.add(job.parent_id)
+
+    def _place(self, job: Job, record: SlurmJob, run: Run | None, began: datetime) -> Run:
+        cluster, places = current_cluster(), placed(record, self.nodes)
+        shape = placed_shape(places)
+        job.shape_id, total = self.owners.shape(shape), totals(shape)
+        if run is None:
+            job.attempts += 1
+            billing = partition_billing()[job.partition_id]
+            run = Run(
+                job=job,
+                attempt=job.attempts,
+                engine=MIRRORED,
+                engine_id=record.id,
+                account=record.account,
+                strategy="Slurm",
+                network_cost=0,
+                started_at=began,
+                use=Oversubscribe.parse(job.partition.oversubscribe).use_for(CoreUse.SOLE),
+                cpus=total.cpus,
+                gpu_milli=total.gpu_milli,
+                gpu_milli_by_model=self._by_model(places),
+                billing_rate=billing.rate(*total),
+                suspended_rate=billing.rate(*total._replace(cpus=0)),
+                # On a mirror, usage is Slurm's own figure.
+                charged_until=None if self.link.is_mirror or record.ended_at else self.now,
+            )
+            self._new[Run].append(run)
+        else:
+            run.allocations.all().delete()
+        _set_suspended(run, state_of(record) == State.SUSPENDED, self.now)
+        for number, place in enumerate(places):
+            at = None if record.ended_at else cluster.inventory.position.get(place.node)
+            self._new[Allocation].append(
+                Allocation(
+                    run=run,
+                    task=f"worker-{number}",
+                    node=None if at is None else cluster.nodes[at],
+                    node_name=place.node,
+                    cores=place.cores,
+                    memory_mib=place.task.memory_mib,
+                    gpus=place.gpus,
+                    gpu_milli=WHOLE_GPU * bool(place.task.gpus),
+                )
+            )
+        return run
+
+    def end(self, run: Run, at: datetime, outcome: Outcome) -> None:
+        run.ended_at, run.outcome = max(at, run.started_at), outcome
+        _set_suspended(run, False, run.ended_at)
+        if run.pk:
+            run.allocations.update(node=None)
+
+    def _by_model(self, places: Sequence[Placed]) -> dict[str, int]:
+        held: Counter[str] = Counter()
+        for place in places:
+            gpus = self.nodes[place.node].spec.gpus if place.node in self.nodes else ()
+            known = [gpu.model for gpu in gpus if gpu.index in place.gpus]
+            likely = [*place.task.gpu_models, *(gpu.model for gpu in gpus), ""][0]
+            for model in known or [likely] * place.task.gpus:
+                held[model] += WHOLE_GPU
+        return dict(held)
+
+    def _note(self, job: Job, at: datetime, event: Event, state: str, cause: str) -> None:
+        self._new[JobEvent].append(JobEvent(job=job, at=at, event=event, state=state, cause=cause))
+
+
+def _set_suspended(run: Run, is_suspended: bool, now: datetime) -> None:
+    if run.suspended_at and not is_suspended:
+        run.suspended_s += max(0, (now - run.suspended_at).total_seconds())
+    run.suspended_at = (run.suspended_at or now) if is_suspended else None
+    if run.pk:
+        run.save()
+
+
+def _batches(records: Sequence[SlurmJob]) -> Iterator[list[SlurmJob]]:
+    """None has two records of one job, and an earlier record is in an earlier batch."""
+    rounds, seen = defaultdict(list), Counter[str]()
+    for record in sorted(records, key=lambda record: (record.submitted_at, record.number)):
+        rounds[seen[record.id]].append(record)
+        seen[record.id] += 1
+    for own in rounds.values():
+        yield from (own[at : at + IDS_PER_QUERY] for at in range(0, len(own), IDS_PER_QUERY))
+
+
+def _latest(ids: list[str], kind: str) -> dict[str, Job]:
+    jobs = Job.objects.filter(slurm_id__in=ids, kind=kind).annotate(last_at=Max("history__at"))
+    return {job.slurm_id: job for job in jobs.order_by("id").prefetch_related("runs")}
+
+
+def _is_same(job: Job, record: SlurmJob) -> bool:
+    last_at = vars(job).get("last_at") or job.submitted_at
+    return job.is_live or record.submitted_at - last_at.timestamp() < SAME_JOB_WITHIN_S
+
+
+def _at(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp, UTC)

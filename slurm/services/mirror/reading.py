@@ -1,0 +1,257 @@
+"""Attaching a Slurm site, and reading it: once for all browsers, and no faster than it can bear."""
+
+import logging
+import os
+import re
+import secrets
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, timedelta
+from pathlib import Path
+from typing import Final
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.db import Error, connection, transaction
+from django.utils import timezone
+from filelock import FileLock
+
+from cluster.formats.slurm import nodes as replies
+from cluster.formats.text import FormatError, Source
+from cluster.models import NODES, SLURM, EngineName, Node, Partition, SlurmLink
+from cluster.services.nodes import nodes_changed
+from fairshare.models import USAGE, Association
+from fairshare.services.tree import apply_changes
+from live.revisions import bump
+from people.services import audit
+from scheduling.algorithms.jobs.lifecycle import LIVE
+from scheduling.models import Job
+from slurm.commands import Slurm, SlurmError
+from slurm.formats.jobs import (
+    ENDED,
+    SACCT_COLUMNS,
+    SlurmJob,
+    read_history,
+    read_queue,
+)
+from slurm.selectors import slurm_of
+from slurm.services.mirror import shares
+from slurm.services.mirror.nodes import store_nodes, store_settings
+from slurm.services.mirror.queue import live_in_slurm, store_history, store_queue
+
+log = logging.getLogger(__name__)
+
+# Settings, the tree and history are read at every third reading.
+WHOLE_EVERY: Final = 3
+REST_PER_SECOND_TAKEN: Final = 9
+LONGEST_REST_S: Final = 600
+HISTORY_WINDOW: Final = timedelta(days=5)
+# slurmdbd hears of an ending a little after the controller does.
+HISTORY_OVERLAP: Final = timedelta(minutes=5)
+ASKED_AFTER_AT_ONCE: Final = 500
+FIRST_WITH_JSON: Final = (24, 5)
+
+
+def reading_lock() -> FileLock:
+    """So that an older reading is never stored over a newer one."""
+    return FileLock(settings.HOME / "slurm-reading.lock")
+
+
+def connect(mode: str, *, history_days: int) -> list[str]:
+    """Attaches the Slurm that this process's sinfo reaches. Returns warnings."""
+    if not (sinfo := shutil.which("sinfo")):
+        raise ValidationError("There is no sinfo on the PATH.")
+    conf = os.environ.get("SLURM_CONF", "")
+    slurm = Slurm(str(Path(sinfo).absolute().parent), conf and str(Path(conf).absolute()))
+    values, _ = replies.read_config(slurm.read("scontrol", "show", "config"))
+    with transaction.atomic():
+        link, name = SlurmLink.current(), values["clustername"]
+        if link.cluster not in ("", name):
+            raise ValidationError(f"This site belongs to cluster {link.cluster}, and not {name}.")
+        if (
+            mode == link.Mode.MIRROR
+            and Job.objects.filter(
+                state__in=LIVE, slurm_id="", partition__engine=EngineName.SLURM
+            ).exists()
+        ):
+            raise ValidationError("Jobs that Sharewood manages are live. Let them end first.")
+        if not link.mode:
+            link.site, link.hides_names = (
+                secrets.token_hex(4),
+                "jobs" in values.get("privatedata", ""),
+            )
+            link.history_until = timezone.now() - timedelta(days=history_days)
+            _retire_this_machine()
+        elif link.mode != mode:
+            # Jobs that Sharewood ran are already stored, and must not come back as Slurm's.
+            link.history_until = timezone.now() + HISTORY_OVERLAP
+        link.mode, link.cluster, link.version = mode, name, values.get("slurm_version", "")
+        link.programs, link.conf, link.read_at = slurm.programs, slurm.conf, None
+        link.save()
+        Association.objects.update(slurm_fairshare=None)
+        bump(NODES, SLURM, USAGE)
+        audit(actor=None, subject="slurm", summary=f"Connected to {name} in mode {mode}.")
+    return sync()
+
+
+def sync(*, is_whole: bool = True) -> list[str]:
+    """If it fails, what was read before stays, marked as stale."""
+    with reading_lock():
+        if not (link := SlurmLink.current()).mode:
+            raise ValidationError("No Slurm is attached. Run: sharewood slurm connect")
+        reading = Reading(link)
+        try:
+            reading.read(is_whole)
+        except (SlurmError, FormatError, ValidationError) as error:
+            problem = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
+            _note(problem=problem)
+            raise ValidationError(problem) from None
+        _note(
+            read_at=reading.now,
+            problem=" ".join(reading.problems),
+            warnings="\n".join(reading.warnings[:50]),
+        )
+        return reading.problems + reading.warnings
+
+
+def keep_reading(stopping: threading.Event) -> None:
+    count, rest_s = 0, 0.0
+    while not stopping.wait(rest_s):
+        began, period_s = time.monotonic(), 1
+        try:
+            if (link := SlurmLink.current()).mode:
+                period_s = link.period_s
+                sync(is_whole=count % WHOLE_EVERY == 0 or bool(link.problem))
+                count += 1
+        except ValidationError as error:
+            log.warning("Slurm could not be read. %s", error.messages[0])
+        except Exception as error:
+            log.error(
+                "Slurm's reply was not stored: %s", error, exc_info=not isinstance(error, Error)
+            )
+            connection.close()
+        rest_s = max(
+            period_s, min(LONGEST_REST_S, REST_PER_SECOND_TAKEN * (time.monotonic() - began))
+        )
+    connection.close()
+
+
+class Reading:
+    def __init__(self, link: SlurmLink) -> None:
+        self.link, self.slurm, self.now = link, slurm_of(link), timezone.now()
+        self.has_json = tuple(map(int, re.findall("[0-9]+", link.version)[:2])) >= FIRST_WITH_JSON
+        self.warnings: list[str] = []
+        self.problems: list[str] = []
+        """With accounting, which may be down while the controller is up."""
+
+    def read(self, is_whole: bool) -> None:
+        link, (values, conf) = (
+            self.link,
+            replies.read_config(self.slurm.read("scontrol", "show", "config")),
+        )
+        self.has_accounting = "slurmdbd" in values.get("accountingstoragetype", "")
+        self._read_nodes()
+        # A managed site takes Slurm's settings and tree once, and from then on has its own.
+        if is_whole and (link.is_mirror or not link.read_at):
+            store_settings(values, conf)
+            self._from_accounting(self._read_shares)
+        source = self.slurm.read("squeue", "--json")
+        queued, history = read_queue(source), list[SlurmJob]()
+        self.warnings += source.warnings
+        if is_whole and link.is_mirror:
+            self._from_accounting(lambda: self._read_history(queued))
+        # With an unreadable record in the queue, any job might be that one.
+        missing = set() if source.warnings else live_in_slurm().keys() - {own.id for own in queued}
+        asked = sorted(key for key in missing if not key.endswith("[]"))[:ASKED_AFTER_AT_ONCE]
+        forgotten = {key for key in missing if key.endswith("[]")}
+        if asked and self._from_accounting(
+            lambda: history.extend(self._sacct(f"--jobs={','.join(asked)}"))
+        ):
+            forgotten |= set(asked) - {own.id for own in history}
+        store_queue(
+            link, self.nodes, queued, [own for own in history if own.ended_at], forgotten, self.now
+        )
+
+    def _read_nodes(self) -> None:
+        listed = self.slurm.read(
+            "scontrol", "-a", "--json" if self.has_json else "-o", "show", "node"
+        )
+        grouped = self.slurm.read("scontrol", "-a", "-o", "show", "partition")
+        nodes, partitions = replies.read_nodes(listed), replies.read_partitions(grouped)
+        if not nodes:
+            raise listed.error(None, " ".join(["lists no node.", *listed.warnings[:1]]))
+        specs = replies.with_topology([own.spec for own in nodes], self._topology())
+        nodes = [own._replace(spec=spec) for own, spec in zip(nodes, specs, strict=True)]
+        self.nodes = {own.spec.name: own for own in nodes}
+        self.warnings += (faults := listed.warnings + grouped.warnings)
+        store_nodes(self.link, nodes, partitions, is_whole=not faults)
+
+    def _topology(self) -> Source:
+        try:
+            return self.slurm.read("scontrol", "show", "topology")
+        except SlurmError as error:
+            if error.may_pass:
+                raise
+            return Source("scontrol", "")
+
+    def _read_shares(self) -> None:
+        shares.read_qos(self.link, self.warnings, as_json=self.has_json)
+        if changes := shares.read_tree(self.link, self.warnings):
+            apply_changes(changes, actor=None, busy=(), note="Read from Slurm.")
+        shares.read_usage(self.link, self.now)
+
+    def _read_history(self, queued: list[SlurmJob]) -> None:
+        since, live = (
+            self.link.history_until or self.now,
+            [own for own in queued if not own.ended_at],
+        )
+        # The queue's own record is better: accounting alters quotes in a name, or lacks it as yet.
+        seen = {(own.id, own.ended_at) for own in queued}
+        while since < self.now:
+            until = min(self.now, since + HISTORY_WINDOW)
+            window = [
+                f"{at.astimezone(UTC):%Y-%m-%dT%H:%M:%S}"
+                for at in (since - HISTORY_OVERLAP, until + timedelta(seconds=1))
+            ]
+            found = self._sacct(
+                "-S", window[0], "-E", window[1], f"--state={','.join(sorted(ENDED))}"
+            )
+            ended = [own for own in found if own.ended_at and (own.id, own.ended_at) not in seen]
+            store_history(self.link, self.nodes, ended, live, self.now)
+            SlurmLink.objects.update(history_until=(since := until))
+
+    def _sacct(self, *options: str) -> list[SlurmJob]:
+        # No name can imitate a record, since nobody knows what separates its fields.
+        separator = f"~{secrets.token_hex(8)}~"
+        source = self.slurm.read(
+            "sacct", "-aXDP", f"--delimiter={separator}", f"--format={SACCT_COLUMNS}", *options
+        )
+        records = read_history(source, separator)
+        self.warnings += source.warnings
+        return records
+
+    def _from_accounting(self, read: Callable[[], object]) -> bool:
+        """False if its answer is still owed."""
+        try:
+            if self.has_accounting:
+                read()
+        except (SlurmError, FormatError) as error:
+            self.problems.append(str(error))
+            return False
+        return True
+
+
+def _note(**fields: object) -> None:
+    with transaction.atomic():
+        SlurmLink.objects.update(**fields)
+        bump(SLURM)
+
+
+def _retire_this_machine() -> None:
+    """It was only added for want of anything else, and Slurm may well have a node of its name."""
+    if not Job.objects.filter(partition__engine=EngineName.LOCAL, state__in=LIVE).exists():
+        Node.objects.filter(is_discovered=True).delete()
+        Partition.objects.filter(engine=EngineName.LOCAL, nodes=None, jobs=None).delete()
+        nodes_changed()
