@@ -33,7 +33,13 @@ def next_cycle(snapshot: Snapshot) -> Snapshot:
     started = [
         RunningJob(
             *(start.job.id, start.job.id, "", "", 0, "", 0, None, start.job.limit_s),
-            *(start.ask.shape, start.slots, list(start.cores), start.use, snapshot.now),
+            *(
+                start.constrained.shape,
+                start.placements,
+                list(start.cores),
+                start.use,
+                snapshot.now,
+            ),
         )
         for start in plan.starts
     ]

@@ -19,18 +19,18 @@ CASES = Path(__file__).parents[1] / "tests/cases/placement"
 
 def solve(document: dict, strategy: str, repeats: int = 1) -> tuple[float | None, float]:
     instance = read_instance(Source(document["name"], json.dumps(document)))
-    seconds, placement = cpu_seconds(
-        lambda: STRATEGIES[strategy](Tuning()).place(instance.capacity, instance.asks), repeats
+    seconds, result = cpu_seconds(
+        lambda: STRATEGIES[strategy](Tuning()).place(instance.capacity, instance.jobs), repeats
     )
-    if placement is None:
+    if result is None:
         return None, seconds
-    nodes, used = instance.nodes_by_task(placement), Counter()
+    nodes, used = instance.nodes_by_task(result), Counter()
     for task in document["tasks"]:
         used[nodes[task["name"]]] += task["gpus"]
     assert all(used[node["name"]] <= node["gpus_free"] for node in document["nodes"])
-    shapes = [ask.shape for ask in instance.asks]
+    shapes = [constrained.shape for constrained in instance.jobs]
     return placement_cost(
-        instance.capacity.inventory, Distances(), shapes, placement.slots
+        instance.capacity.inventory, Distances(), shapes, result.placements
     ), seconds
 
 
@@ -76,7 +76,7 @@ def growth() -> None:
             _, seconds = solve(document, strategy, repeats=2)
             instance = read_instance(Source("growth", json.dumps(document)))
             tracemalloc.start()
-            STRATEGIES[strategy](Tuning()).place(instance.capacity, instance.asks)
+            STRATEGIES[strategy](Tuning()).place(instance.capacity, instance.jobs)
             figures.append((seconds, tracemalloc.get_traced_memory()[1]))
             tracemalloc.stop()
         (small_s, small_bytes), (large_s, large_bytes) = figures

@@ -63,7 +63,7 @@ def main() -> None:
 
     planner_s, plan = cpu_seconds(lambda: plan_cycle(snapshot), repeats=10)
     plain_s, placed = cpu_seconds(lambda: plain_loop(nodes, tasks))
-    assert placed == {start.job.id: start.slots[0].node for start in plan.starts}
+    assert placed == {start.job.id: start.placements[0].node for start in plan.starts}
     allocated = 1 - plan.capacity.gpu_milli.sum() / snapshot.capacity.gpu_milli.sum()
     print(f"Both place the same {len(placed):,} of {len(tasks):,} jobs, on {allocated:.1%} of GPUs")
     print(f"planner {planner_s:.3f} s, plain loop {plain_s:.2f} s: {plain_s / planner_s:.1f} times")

@@ -23,7 +23,7 @@ from live.revisions import revision_of
 from scheduling.models import RESTORED
 from scheduling.services.cycle.loop import Scheduler
 from scheduling.services.site.pruning import prune
-from scheduling.services.site.watching import WATCH_S, Watcher
+from scheduling.services.site.watching import WATCH_S, GpuMonitor
 from slurm.selectors import slurm_engine
 from slurm.services.mirror.reading import keep_reading
 
@@ -100,7 +100,7 @@ def _lead(stopping: threading.Event) -> None:
     # deadline counts from its cycle, so a line of them cannot build up.
     searcher, is_over = ThreadPoolExecutor(max_workers=1), threading.Event()
     scheduler, restored = Scheduler(new_engines, PERIODIC_CHORES, searcher), revision_of(RESTORED)
-    session, watcher = connection.connection, Watcher(local_engine())
+    session, watcher = connection.connection, GpuMonitor(local_engine())
     # A hung GPU driver or a slow Slurm must not stop the cycle, so each has a thread.
     for work in (
         lambda: _repeat(lambda: watcher.step(timezone.now()), WATCH_S, is_over),

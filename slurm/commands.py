@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from cluster.engines.accounts import Account
+from cluster.engines.accounts import UnixAccount
 from cluster.formats.text import Source
 
 TIMEOUT_S: Final = 120
@@ -19,7 +19,7 @@ _UNREACHABLE = re.compile("contact|connect|timed out|zero bytes|munge|temporaril
 
 class SlurmError(OSError):
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         """Whether Slurm gave no answer, as opposed to refusing."""
         return bool(_UNREACHABLE.search(str(self)))
 
@@ -46,7 +46,7 @@ class Slurm:
         program: str,
         *arguments: str,
         environment: Mapping[str, str] | None = None,
-        account: Account | None = None,
+        account: UnixAccount | None = None,
         text: str = "",
     ) -> str:
         try:

@@ -11,12 +11,12 @@ import psutil
 
 from cluster.algorithms.inventory import GpuSpec, HostFacts, NodeSpec
 from cluster.algorithms.names import MAX_NAME
-from cluster.discovery.nvml import Found
+from cluster.discovery.nvml import DiscoveredGpus
 
 LOCAL_PARTITION: Final = "local"
 
 
-def this_machine(found: Found) -> NodeSpec:
+def this_machine(found: DiscoveredGpus) -> NodeSpec:
     vendor, model = _processor()
     usable = psutil.Process().cpu_affinity() if psutil.LINUX else range(psutil.cpu_count() or 1)
     return NodeSpec(

@@ -14,20 +14,20 @@ ARCHITECTURES: Final = {
 }
 
 
-class Found(NamedTuple):
+class DiscoveredGpus(NamedTuple):
     gpus: tuple[GpuSpec, ...] = ()
     architecture: str = ""
     driver: str = ""
     problems: tuple[str, ...] = ()
 
 
-class Reading(NamedTuple):
+class GpuReading(NamedTuple):
     percent: int | None
     memory_mib: dict[int, int]
     """Of each process that computes on it, by id."""
 
 
-def find_gpus() -> Found:
+def find_gpus() -> DiscoveredGpus:
     gpus, architectures, problems = [], set(), []
     try:
         with _session():
@@ -44,12 +44,14 @@ def find_gpus() -> Found:
                         ARCHITECTURES.get(pynvml.nvmlDeviceGetArchitecture(handle), "")
                     )
     except pynvml.NVMLError as error:
-        return Found(problems=(f"No NVIDIA driver answers ({error}), so this is a CPU node.",))
+        return DiscoveredGpus(
+            problems=(f"No NVIDIA driver answers ({error}), so this is a CPU node.",)
+        )
     architecture = architectures.pop() if len(architectures) == 1 else ""
-    return Found(tuple(gpus), architecture, driver, tuple(problems))
+    return DiscoveredGpus(tuple(gpus), architecture, driver, tuple(problems))
 
 
-def read_gpus() -> dict[int, Reading]:
+def read_gpus() -> dict[int, GpuReading]:
     """By index. One that does not answer is left out."""
     readings = {}
     with contextlib.suppress(pynvml.NVMLError), _session():
@@ -68,12 +70,12 @@ def _described(index: int, handle: Any) -> GpuSpec:
     return GpuSpec(index, model, memory_mib, pynvml.nvmlDeviceGetUUID(handle))
 
 
-def _reading(handle: Any) -> Reading:
+def _reading(handle: Any) -> GpuReading:
     percent = None
     with contextlib.suppress(pynvml.NVMLError_NotSupported):
         percent = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
     processes = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
-    return Reading(percent, {one.pid: (one.usedGpuMemory or 0) // 2**20 for one in processes})
+    return GpuReading(percent, {one.pid: (one.usedGpuMemory or 0) // 2**20 for one in processes})
 
 
 @contextlib.contextmanager

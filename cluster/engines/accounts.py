@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 
-class Account(NamedTuple):
+class UnixAccount(NamedTuple):
     name: str
     uid: int
     gid: int
@@ -15,7 +15,7 @@ class Account(NamedTuple):
     home: str
 
     @classmethod
-    def named(cls, name: str) -> "Account":
+    def named(cls, name: str) -> "UnixAccount":
         entry = pwd.getpwnam(name)
         groups = os.getgrouplist(name, entry.pw_gid)
         return cls(name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
@@ -42,7 +42,7 @@ def why_not_allowed(name: str, uids: range) -> str | None:
 
 
 @contextlib.contextmanager
-def acting_as(account: Account | None) -> Iterator[None]:
+def acting_as(account: UnixAccount | None) -> Iterator[None]:
     """For paths that the job's owner controls, which root must never follow."""
     if account is None:
         yield

@@ -4,7 +4,7 @@ import errno
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Final, NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol
 
 STANDARD_OUTPUT: Final = "-"
 
@@ -25,7 +25,7 @@ class TaskLaunch:
 
 
 @dataclass(frozen=True, slots=True)
-class Recipe:
+class ExecSpec:
     """How a job's command is run. A job stores the fields that differ from these."""
 
     arguments: Sequence[str] = ()
@@ -46,7 +46,7 @@ class Recipe:
 
 
 @dataclass(frozen=True, slots=True)
-class Labels:
+class JobMetadata:
     """What a job may want to know about itself."""
 
     name: str = "job"
@@ -54,7 +54,7 @@ class Labels:
     account: str = ""
     partition: str = ""
     attempt: int = 1
-    family: int | None = None
+    parent: int | None = None
     index: int | None = None
     """In its array, or among its replicas."""
     array: Sequence[int] = ()
@@ -73,20 +73,11 @@ class Launch:
     suspended_s: float = 0
     """In suspensions that have ended."""
     suspended_at: float | None = None
-    recipe: Recipe = field(default_factory=Recipe)
-    labels: Labels = field(default_factory=Labels)
+    exec_spec: ExecSpec = field(default_factory=ExecSpec)
+    metadata: JobMetadata = field(default_factory=JobMetadata)
     unix_user: str = ""
     fault_rate: float = 0
     """The chance that a simulated run gives a wrong result."""
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Launch":
-        nested: dict[str, Any] = {
-            "tasks": [TaskLaunch(**task) for task in fields["tasks"]],
-            "recipe": Recipe(**fields["recipe"]),
-            "labels": Labels(**fields["labels"]),
-        }
-        return cls(**{**fields, **nested})
 
 
 class Outcome(StrEnum):

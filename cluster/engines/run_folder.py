@@ -6,7 +6,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from cluster.engines.protocol import Ending, Launch, LogPart, Outcome
+from cluster.engines.protocol import (
+    Ending,
+    ExecSpec,
+    JobMetadata,
+    Launch,
+    LogPart,
+    Outcome,
+    TaskLaunch,
+)
 
 
 class RunFolder:
@@ -32,10 +40,21 @@ class RunFolder:
             path.chmod(mode)
 
     def write_launch(self, launch: Launch) -> None:
-        self.write("launch.json", asdict(launch))
+        """Store it under the keys that release 0.1.0 gave, which every release reads."""
+        fields = asdict(launch)
+        fields["recipe"], fields["labels"] = fields.pop("exec_spec"), fields.pop("metadata")
+        fields["labels"]["family"] = fields["labels"].pop("parent")
+        self.write("launch.json", fields)
 
     def read_launch(self) -> Launch:
-        return Launch.from_json(json.loads((self.path / "launch.json").read_bytes()))
+        fields = self.read("launch.json")
+        fields["labels"]["parent"] = fields["labels"].pop("family")
+        return Launch(
+            tasks=[TaskLaunch(**task) for task in fields.pop("tasks")],
+            exec_spec=ExecSpec(**fields.pop("recipe")),
+            metadata=JobMetadata(**fields.pop("labels")),
+            **fields,
+        )
 
     def write_ending(self, ending: Ending) -> None:
         self.write("ending.json", asdict(ending))

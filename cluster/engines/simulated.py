@@ -74,9 +74,9 @@ class SimulatedEngine:
 
 def _digest(launch: Launch) -> str:
     """Replicas give the same result, unless a fault makes one give a result of its own."""
-    if not launch.recipe.compare:
+    if not launch.exec_spec.compare:
         return ""
     is_wrong = random.Random(launch.run_id).random() < launch.fault_rate
     return hashlib.sha256(
-        f"{launch.labels.family} {is_wrong and launch.run_id}".encode()
+        f"{launch.metadata.parent} {is_wrong and launch.run_id}".encode()
     ).hexdigest()

@@ -13,14 +13,14 @@ TENSORFLOW_ROLES: Final = ("ps", "chief", "evaluator")
 
 
 def job_variables(launch: Launch) -> dict[str, str]:
-    labels = launch.labels
+    metadata = launch.metadata
     variables: dict[str, object] = {
         "SHAREWOOD_JOB_ID": launch.job_id,
-        "SHAREWOOD_ATTEMPT": labels.attempt,
-        "SHAREWOOD_SUBMIT_DIR": launch.recipe.folder,
+        "SHAREWOOD_ATTEMPT": metadata.attempt,
+        "SHAREWOOD_SUBMIT_DIR": launch.exec_spec.folder,
     }
-    if labels.index is not None:
-        variables["SHAREWOOD_INDEX" if labels.array else "SHAREWOOD_REPLICA"] = labels.index
+    if metadata.index is not None:
+        variables["SHAREWOOD_INDEX" if metadata.array else "SHAREWOOD_REPLICA"] = metadata.index
     return _as_text(variables)
 
 
@@ -52,7 +52,7 @@ def task_variables(
 
 def slurm_variables(launch: Launch) -> dict[str, str]:
     """What sbatch would give the script, and the table that the stand-in for srun reads."""
-    recipe, labels, first = launch.recipe, launch.labels, launch.tasks[0]
+    exec_spec, metadata, first = launch.exec_spec, launch.metadata, launch.tasks[0]
     ranks = _ranks(launch)
     per_node = Counter(node for node, *_ in ranks)
     counts = [(count, len(list(run))) for count, run in groupby(per_node.values())]
@@ -60,30 +60,30 @@ def slurm_variables(launch: Launch) -> dict[str, str]:
     gpus = [gpu for task in own for gpu in task.gpus]
     variables: dict[str, object] = {
         **dict.fromkeys(["JOB_ID", "JOBID"], launch.job_id),
-        **dict.fromkeys(["NTASKS", "NPROCS"], recipe.ranks),
+        **dict.fromkeys(["NTASKS", "NPROCS"], exec_spec.ranks),
         **dict.fromkeys(["JOB_NODELIST", "NODELIST"], ",".join(per_node)),
         **dict.fromkeys(["JOB_NUM_NODES", "NNODES"], len(per_node)),
         **dict.fromkeys(["PROCID", "LOCALID", "NODEID"], 0),
-        "JOB_NAME": labels.name,
-        "JOB_USER": labels.user,
-        "JOB_ACCOUNT": labels.account,
-        "JOB_PARTITION": labels.partition,
+        "JOB_NAME": metadata.name,
+        "JOB_USER": metadata.user,
+        "JOB_ACCOUNT": metadata.account,
+        "JOB_PARTITION": metadata.partition,
         "CLUSTER_NAME": "sharewood",
-        "SUBMIT_DIR": recipe.folder,
-        "RESTART_COUNT": labels.attempt - 1 or "",
+        "SUBMIT_DIR": exec_spec.folder,
+        "RESTART_COUNT": metadata.attempt - 1 or "",
         "TASKS_PER_NODE": ",".join(
             f"{n}(x{times})" if times > 1 else str(n) for n, times in counts
         ),
         "NTASKS_PER_NODE": counts[0][0] if len(counts) == 1 else "",
-        "CPUS_PER_TASK": recipe.cpus_per_rank or "",
+        "CPUS_PER_TASK": exec_spec.cpus_per_rank or "",
         "CPUS_ON_NODE": sum(len(task.cores) for task in own),
         "MEM_PER_NODE": sum(task.memory_mib for task in own) or "",
         "GPUS_ON_NODE": len(gpus) or "",
         "JOB_GPUS": ",".join(map(str, gpus)),
     }
-    if labels.array:
+    if metadata.array:
         names = ("JOB_ID", "TASK_ID", "TASK_MIN", "TASK_MAX", "TASK_COUNT")
-        figures = (labels.family, labels.index, *labels.array)
+        figures = (metadata.parent, metadata.index, *metadata.array)
         variables |= {f"ARRAY_{name}": figure for name, figure in zip(names, figures, strict=True)}
     nodes = list(per_node)
     table = "\n".join(f"{nodes.index(node)};{local};{own};{node}" for node, local, own in ranks)
@@ -96,15 +96,15 @@ def slurm_variables(launch: Launch) -> dict[str, str]:
 
 def file_name(pattern: str, launch: Launch) -> str:
     """With sbatch's placeholders filled in."""
-    labels = launch.labels
+    metadata = launch.metadata
     values = {
         **dict.fromkeys("jJ", launch.job_id),
         **dict.fromkeys("nt", 0),
-        "A": labels.family if labels.array else launch.job_id,
+        "A": metadata.parent if metadata.array else launch.job_id,
         # Slurm's own figure for a job that is no array.
-        "a": labels.index if labels.array else 4294967294,
-        "x": labels.name.replace("/", "_"),
-        "u": labels.user,
+        "a": metadata.index if metadata.array else 4294967294,
+        "x": metadata.name.replace("/", "_"),
+        "u": metadata.user,
         "N": launch.tasks[0].node,
         "s": "batch",
         "%": "%",
@@ -118,13 +118,13 @@ def file_name(pattern: str, launch: Launch) -> str:
 
 def _ranks(launch: Launch) -> list[tuple[str, int, str]]:
     """Each of srun's processes: its node, its number there, and the GPUs that it sees."""
-    recipe, ranks = launch.recipe, []
-    each, spare = divmod(recipe.ranks, len(launch.tasks))
+    exec_spec, ranks = launch.exec_spec, []
+    each, spare = divmod(exec_spec.ranks, len(launch.tasks))
     seen: Counter[str] = Counter()
     for number, task in enumerate(launch.tasks):
         for own in range(each + (number < spare)):
             gpus = [gpu for one in launch.tasks if one.node == task.node for gpu in one.gpus]
-            if count := recipe.gpus_per_rank:
+            if count := exec_spec.gpus_per_rank:
                 gpus = list(task.gpus[own * count : (own + 1) * count])
             ranks.append((task.node, seen[task.node], ",".join(map(str, gpus))))
             seen[task.node] += 1
@@ -137,10 +137,10 @@ def _as_text(variables: Mapping[str, object]) -> dict[str, str]:
 
 def script_of(launch: Launch) -> str:
     """Its command, with a line that names an interpreter. Empty if it runs a program."""
-    shell = "#!/bin/bash\n" if launch.recipe.ranks else "#!/bin/sh\n"
+    shell = "#!/bin/bash\n" if launch.exec_spec.ranks else "#!/bin/sh\n"
     return launch.command and shell * (launch.command[:2] != "#!") + launch.command
 
 
 def replica_folder(launch: Launch) -> str:
-    labels = launch.labels
-    return f"sharewood-{labels.family}/replica-{labels.index}.{labels.attempt}"
+    metadata = launch.metadata
+    return f"sharewood-{metadata.parent}/replica-{metadata.index}.{metadata.attempt}"

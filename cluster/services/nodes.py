@@ -21,7 +21,7 @@ class NodeRefused(ValidationError):
         self.node = node
 
 
-class Saved(NamedTuple):
+class SavedNodes(NamedTuple):
     added: list[str]
     changed: list[str]
     settings: Sequence[str] = ()
@@ -29,7 +29,7 @@ class Saved(NamedTuple):
 
 
 @transaction.atomic
-def save_nodes(specs: Sequence[NodeSpec], *, engine: str) -> Saved:
+def save_nodes(specs: Sequence[NodeSpec], *, engine: str) -> SavedNodes:
     """Add the nodes, or bring those of the same name in line. A node keeps its state."""
     cluster = current_cluster()
     stored = {
@@ -47,7 +47,7 @@ def save_nodes(specs: Sequence[NodeSpec], *, engine: str) -> Saved:
             Node.objects.filter(name=spec.name).update(**_columns(spec))
         _replace_parts(added + changed, engine)
         nodes_changed()
-    return Saved([spec.name for spec in added], [spec.name for spec in changed])
+    return SavedNodes([spec.name for spec in added], [spec.name for spec in changed])
 
 
 def nodes_changed() -> None:

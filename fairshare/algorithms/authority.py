@@ -6,7 +6,7 @@ from fairshare.algorithms.changes import Change
 from fairshare.algorithms.tree import Tree
 
 
-def overreach(name: str, old: Tree, new: Tree, changes: Iterable[Change]) -> str | None:
+def why_unauthorized(name: str, old: Tree, new: Tree, changes: Iterable[Change]) -> str | None:
     """Why this user may not make the changes, or None if they may."""
     own = old.coordinated.get(name, set())
     for change in changes:

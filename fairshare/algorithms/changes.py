@@ -228,7 +228,7 @@ def _check_no_duplicates(keys: Collection[int], entries: Mapping[int, Entry]) ->
         return (entry.parent, entry.name, entry.partition) if entry.is_user else entry.name.lower()
 
     names = {entries[key].name.lower() for key in keys}
-    holder: dict[object, int] = {}
+    occupant: dict[object, int] = {}
     for key, entry in entries.items():
-        if entry.name.lower() in names and holder.setdefault(identity(entry), key) != key:
+        if entry.name.lower() in names and occupant.setdefault(identity(entry), key) != key:
             raise TreeError(key, f"{label(entry, entries)} already exists")

@@ -56,20 +56,22 @@ class Standing:
         parents |= {c.key: c.before.parent or 0 for c in changes if c.before and not c.after}
         restored = {change.key for change in changes if not change.before}
         for key, _, amount in self.usage_of_removed if restored & parents.keys() else ():
-            was, now = heir(key, parents, self.tree), heir(key, parents, tree)
+            was, now = nearest_in_tree(key, parents, self.tree), nearest_in_tree(key, parents, tree)
             if was != now and was in tree.position:
                 usage[tree.position[was]] -= amount
                 usage[tree.position[now]] += amount
         for change in changes:
             if not change.after:
-                usage[tree.position[heir(change.key, parents, tree)]] += self.usage_of(change.key)
+                usage[tree.position[nearest_in_tree(change.key, parents, tree)]] += self.usage_of(
+                    change.key
+                )
         for change in changes:
             if change.usage:
                 usage[tree.position[change.key]] = change.usage[1]
         return Standing(tree, usage.clip(min=0), self.ties)
 
 
-def heir(key: int, parents_of_removed: dict[int, int], tree: Tree) -> int:
+def nearest_in_tree(key: int, parents_of_removed: dict[int, int], tree: Tree) -> int:
     """The entry itself if the tree has it, or else its nearest ancestor that the tree has."""
     while key not in tree.entries:
         key = parents_of_removed.get(key, tree.root)

@@ -11,7 +11,7 @@ from cluster.algorithms.inventory import Ints
 from cluster.models import SlurmLink
 from fairshare.algorithms.changes import Change, applied
 from fairshare.algorithms.fair_tree import Ties
-from fairshare.algorithms.standing import Standing, heir
+from fairshare.algorithms.standing import Standing, nearest_in_tree
 from fairshare.algorithms.tree import Entry, Tree
 from fairshare.formats.sacctmgr_commands import commands_for
 from fairshare.models import TREE, USAGE, Association, GpuTime, SharePolicy
@@ -47,7 +47,7 @@ def current_standing() -> Standing:
     parents = {key: parent for key, parent, _ in usage_of_removed}
     usage = [0.0] * len(tree.entries)
     for key, amount in Association.objects.filter(usage__gt=0).values_list("id", "usage"):
-        usage[tree.position[heir(key, parents, tree)]] += amount
+        usage[tree.position[nearest_in_tree(key, parents, tree)]] += amount
     return Standing(tree, np.array(usage), Ties(SharePolicy.current().ties), usage_of_removed)
 
 
@@ -67,7 +67,7 @@ def spent_gpu_time() -> dict[tuple[int, int | None], float]:
     parents = {key: parent for key, parent, _ in standing.usage_of_removed}
     spent: dict[tuple[int, int | None], float] = defaultdict(float)
     for key, qos, amount in GpuTime.objects.values_list("association_id", "qos_id", "gpu_milli_s"):
-        spent[heir(key, parents, standing.tree), qos] += amount
+        spent[nearest_in_tree(key, parents, standing.tree), qos] += amount
     return spent
 
 

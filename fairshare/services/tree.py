@@ -13,12 +13,12 @@ from django.utils import timezone
 
 from cluster.formats.text import Source
 from cluster.models import Partition, SlurmLink
-from fairshare.algorithms.authority import overreach
+from fairshare.algorithms.authority import why_unauthorized
 from fairshare.algorithms.changes import Change, applied, describe, overtaken
 from fairshare.algorithms.limits import not_enforced
 from fairshare.algorithms.listing import ListingError, merged
 from fairshare.algorithms.qos import NORMAL, qos_named
-from fairshare.algorithms.standing import Standing, heir
+from fairshare.algorithms.standing import Standing, nearest_in_tree
 from fairshare.algorithms.tree import Entry, Tree, TreeError
 from fairshare.formats.shares import read_shares
 from fairshare.models import TREE, USAGE, Association, Edit, Qos
@@ -59,7 +59,11 @@ def checked(tree: Tree, changes: Sequence[Change], actor: User | None) -> Tree:
     """The tree after the changes, if it is sound and the actor may make them."""
     with refusing_bad_trees():
         new = applied(tree, changes)
-    if actor and not actor.is_admin and (cause := overreach(actor.username, tree, new, changes)):
+    if (
+        actor
+        and not actor.is_admin
+        and (cause := why_unauthorized(actor.username, tree, new, changes))
+    ):
         raise PermissionDenied(f"Refused: {cause}.")
     return new
 
@@ -201,6 +205,8 @@ def _store_usage(changes: Sequence[Change]) -> None:
     # The new figure of an account replaces what its removed entries had left to it.
     standing = current_standing()
     parents = {key: parent for key, parent, _ in standing.usage_of_removed}
-    superseded = {key: 0.0 for key in parents if heir(key, parents, standing.tree) in amounts}
+    superseded = {
+        key: 0.0 for key in parents if nearest_in_tree(key, parents, standing.tree) in amounts
+    }
     set_usage(superseded | amounts)
     bump(USAGE)

@@ -23,7 +23,7 @@ class Amounts(NamedTuple):
         return Amounts._make(map(add, self, other))
 
 
-class Spell(NamedTuple):
+class RunInterval(NamedTuple):
     began: float
     ended: float
     suspended_s: float
@@ -34,7 +34,7 @@ class Spell(NamedTuple):
     """None unless it is its job's first run."""
 
 
-def by_month_and_model(run: Spell, zone: tzinfo) -> Iterator[tuple[date, str, Amounts]]:
+def by_month_and_model(run: RunInterval, zone: tzinfo) -> Iterator[tuple[date, str, Amounts]]:
     """A suspended run keeps its GPUs, but not its cores. Its pauses are spread evenly."""
     held_s, milli = max(0, run.ended - run.began), sum(run.gpu_milli_by_model.values())
     core_s, wait_s = run.cpus * max(0, held_s - run.suspended_s), run.wait_s

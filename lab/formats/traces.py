@@ -13,7 +13,7 @@ from cluster.formats.table import MAX_ROWS_ABOVE_HEADER, Row, read_table, simpli
 from cluster.formats.text import FormatError, Source
 from lab.formats import openb
 from scheduling.algorithms.jobs.tasks import MAX_SECONDS, TaskGroup
-from scheduling.simulator.workload import Traced, Workload
+from scheduling.simulator.workload import TraceJob, Workload
 from slurm.formats.jobs import SACCT_COLUMNS, SlurmJob, read_history
 from slurm.formats.translation import SAME_JOB_WITHIN_S, asked_shape
 
@@ -67,14 +67,14 @@ def read_trace(source: Source, zone: tzinfo = UTC) -> Workload:
     return workload
 
 
-def _with_defaults(job: Traced) -> Traced:
+def _with_defaults(job: TraceJob) -> TraceJob:
     duration_s = max(1, job.duration_s)
     # The log shows that it ran this long, whatever its limit was.
     limit_s = max(job.limit_s or 2 * duration_s, duration_s)
     return job._replace(duration_s=duration_s, limit_s=math.ceil(limit_s))
 
 
-def _each(rows: Iterable[Row], read: Callable[[Row], Traced]) -> Workload:
+def _each(rows: Iterable[Row], read: Callable[[Row], TraceJob]) -> Workload:
     workload, first = Workload(), dict[str, str]()
     for row in rows:
         try:
@@ -86,9 +86,9 @@ def _each(rows: Iterable[Row], read: Callable[[Row], Traced]) -> Workload:
     return workload
 
 
-def _helios(row: Row) -> Traced:
+def _helios(row: Row) -> TraceJob:
     gpus = row.whole("gpus", most=MAX_PROCESSORS)
-    return Traced(
+    return TraceJob(
         name=row.name("job") or f"line {row.line}",
         user=row.name("user"),
         account=row.name("group"),
@@ -100,12 +100,12 @@ def _helios(row: Row) -> Traced:
 
 
 def _openb(source: Source, overlong: list[int]) -> Workload:
-    def pod(row: Row) -> Traced:
+    def pod(row: Row) -> TraceJob:
         task = openb.task_of(row)
         shape = (openb.in_whole_cores(task),)
         submit_s = row.number("creation_time", most=LATEST_S) if row.text("creation_time") else 0
         name, duration_s = row.name("name", required=True), openb.duration_of(row) or 0
-        return Traced(name, "", "", float(submit_s), duration_s, shape)
+        return TraceJob(name, "", "", float(submit_s), duration_s, shape)
 
     workload = _each(openb.pod_rows(source, overlong), pod)
     usual_s = median_low(
@@ -137,7 +137,7 @@ def _swf(source: Source) -> Workload:
         elif not 0 < processors <= MAX_PROCESSORS:
             workload.skipped["has no count of processors"] += 1
         else:
-            traced = Traced(
+            traced = TraceJob(
                 name=f"{job:.0f}",
                 user=f"user{user:.0f}" if user >= 0 else "",
                 account=f"group{group:.0f}" if group >= 0 else "",
@@ -179,7 +179,7 @@ def _sacct(source: Source, zone: tzinfo, overlong: list[int]) -> Workload:
         # The cluster that it is replayed on need not have the same models.
         shape = tuple(group._replace(gpu_models=()) for group in asked_shape(job))
         workload.jobs.append(
-            Traced(
+            TraceJob(
                 name=job.name or job.id,
                 user=job.user,
                 account=job.account,

@@ -9,7 +9,7 @@ import numpy as np
 from cluster.algorithms.inventory import WHOLE_GPU, Inventory, NodeSpec
 from scheduling.algorithms.jobs.tasks import TaskGroup
 from scheduling.algorithms.placement.fragmentation import typical_tasks
-from scheduling.algorithms.placement.strategies.base import Ask, Strategy, Tuning
+from scheduling.algorithms.placement.strategies.base import ConstrainedShape, Strategy, Tuning
 from scheduling.algorithms.resources.capacity import Capacity
 
 
@@ -37,8 +37,8 @@ def fill(
 
     is_placed = np.zeros(len(arrivals), dtype=bool)
     for number, task in enumerate(arrivals):
-        if placement := placer.place(capacity, [Ask((task,), anywhere)]):
-            capacity.take(task, placement.slots[0][0])
+        if result := placer.place(capacity, [ConstrainedShape((task,), anywhere)]):
+            capacity.take(task, result.placements[0][0])
             is_placed[number] = True
 
     percent = np.array([_demand(task) for task in arrivals]) * 100 / gpu_milli

@@ -5,7 +5,7 @@ import numpy as np
 from cluster.algorithms.inventory import Inventory
 from fairshare.algorithms.tree import Tree
 from scheduling.algorithms.jobs.tasks import TaskGroup
-from scheduling.simulator.workload import Traced, Workload
+from scheduling.simulator.workload import TraceJob, Workload
 
 MAX_GENERATED = 200_000
 MEDIAN_S, LONGEST_S = 1200, 3 * 86400
@@ -28,7 +28,7 @@ def generate(inventory: Inventory, tree: Tree, *, jobs: int, load: float, seed: 
     )
     return Workload(
         [
-            Traced(
+            TraceJob(
                 f"job{number}",
                 user=owners[who][0],
                 account=owners[who][1],

@@ -89,7 +89,7 @@ class _Stranded:
             self._moments.pop()
             passed += 1
         if passed:
-            milli = int(stranded_milli(replay.holdings.capacity, self._mix).sum())
+            milli = int(stranded_milli(replay.running.capacity, self._mix).sum())
             self.mean += passed * milli / WHOLE_GPU / STRANDED_SAMPLES
 
 
@@ -120,10 +120,13 @@ class _Runs:
         gpu_s, gpus = float(self.gpus @ held_s), int(site.inventory.gpus.sum())
         costs = [
             network_cost(
-                site.inventory, site.tuning.distances, run.start.ask.shape, run.start.slots
+                site.inventory,
+                site.tuning.distances,
+                run.start.constrained.shape,
+                run.start.placements,
             )
             for run in self.replay.result.runs
-            if len(run.start.slots) > 1
+            if len(run.start.placements) > 1
         ]
         size = np.searchsorted(list(SIZES.values()), self.gpus)
         everyone = self._waits(self.is_first)

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from fairshare.models import USAGE, Association
 from fairshare.selectors.standing import current_tree
-from lab.algorithms.accounting import Amounts, Spell, by_month_and_model
+from lab.algorithms.accounting import Amounts, RunInterval, by_month_and_model
 from live.revisions import per_revision, revision_of
 from people.models import User
 from scheduling.models import PAST_TOTALS, Run, UsageTotal
@@ -61,8 +61,10 @@ def amounts_of(runs: QuerySet[Run], now: datetime) -> dict[Key, Amounts]:
         ended = ended or now.timestamp()
         suspended_s += max(0, ended - (paused or ended))
         wait_s = began - submitted if attempt == 1 else None
-        spell = Spell(began, ended, suspended_s, cpus, orjson.loads(models), idle_gpu_s, wait_s)
-        for month, model, amounts in by_month_and_model(spell, zone):
+        interval = RunInterval(
+            began, ended, suspended_s, cpus, orjson.loads(models), idle_gpu_s, wait_s
+        )
+        for month, model, amounts in by_month_and_model(interval, zone):
             key = Key(row[0], month, row[1], row[2], row[3], model)
             totals[key] = totals[key].plus(amounts) if key in totals else amounts
     return totals

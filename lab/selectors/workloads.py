@@ -16,9 +16,9 @@ from scheduling.algorithms.jobs.lifecycle import ENDED, LIVE, PLACED
 from scheduling.algorithms.placement.strategies.base import Tuning
 from scheduling.models import Job, Policy, PriorityPolicy, QueuePolicy, Run
 from scheduling.selectors.load import shapes_by_id
-from scheduling.selectors.rules import current_caps, partition_billing, partition_rules
+from scheduling.selectors.rules import current_limits, partition_billing, partition_rules
 from scheduling.simulator.site import REPLAY_DEPTH, REPLAY_PERIOD_S, Site
-from scheduling.simulator.workload import Traced, Workload
+from scheduling.simulator.workload import TraceJob, Workload
 
 UNKNOWN_DURATION_S: Final = 3600
 # A nice that puts the jobs which are running ahead of all that wait.
@@ -39,7 +39,7 @@ def this_site(*, is_quick: bool, with_usage: bool) -> Site:
         if with_usage
         else replace(standing, own_usage=np.zeros_like(standing.own_usage), usage_of_removed=()),
         billing=partition_billing(),
-        qos=current_caps().qos,
+        qos=current_limits().qos,
         weights=priority.weights,
         tuning=Tuning(policy.distances, policy.search_evaluations),
         max_age_s=priority.max_age_s,
@@ -99,7 +99,7 @@ def _active_s(runs: QuerySet[Run], now: datetime) -> dict[int, float]:
     return seconds
 
 
-def _traced(jobs: QuerySet[Job]) -> dict[int, Traced]:
+def _traced(jobs: QuerySet[Job]) -> dict[int, TraceJob]:
     rows = jobs.values_list(
         *("id", "name", "user__username", "association__parent__name", "submitted_at", "shape"),
         *("duration_s", "time_limit_s", "partition__name", "qos__name", "nice", "asked_use"),
@@ -107,7 +107,7 @@ def _traced(jobs: QuerySet[Job]) -> dict[int, Traced]:
     )
     shapes = shapes_by_id(row.shape for row in rows)
     return {
-        row.id: Traced(
+        row.id: TraceJob(
             name=row.name,
             user=row.user__username,
             account=row.association__parent__name,

@@ -3,26 +3,28 @@
 from cluster.algorithms.inventory import Inventory, Mask
 from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.tasks import Shape, TaskGroup, Totals
-from scheduling.algorithms.limits import Caps
-from scheduling.algorithms.placement.strategies.base import Tuning, ask_for
+from scheduling.algorithms.limits import SiteLimits
+from scheduling.algorithms.placement.strategies.base import Tuning, constrain
 from scheduling.algorithms.placement.strategies.bestfit import BestFit
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.snapshot import PartitionRules, WaitingJob
 
 
-def why_barred(caps: Caps, partition: PartitionRules, job: WaitingJob, total: Totals) -> str | None:
+def why_barred(
+    limits: SiteLimits, partition: PartitionRules, job: WaitingJob, total: Totals
+) -> str | None:
     """Why the partition's rules or a limit would never let the job run."""
     longest_s = partition.max_time_s
     if longest_s and (job.limit_s or longest_s + 1) > longest_s:
         longest = wording.exact_duration(longest_s)
         return f"may run longer than the {longest} that partition {partition.name} allows"
     if partition.allowed_accounts and partition.allowed_accounts.isdisjoint(
-        caps.accounts_above(job.association)
+        limits.accounts_above(job.association)
     ):
         accounts = wording.listed(sorted(partition.allowed_accounts))
         return f"is for partition {partition.name}, which is only open to {accounts} and below"
-    for cap in caps.of(job.association, job.qos):
-        if cause := cap.why_never(total, job.limit_s):
+    for applied in limits.of(job.association, job.qos):
+        if cause := applied.why_never(total, job.limit_s):
             return cause
     return None
 
@@ -32,12 +34,12 @@ def why_never(idle: Capacity, shape: Shape, partition: str) -> str | None:
     nodes = idle.inventory.in_partition(partition)
     if not nodes.any():
         return f"is for partition {partition}, which has no nodes"
-    ask = ask_for(idle.inventory, shape, nodes)
-    for group, allowed in zip(*ask, strict=True):
+    constrained = constrain(idle.inventory, shape, nodes)
+    for group, allowed in zip(*constrained, strict=True):
         cause = _why_no_node(idle.inventory, group, nodes, allowed)
         if cause := cause or _why_too_large(idle, group, allowed):
             return f"{cause} (partition {partition})"
-    if len(shape) > 1 and BestFit(Tuning()).place(idle, [ask]) is None:
+    if len(shape) > 1 and BestFit(Tuning()).place(idle, [constrained]) is None:
         return f"has groups of tasks that do not fit partition {partition} all at once"
     return None
 

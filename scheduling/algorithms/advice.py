@@ -22,7 +22,7 @@ LONGEST_SUGGESTED_S: Final = 30 * 86400
 TRIED_SHAPE: Final = -1
 
 
-class Change(NamedTuple):
+class Relaxation(NamedTuple):
     size: float
     """The fraction of something that is given up."""
     text: str
@@ -48,7 +48,7 @@ def advise(snapshot: Snapshot, plan: Plan, job: WaitingJob) -> Advice:
     shape = snapshot.shapes[job.shape]
     responsible = _responsible(cycle, plan, job)
     return Advice(
-        [key for key in responsible if key in cycle.floor.holders][:MAX_BLOCKERS],
+        [key for key in responsible if key in cycle.state.occupants][:MAX_BLOCKERS],
         [key for key in responsible if key in cycle.reservations][:MAX_BLOCKERS],
         _smallest_change(cycle, job, shape),
     )
@@ -65,19 +65,21 @@ def _cycle_up_to(snapshot: Snapshot, job: WaitingJob) -> Cycle:
 
 def _responsible(cycle: Cycle, plan: Plan, job: WaitingJob) -> list[int]:
     """Those under its limit, or else those that have its nodes before it does."""
-    snapshot, floor = cycle.snapshot, cycle.floor
+    snapshot, state = cycle.snapshot, cycle.state
     claims = cycle.claims_of(job, totals(snapshot.shapes[job.shape]))
-    if claims and (cap := cycle.blocking_cap(job, claims)):
-        return cycle.ledger.tally(cap).jobs
+    if claims and (applied := cycle.blocking_limit(job, claims)):
+        return cycle.limit_usage.tally(applied).jobs
     if not (own := plan.reservations.get(job.id)):
         return []
-    nodes, at = {slot.node for slot in own.slots}, snapshot.ms(own.at)
-    there = {key for node in nodes for key, _ in floor.on_node[node]}
-    ending = sorted((floor.holders[key].end, key) for key in there if floor.holders[key].end <= at)
+    nodes, at = {placement.node for placement in own.placements}, snapshot.ms(own.at)
+    there = {key for node in nodes for key, _ in state.on_node[node]}
+    ending = sorted(
+        (state.occupants[key].end, key) for key in there if state.occupants[key].end <= at
+    )
     return [key for _, key in reversed(ending)] + [
         key
         for key, other in cycle.reservations.items()
-        if other.at < own.at and any(slot.node in nodes for slot in other.slots)
+        if other.at < own.at and any(placement.node in nodes for placement in other.placements)
     ]
 
 
@@ -88,16 +90,16 @@ def _smallest_change(cycle: Cycle, job: WaitingJob, shape: Shape) -> Suggestion 
         if cycle.why_barred(job, total := totals(shape)):
             return NEVER
         claims, options = cycle.claims_of(job, total), cycle.options(job, shape)
-        spots = [cycle.earliest(cycle.need_of(option, shape), claims) for option in options]
-        return min((spot.at for spot in spots if spot), default=NEVER)
+        candidates = [cycle.earliest(cycle.request_of(option, shape), claims) for option in options]
+        return min((candidate.at for candidate in candidates if candidate), default=NEVER)
 
-    def starts_by(by: int, change: Change) -> bool:
+    def starts_by(by: int, change: Relaxation) -> bool:
         return start_ms(change.job, change.shape) <= by
 
     if not (unchanged := start_ms(job, shape)):
         return None
     for by in sorted({0, max(0, min(unchanged, UNLIMITED_MS // 2) - WORTHWHILE_MS)}):
-        changes = _changes(cycle.snapshot, job, shape, partial(starts_by, by))
+        changes = _relaxations(cycle.snapshot, job, shape, partial(starts_by, by))
         for change in sorted(changes, key=lambda change: change.size)[:CHANGES_CHECKED]:
             at = _planned_start(cycle.snapshot, change)
             if at is not None and cycle.snapshot.ms(at) <= by:
@@ -105,7 +107,7 @@ def _smallest_change(cycle: Cycle, job: WaitingJob, shape: Shape) -> Suggestion 
     return None
 
 
-def _planned_start(snapshot: Snapshot, change: Change) -> float | None:
+def _planned_start(snapshot: Snapshot, change: Relaxation) -> float | None:
     """By the whole planner, since a change may also move the job in the queue."""
     tried = change.job._replace(shape=TRIED_SHAPE)
     cycle = _cycle_up_to(
@@ -125,10 +127,10 @@ def _planned_start(snapshot: Snapshot, change: Change) -> float | None:
     return cycle.reservations[tried.id].at if tried.id in cycle.reservations else None
 
 
-def _changes(
-    snapshot: Snapshot, job: WaitingJob, shape: Shape, helps: Callable[[Change], bool]
-) -> Iterator[Change]:
-    def mildest(values: range, change_to: Callable[[int], Change]) -> Iterator[Change]:
+def _relaxations(
+    snapshot: Snapshot, job: WaitingJob, shape: Shape, helps: Callable[[Relaxation], bool]
+) -> Iterator[Relaxation]:
+    def mildest(values: range, change_to: Callable[[int], Relaxation]) -> Iterator[Relaxation]:
         """Less of anything never starts later, so the most that helps is found by halving."""
         if values and helps(change_to(values[0])):
             first_unhelpful = bisect_left(
@@ -136,30 +138,30 @@ def _changes(
             )
             yield change_to(values[first_unhelpful - 1])
 
-    def with_limit(seconds: int) -> Change:
+    def with_limit(seconds: int) -> Relaxation:
         size = 1 - seconds / job.limit_s if job.limit_s else 0.5
         text = f"a time limit of {wording.exact_duration(seconds)}"
-        return Change(size, text, job._replace(limit_s=seconds), shape)
+        return Relaxation(size, text, job._replace(limit_s=seconds), shape)
 
     yield from mildest(range(60, job.limit_s or LONGEST_SUGGESTED_S, 60), with_limit)
 
-    def with_less(number: int, field: str, words: Callable[[int], str], value: Any) -> Change:
+    def with_less(number: int, field: str, words: Callable[[int], str], value: Any) -> Relaxation:
         group = shape[number]
         changed = (*shape[:number], group._replace(**{field: value}), *shape[number + 1 :])
-        return Change(1 - value / getattr(group, field), words(value), job, changed)
+        return Relaxation(1 - value / getattr(group, field), words(value), job, changed)
 
     for number, group in enumerate(shape):
         for field, values, words in _amounts(group):
             yield from mildest(values, partial(with_less, number, field, words))
 
     others = [
-        Change(0.4, f"partition {rules.name}", job._replace(partition=key), shape)
+        Relaxation(0.4, f"partition {rules.name}", job._replace(partition=key), shape)
         for key, rules in snapshot.partitions.items()
         if key != job.partition and rules.engine == snapshot.partitions[job.partition].engine
     ]
     if any(group.gpu_models for group in shape):
         anywhere = tuple(group._replace(gpu_models=()) for group in shape)
-        others.append(Change(0.3, "any GPU model", job, anywhere))
+        others.append(Relaxation(0.3, "any GPU model", job, anywhere))
     yield from filter(helps, others)
 
 

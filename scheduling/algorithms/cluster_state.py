@@ -7,8 +7,8 @@ import numpy as np
 
 from cluster.algorithms.inventory import MILLI_PER_CORE, Mask
 from cluster.algorithms.oversubscribe import CoreUse
-from scheduling.algorithms.jobs.tasks import Slot, tasks_of
-from scheduling.algorithms.placement.strategies.base import Ask, Strategy
+from scheduling.algorithms.jobs.tasks import TaskPlacement, tasks_of
+from scheduling.algorithms.placement.strategies.base import ConstrainedShape, Strategy
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.resources.cores import across_cluster, count_by_node, on_node, pick_cores
 from scheduling.algorithms.resources.timeline import (
@@ -21,34 +21,36 @@ from scheduling.algorithms.resources.timeline import (
     Timeline,
 )
 from scheduling.algorithms.rows.shared_cores import SharedCores
-from scheduling.algorithms.snapshot import Need, Snapshot, Spot, Start
+from scheduling.algorithms.snapshot import Candidate, PlacementRequest, Snapshot, Start
 
 # After this many openings have proved too tight, ever more of them are skipped.
 OPENINGS_TRIED_IN_TURN: Final = 32
 
 
-class Holder(NamedTuple):
-    need: Need
-    slots: Sequence[Slot]
+class Occupant(NamedTuple):
+    request: PlacementRequest
+    placements: Sequence[TaskPlacement]
     cores: Sequence[int]
     end: int
 
 
-class Floor:
+class ClusterState:
     """`capacity` counts only the cores of jobs that do not share them; `shared` has the rest."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.inventory = snapshot.capacity.inventory
         self.all_cpu_milli = self.inventory.cpus * MILLI_PER_CORE
-        self.holders: dict[int, Holder] = {}
+        self.occupants: dict[int, Occupant] = {}
         self.busy = [0] * len(self.inventory)
         self.on_node: list[list[tuple[int, int]]] = [[] for _ in self.busy]
         """Each task's job and cores."""
         self.sharers = np.zeros(len(self.inventory), dtype=np.int64)
         for run in snapshot.running:
-            need = Need(run.job, run.partition, Ask(run.shape, ()), 0, run.use)
-            self._seat(Holder(need, run.slots, run.cores, snapshot.end_of(run)))
+            request = PlacementRequest(
+                run.job, run.partition, ConstrainedShape(run.shape, ()), 0, run.use
+            )
+            self._add_occupant(Occupant(request, run.placements, run.cores, snapshot.end_of(run)))
         self.capacity = snapshot.capacity.with_cpu(
             np.where(self.sharers, self.all_cpu_milli, snapshot.capacity.cpu_milli)
         )
@@ -81,156 +83,206 @@ class Floor:
             return self.inventory.named(())
         return self._timeline.first_booking < before
 
-    def room(self, need: Need, at: int = 0) -> Capacity:
+    def room(self, request: PlacementRequest, at: int = 0) -> Capacity:
         """What the job could have from then until its limit, rows aside."""
-        if not need.duration or not (at or self._timeline):
-            if need.use is CoreUse.SOLE and not self.has_sharers:
+        if not request.duration or not (at or self._timeline):
+            if request.use is CoreUse.SOLE and not self.has_sharers:
                 return self.capacity
-            return self._seen_by(need.use, self.capacity, self.sharers > 0)
-        nodes = np.logical_or.reduce(need.ask.allowed)
+            return self._seen_by(request.use, self.capacity, self.sharers > 0)
+        nodes = np.logical_or.reduce(request.constrained.allowed)
         if not at:
-            nodes = nodes & self.promised(need.duration) & (self.capacity.cpu_milli > 0)
+            nodes = nodes & self.promised(request.duration) & (self.capacity.cpu_milli > 0)
         if not len(rows := nodes.nonzero()[0]):
-            return self._seen_by(need.use, self.capacity, self.sharers > 0)
-        free = self.timeline.throughout(rows, at, at + need.duration)
+            return self._seen_by(request.use, self.capacity, self.sharers > 0)
+        free = self.timeline.throughout(rows, at, at + request.duration)
         edge = FIRST_GPU + self.timeline.bays
         shares, memory = free[FIRST_GPU:edge].T, free[edge:].T
         room, is_shared = self.capacity.copy(), self.sharers > 0
         room.overwrite(rows, free[CPU] * (free[MEMORY] >= 0), free[MEMORY], shares, memory)
         is_shared[rows] = free[SHARERS] < 0
-        return self._seen_by(need.use, room, is_shared)
+        return self._seen_by(request.use, room, is_shared)
 
-    def room_without(self, need: Need, gone: Collection[int], paused: Collection[int]) -> Capacity:
+    def room_without(
+        self, request: PlacementRequest, gone: Collection[int], paused: Collection[int]
+    ) -> Capacity:
         """What it could have now, if some jobs had ended and others had lent their cores."""
         room, is_shared = self.capacity.copy(), self.sharers > 0
         for job in gone:
-            room.release_all(tasks_of(self.holders[job].need.ask.shape), self.holders[job].slots)
+            room.release_all(
+                tasks_of(self.occupants[job].request.constrained.shape),
+                self.occupants[job].placements,
+            )
         cpu_milli = self.capacity.cpu_milli.copy()
         for node, (sole, shared) in self._cores_left({*gone, *paused}).items():
             cpu_milli[node] = self.all_cpu_milli[node] - sole.bit_count() * MILLI_PER_CORE
             is_shared[node] = shared > 0
         for job in paused:
             # A suspended job is still on its nodes, and the two kinds never mix.
-            if self.holders[job].need.use is not need.use:
-                cpu_milli[[slot.node for slot in self.holders[job].slots]] = 0
-        return self._seen_by(need.use, room.with_cpu(cpu_milli), is_shared)
+            if self.occupants[job].request.use is not request.use:
+                cpu_milli[[placement.node for placement in self.occupants[job].placements]] = 0
+        return self._seen_by(request.use, room.with_cpu(cpu_milli), is_shared)
 
-    def attempt(self, need: Need, placer: Strategy, at: int = 0) -> Spot | None:
+    def attempt(self, request: PlacementRequest, placer: Strategy, at: int = 0) -> Candidate | None:
         self.attempts += 1
-        if self._timeline and not at and not self._might_fit(need.ask):
+        if self._timeline and not at and not self._might_fit(request.constrained):
             return None
-        return self.place(need, placer, self.room(need, at), at)
+        return self.place(request, placer, self.room(request, at), at)
 
     def place(
-        self, need: Need, placer: Strategy, room: Capacity, at: int, absent: Collection[int] = ()
-    ) -> Spot | None:
+        self,
+        request: PlacementRequest,
+        placer: Strategy,
+        room: Capacity,
+        at: int,
+        absent: Collection[int] = (),
+    ) -> Candidate | None:
         """A spot within the room. Cores are chosen if it is now, or if the job shares them."""
-        if need.use is not CoreUse.SHARING:
-            placement = placer.place(room, [need.ask])
-            return placement and self.spot_on(need, at, placement.slots[0], absent)
-        for taken, row in self.shared.choices(need, at, absent):
+        if request.use is not CoreUse.SHARING:
+            result = placer.place(room, [request.constrained])
+            return result and self.candidate_on(request, at, result.placements[0], absent)
+        for taken, row in self.shared.choices(request, at, absent):
             free = self.all_cpu_milli - count_by_node(self.inventory, taken) * MILLI_PER_CORE
-            if placement := placer.place(
-                room.with_cpu(np.minimum(room.cpu_milli, free)), [need.ask]
+            if result := placer.place(
+                room.with_cpu(np.minimum(room.cpu_milli, free)), [request.constrained]
             ):
-                slots = placement.slots[0]
-                busy = {slot.node: on_node(self.inventory, taken, slot.node) for slot in slots}
-                return Spot(
+                placements = result.placements[0]
+                busy = {
+                    placement.node: on_node(self.inventory, taken, placement.node)
+                    for placement in placements
+                }
+                return Candidate(
                     at,
-                    slots,
-                    pick_cores(self.inventory, busy, tasks_of(need.ask.shape), slots),
+                    placements,
+                    pick_cores(
+                        self.inventory, busy, tasks_of(request.constrained.shape), placements
+                    ),
                     row,
                 )
         return None
 
-    def keep(self, need: Need, at: int, slots: Sequence[Slot]) -> Spot | None:
+    def keep(
+        self, request: PlacementRequest, at: int, placements: Sequence[TaskPlacement]
+    ) -> Candidate | None:
         """The very slots of an earlier reservation, if they are still to be had then."""
-        nodes, first = np.array([slot.node for slot in slots]), 0
-        for group, allowed in zip(need.ask.shape, need.ask.allowed, strict=True):
-            if need.use is CoreUse.SHARING or not allowed[nodes[first : first + group.size]].all():
+        nodes, first = np.array([placement.node for placement in placements]), 0
+        for group, allowed in zip(
+            request.constrained.shape, request.constrained.allowed, strict=True
+        ):
+            if (
+                request.use is CoreUse.SHARING
+                or not allowed[nodes[first : first + group.size]].all()
+            ):
                 return None
             first += group.size
         own = np.zeros(len(self.inventory), dtype=bool)
         own[nodes] = True
-        room = self.room(need._replace(ask=Ask(need.ask.shape, (own,))), at)
+        room = self.room(
+            request._replace(constrained=ConstrainedShape(request.constrained.shape, (own,))), at
+        )
         room = room.copy() if room is self.capacity else room
-        room.take_all(tasks_of(need.ask.shape), slots)
-        return None if room.is_overbooked(nodes).any() else self.spot_on(need, at, list(slots))
+        room.take_all(tasks_of(request.constrained.shape), placements)
+        return (
+            None
+            if room.is_overbooked(nodes).any()
+            else self.candidate_on(request, at, list(placements))
+        )
 
     def earliest(
-        self, need: Need, placer: Strategy, after: int, earlier: Spot | None
-    ) -> Spot | None:
+        self, request: PlacementRequest, placer: Strategy, after: int, earlier: Candidate | None
+    ) -> Candidate | None:
         """A job keeps the slots that it was promised unless it can start sooner elsewhere, so
         that the estimates of the jobs behind it stay as they are too."""
         earlier = earlier if earlier and earlier.at >= after else None
-        groups = list(zip(need.ask.shape, need.ask.allowed, strict=True))
-        for at in _thinned(self.timeline.openings(groups, need.use, need.duration, after)):
+        groups = list(zip(request.constrained.shape, request.constrained.allowed, strict=True))
+        for at in _thinned(self.timeline.openings(groups, request.use, request.duration, after)):
             if earlier and at >= earlier.at:
-                if kept := self.keep(need, earlier.at, earlier.slots):
+                if kept := self.keep(request, earlier.at, earlier.placements):
                     return kept
                 earlier = None
-            end = at + need.duration
-            able = tuple(mask & self.timeline.fitting(g, need.use, at, end) for g, mask in groups)
-            if spot := self.attempt(need._replace(ask=Ask(need.ask.shape, able)), placer, at):
-                return spot
-        return earlier and self.keep(need, earlier.at, earlier.slots)
+            end = at + request.duration
+            able = tuple(
+                mask & self.timeline.fitting(g, request.use, at, end) for g, mask in groups
+            )
+            if candidate := self.attempt(
+                request._replace(constrained=ConstrainedShape(request.constrained.shape, able)),
+                placer,
+                at,
+            ):
+                return candidate
+        return earlier and self.keep(request, earlier.at, earlier.placements)
 
-    def occupy(self, need: Need, spot: Spot) -> None:
+    def occupy(self, request: PlacementRequest, candidate: Candidate) -> None:
         """Start the job now."""
-        held = self._held(need, spot)
+        held = self._held(request, candidate)
         tasks = [
             task if cpu_milli == task.cpu_milli else task._replace(cpu_milli=cpu_milli)
             for task, _, cpu_milli, _ in held
         ]
-        self.capacity.take_all(tasks, spot.slots)
-        self._seat(Holder(need, spot.slots, spot.cores, need.duration))
-        if need.use is CoreUse.SHARING:
+        self.capacity.take_all(tasks, candidate.placements)
+        self._add_occupant(
+            Occupant(request, candidate.placements, candidate.cores, request.duration)
+        )
+        if request.use is CoreUse.SHARING:
             self.has_sharers = True
-            self.shared.add(need, spot, across_cluster(self.inventory, spot.slots, spot.cores))
+            self.shared.add(
+                request,
+                candidate,
+                across_cluster(self.inventory, candidate.placements, candidate.cores),
+            )
         if self._timeline:
-            self._timeline.book(held, 0, need.duration)
+            self._timeline.book(held, 0, request.duration)
 
     def retake(self, start: Start) -> bool:
         """Hold the room of a start that an earlier cycle chose, if it is still free."""
         job = start.job
         duration = self.snapshot.duration(job.limit_s, job.partition, start.use)
-        need = Need(job.id, job.partition, start.ask, duration, start.use)
-        if spot := self.keep(need._replace(duration=0), 0, start.slots):
-            self.occupy(need, spot)
-        return spot is not None
+        request = PlacementRequest(job.id, job.partition, start.constrained, duration, start.use)
+        if candidate := self.keep(request._replace(duration=0), 0, start.placements):
+            self.occupy(request, candidate)
+        return candidate is not None
 
-    def reserve(self, need: Need, spot: Spot) -> None:
+    def reserve(self, request: PlacementRequest, candidate: Candidate) -> None:
         self.timeline.book(
-            self._held(need, spot._replace(cores=())), spot.at, spot.at + need.duration
+            self._held(request, candidate._replace(cores=())),
+            candidate.at,
+            candidate.at + request.duration,
         )
-        self._note_booking([slot.node for slot in spot.slots], spot.at)
-        if need.use is CoreUse.SHARING:
-            self.shared.reserve(need, spot, across_cluster(self.inventory, spot.slots, spot.cores))
+        self._note_booking([placement.node for placement in candidate.placements], candidate.at)
+        if request.use is CoreUse.SHARING:
+            self.shared.reserve(
+                request,
+                candidate,
+                across_cluster(self.inventory, candidate.placements, candidate.cores),
+            )
 
     def shift_end(self, job: int, end: int) -> None:
         """A job will stop sooner, having been preempted, or later, having been suspended."""
-        timeline, holder = self.timeline, self.holders[job]
-        held = self._held(holder.need, Spot(0, list(holder.slots)))
+        timeline, occupant = self.timeline, self.occupants[job]
+        held = self._held(occupant.request, Candidate(0, list(occupant.placements)))
         timeline.book(
-            held, min(holder.end, end), max(holder.end, end), 1 if end > holder.end else -1
+            held, min(occupant.end, end), max(occupant.end, end), 1 if end > occupant.end else -1
         )
-        self.holders[job] = holder._replace(end=end)
+        self.occupants[job] = occupant._replace(end=end)
         self.shared.ends[job] = end
 
     def room_for_search(self, jobs: Sequence[int]) -> Capacity:
         """Where these starts may move without delaying a reservation. It ends the cycle."""
-        holders = [self.holders[job] for job in jobs]
-        for holder in holders:
-            self.capacity.release_all(tasks_of(holder.need.ask.shape), holder.slots)
+        occupants = [self.occupants[job] for job in jobs]
+        for occupant in occupants:
+            self.capacity.release_all(
+                tasks_of(occupant.request.constrained.shape), occupant.placements
+            )
             if self._timeline:
-                held = self._held(holder.need, Spot(0, list(holder.slots)))
-                self._timeline.book(held, 0, holder.end, sign=-1)
-        longest = max(holders, key=lambda holder: holder.end).need
-        return self.room(longest._replace(ask=Ask((), (~self.inventory.named(()),)))).copy()
+                held = self._held(occupant.request, Candidate(0, list(occupant.placements)))
+                self._timeline.book(held, 0, occupant.end, sign=-1)
+        longest = max(occupants, key=lambda occupant: occupant.end).request
+        return self.room(
+            longest._replace(constrained=ConstrainedShape((), (~self.inventory.named(()),)))
+        ).copy()
 
-    def _might_fit(self, ask: Ask) -> bool:
+    def _might_fit(self, constrained: ConstrainedShape) -> bool:
         """Reservations aside, which are costly to consult."""
-        groups = zip(ask.shape, ask.allowed, strict=True)
+        groups = zip(constrained.shape, constrained.allowed, strict=True)
         return all(self.capacity.room(group) @ allowed >= group.size for group, allowed in groups)
 
     def _seen_by(self, use: CoreUse, room: Capacity, is_shared: Mask) -> Capacity:
@@ -241,62 +293,81 @@ class Floor:
             room.cpu_milli * (is_open if use is CoreUse.SHARING else is_open & ~is_shared)
         )
 
-    def spot_on(self, need: Need, at: int, slots: list[Slot], absent: Collection[int] = ()) -> Spot:
+    def candidate_on(
+        self,
+        request: PlacementRequest,
+        at: int,
+        placements: list[TaskPlacement],
+        absent: Collection[int] = (),
+    ) -> Candidate:
         if at:
-            return Spot(at, slots)
+            return Candidate(at, placements)
         busy: Sequence[int] | dict[int, int] = self.busy
         if absent:
             left = self._cores_left(absent)
-            busy = {node: left[node][0] if node in left else self.busy[node] for node, _ in slots}
-        return Spot(
-            0, slots, pick_cores(self.inventory, busy, tasks_of(need.ask.shape), slots, need.use)
+            busy = {
+                node: left[node][0] if node in left else self.busy[node] for node, _ in placements
+            }
+        return Candidate(
+            0,
+            placements,
+            pick_cores(
+                self.inventory, busy, tasks_of(request.constrained.shape), placements, request.use
+            ),
         )
 
-    def _seat(self, holder: Holder) -> None:
-        self.holders[holder.need.job] = holder
-        job, busy, on_node = holder.need.job, self.busy, self.on_node
-        for (node, _), cores in zip(holder.slots, holder.cores, strict=True):
+    def _add_occupant(self, occupant: Occupant) -> None:
+        self.occupants[occupant.request.job] = occupant
+        job, busy, on_node = occupant.request.job, self.busy, self.on_node
+        for (node, _), cores in zip(occupant.placements, occupant.cores, strict=True):
             busy[node] |= cores
             on_node[node].append((job, cores))
-        if holder.need.use is CoreUse.SHARING:
-            np.add.at(self.sharers, [slot.node for slot in holder.slots], 1)
+        if occupant.request.use is CoreUse.SHARING:
+            np.add.at(self.sharers, [placement.node for placement in occupant.placements], 1)
 
-    def _held(self, need: Need, spot: Spot) -> list[Held]:
-        tasks, slots = tasks_of(need.ask.shape), spot.slots
-        if need.use is CoreUse.SHARING:
+    def _held(self, request: PlacementRequest, candidate: Candidate) -> list[Held]:
+        tasks, placements = tasks_of(request.constrained.shape), candidate.placements
+        if request.use is CoreUse.SHARING:
             cpu = [0] * len(tasks)
-        elif spot.cores:
+        elif candidate.cores:
             # Cores that a suspended job has lent are counted already.
             fresh = (
-                cores & ~self.busy[slot.node] for slot, cores in zip(slots, spot.cores, strict=True)
+                cores & ~self.busy[placement.node]
+                for placement, cores in zip(placements, candidate.cores, strict=True)
             )
             cpu = [cores.bit_count() * MILLI_PER_CORE for cores in fresh]
-        elif need.use is CoreUse.WHOLE_NODES:
-            unclaimed = {node: int(self.all_cpu_milli[node]) for node, _ in slots}
-            cpu = [unclaimed.pop(node, 0) for node, _ in slots]
+        elif request.use is CoreUse.WHOLE_NODES:
+            unclaimed = {node: int(self.all_cpu_milli[node]) for node, _ in placements}
+            cpu = [unclaimed.pop(node, 0) for node, _ in placements]
         else:
             cpu = [task.cpu_milli for task in tasks]
-        return list(zip(tasks, slots, cpu, [need.use] * len(tasks), strict=True))
+        return list(zip(tasks, placements, cpu, [request.use] * len(tasks), strict=True))
 
     def _endings(self) -> tuple[list[Held], list[int]]:
         """A core that two jobs hold is free only when the later has ended."""
         counted, held, ends = [0] * len(self.inventory), [], []
-        for need, slots, cores, end in sorted(self.holders.values(), key=lambda own: -own.end):
-            use, is_shared = need.use, need.use is CoreUse.SHARING
-            for task, slot, own in zip(tasks_of(need.ask.shape), slots, cores, strict=True):
-                own = 0 if is_shared else own & ~counted[slot[0]]
-                counted[slot[0]] |= own
-                held.append((task, slot, own.bit_count() * MILLI_PER_CORE, use))
-            ends += [end] * len(slots)
+        for request, placements, cores, end in sorted(
+            self.occupants.values(), key=lambda own: -own.end
+        ):
+            use, is_shared = request.use, request.use is CoreUse.SHARING
+            for task, placement, own in zip(
+                tasks_of(request.constrained.shape), placements, cores, strict=True
+            ):
+                own = 0 if is_shared else own & ~counted[placement[0]]
+                counted[placement[0]] |= own
+                held.append((task, placement, own.bit_count() * MILLI_PER_CORE, use))
+            ends += [end] * len(placements)
         return held, ends
 
     def _cores_left(self, absent: Collection[int]) -> dict[int, list[int]]:
         """On the absent jobs' nodes, the cores that the others hold: unshared, and shared."""
-        left = {slot.node: [0, 0] for job in absent for slot in self.holders[job].slots}
+        left = {
+            placement.node: [0, 0] for job in absent for placement in self.occupants[job].placements
+        }
         for node, masks in left.items():
             for job, cores in self.on_node[node]:
                 if job not in absent:
-                    masks[self.holders[job].need.use is CoreUse.SHARING] |= cores
+                    masks[self.occupants[job].request.use is CoreUse.SHARING] |= cores
         return left
 
     def _note_booking(self, nodes: list[int], at: int) -> None:

@@ -22,7 +22,7 @@ class QosRules(NamedTuple):
     grace_s: int = 0
 
 
-class Cap(NamedTuple):
+class AppliedLimit(NamedTuple):
     limit: Limit
     owner: str
     pool: Hashable
@@ -71,14 +71,14 @@ def in_words(measure: Measure, amount: int) -> str:
     return wording.counted(amount, measure.removesuffix("s"))
 
 
-class Caps:
+class SiteLimits:
     """Group limits apply at every level. Of the others, the nearest one up the tree does."""
 
     def __init__(self, tree: Tree | None = None, qos: Mapping[int, QosRules] | None = None) -> None:
         self.tree, self.qos = tree, qos or {}
-        self._known: dict[tuple[int, int | None], tuple[Cap, ...]] = {}
+        self._known: dict[tuple[int, int | None], tuple[AppliedLimit, ...]] = {}
 
-    def of(self, association: int, qos: int | None) -> tuple[Cap, ...]:
+    def of(self, association: int, qos: int | None) -> tuple[AppliedLimit, ...]:
         if (association, qos) not in self._known:
             self._known[association, qos] = tuple(self._collect(association, qos))
         return self._known[association, qos]
@@ -88,10 +88,10 @@ class Caps:
             return []
         return [self.tree.entries[key].name.lower() for key in self.tree.ancestors(association)]
 
-    def _collect(self, association: int, qos: int | None) -> Iterable[Cap]:
+    def _collect(self, association: int, qos: int | None) -> Iterable[AppliedLimit]:
         if not self.tree or association not in self.tree.entries:
             return []
-        caps: dict[Hashable, Cap] = {}
+        limits: dict[Hashable, AppliedLimit] = {}
         for key in self.tree.path(association):
             options = self.tree.entries[key].options
             for limit in limits_in(options):
@@ -100,17 +100,17 @@ class Caps:
                     limit.option,
                     limit.measure,
                 )
-                caps[pool] = Cap(limit, self.tree.label(key), pool)
+                limits[pool] = AppliedLimit(limit, self.tree.label(key), pool)
         if rules := self.qos.get(qos or 0):
             user = self.tree.entries[association].name
             for limit in limits_in(rules.options):
                 who = user if limit.over is Over.USER else None
                 own = (rules.name, who, limit.option, limit.measure)
-                caps[own] = Cap(limit, f"QOS {rules.name}", own)
-        return caps.values()
+                limits[own] = AppliedLimit(limit, f"QOS {rules.name}", own)
+        return limits.values()
 
 
-class Tally:
+class UsageOverTime:
     """Use under one cap, as a step function of time."""
 
     def __init__(self) -> None:
@@ -140,46 +140,55 @@ class Tally:
         return step
 
 
-class Ledger:
+class LimitUsage:
     """Only caps on what runs at once, and budgets, are tallied."""
 
     def __init__(self) -> None:
-        self.tallies: dict[Hashable, Tally] = {}
+        self.tallies: dict[Hashable, UsageOverTime] = {}
 
-    def tally(self, cap: Cap) -> Tally:
-        if cap.pool not in self.tallies:
-            self.tallies[cap.pool] = Tally()
-        return self.tallies[cap.pool]
+    def tally(self, applied: AppliedLimit) -> UsageOverTime:
+        if applied.pool not in self.tallies:
+            self.tallies[applied.pool] = UsageOverTime()
+        return self.tallies[applied.pool]
 
-    def add(self, job: int, claims: Iterable[tuple[Cap, int]], start: int, end: int) -> None:
-        for cap, amount in claims:
-            is_spent = cap.limit.measure is Measure.GPU_MILLI_S
+    def add(
+        self, job: int, claims: Iterable[tuple[AppliedLimit, int]], start: int, end: int
+    ) -> None:
+        for applied, amount in claims:
+            is_spent = applied.limit.measure is Measure.GPU_MILLI_S
             # More than the whole budget is no worse than just past it, and cannot overflow.
-            amount = min(amount, cap.limit.most + 1) if is_spent else amount
-            self.tally(cap).add(job, amount, 0 if is_spent else start, NEVER if is_spent else end)
+            amount = min(amount, applied.limit.most + 1) if is_spent else amount
+            self.tally(applied).add(
+                job, amount, 0 if is_spent else start, NEVER if is_spent else end
+            )
 
-    def full_now(self, claims: Iterable[tuple[Cap, int]]) -> Cap | None:
-        return next((cap for cap, n in claims if self.tally(cap).now + n > cap.limit.most), None)
+    def full_now(self, claims: Iterable[tuple[AppliedLimit, int]]) -> AppliedLimit | None:
+        return next(
+            (applied for applied, n in claims if self.tally(applied).now + n > applied.limit.most),
+            None,
+        )
 
     def first_room(
-        self, claims: Iterable[tuple[Cap, int]], duration: int, after: int
-    ) -> tuple[int, Cap | None]:
+        self, claims: Iterable[tuple[AppliedLimit, int]], duration: int, after: int
+    ) -> tuple[int, AppliedLimit | None]:
         """When all the caps have room, and the last that stood in the way."""
         blocker, is_settled = None, False
         while not is_settled and after < NEVER:
             is_settled = True
-            for cap, amount in claims:
-                at = self.tally(cap).first_room(cap.limit.most - amount, duration, after)
+            for applied, amount in claims:
+                at = self.tally(applied).first_room(applied.limit.most - amount, duration, after)
                 if at > after:
-                    after, blocker, is_settled = at, cap, False
+                    after, blocker, is_settled = at, applied, False
         return after, blocker
 
 
-def claims_on(caps: Iterable[Cap], total: Totals, limit_s: float | None) -> list[tuple[Cap, int]]:
+def claims_on(
+    limits: Iterable[AppliedLimit], total: Totals, limit_s: float | None
+) -> list[tuple[AppliedLimit, int]]:
     return [
-        (cap, amount)
-        for cap in caps
-        if cap.limit.over is not Over.JOB
-        and cap.limit.measure is not Measure.SUBMITTED
-        and (amount := cap.amount(total, limit_s))
+        (applied, amount)
+        for applied in limits
+        if applied.limit.over is not Over.JOB
+        and applied.limit.measure is not Measure.SUBMITTED
+        and (amount := applied.amount(total, limit_s))
     ]

@@ -9,7 +9,7 @@ from scheduling.algorithms.jobs.tasks import totals
 from scheduling.algorithms.snapshot import Queue, Snapshot, WaitingJob, Weights
 
 
-class Standings(NamedTuple):
+class PriorityInputs(NamedTuple):
     """What counts towards each job's place, and stays the same while it waits."""
 
     ids: Ints
@@ -24,7 +24,7 @@ class Standings(NamedTuple):
 
 def queue_order(snapshot: Snapshot) -> tuple[Ints, Queue]:
     """Returns positions in `snapshot.waiting`, and the jobs' priorities in that order."""
-    jobs = standings_of(snapshot)
+    jobs = priority_inputs(snapshot)
     factors = weighted_factors(
         jobs, snapshot.fairshare, snapshot.now, snapshot.weights, snapshot.max_age_s
     )
@@ -36,14 +36,14 @@ def queue_order(snapshot: Snapshot) -> tuple[Ints, Queue]:
     return order, Queue(jobs.ids[order], priority[order], factors[order], jobs.families[order])
 
 
-def standings_of(snapshot: Snapshot) -> Standings:
+def priority_inputs(snapshot: Snapshot) -> PriorityInputs:
     columns = list(zip(*snapshot.waiting, strict=True)) or [()] * len(WaitingJob._fields)
     jobs = dict(zip(WaitingJob._fields, columns, strict=True))
     partitions = [snapshot.partitions[partition] for partition in jobs["partition"]]
     sizes = _sizes(snapshot)
-    highest = max((qos.priority for qos in snapshot.caps.qos.values()), default=0) or 1
-    qos_factors = {key: qos.priority / highest for key, qos in snapshot.caps.qos.items()}
-    return Standings(
+    highest = max((qos.priority for qos in snapshot.limits.qos.values()), default=0) or 1
+    qos_factors = {key: qos.priority / highest for key, qos in snapshot.limits.qos.items()}
+    return PriorityInputs(
         ids=np.array(jobs["id"], dtype=np.int64),
         submitted_at=np.array(jobs["submitted_at"], dtype=float),
         size=np.array([sizes[shape] for shape in jobs["shape"]]),
@@ -51,23 +51,23 @@ def standings_of(snapshot: Snapshot) -> Standings:
         qos=np.array([qos_factors.get(qos, 0) for qos in jobs["qos"]]),
         nice=np.array(jobs["nice"], dtype=np.int64),
         tier=np.array([partition.tier for partition in partitions], dtype=np.int64),
-        families=np.array(jobs["family"], dtype=np.int64),
+        families=np.array(jobs["parent"], dtype=np.int64),
     )
 
 
 def weighted_factors(
-    jobs: Standings, fairshare: Floats, now: float, weights: Weights, max_age_s: float
+    jobs: PriorityInputs, fairshare: Floats, now: float, weights: Weights, max_age_s: float
 ) -> Floats:
     """[job, factor]."""
     age = np.minimum(np.maximum(now - jobs.submitted_at, 0) / max_age_s, 1)
     return np.array([fairshare, age, jobs.size, jobs.partition, jobs.qos]).T * weights
 
 
-def priority_of(jobs: Standings, factors: Floats) -> Floats:
+def priority_of(jobs: PriorityInputs, factors: Floats) -> Floats:
     return factors.sum(axis=1) - jobs.nice
 
 
-def ordered(jobs: Standings, priority: Floats) -> Ints:
+def ordered(jobs: PriorityInputs, priority: Floats) -> Ints:
     """By partition tier, then priority, then submission time, then id."""
     return np.lexsort((jobs.ids, jobs.submitted_at, -priority, -jobs.tier))
 

@@ -8,14 +8,14 @@ from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU, Mask
 from cluster.algorithms.oversubscribe import CoreUse
 from scheduling.algorithms import wording
 from scheduling.algorithms.admission import why_never
-from scheduling.algorithms.cluster_state import Floor
+from scheduling.algorithms.cluster_state import ClusterState
 from scheduling.algorithms.jobs.tasks import Shape, TaskGroup
-from scheduling.algorithms.limits import Cap, in_words
-from scheduling.algorithms.placement.strategies.base import Strategy, ask_for
+from scheduling.algorithms.limits import AppliedLimit, in_words
+from scheduling.algorithms.placement.strategies.base import Strategy, constrain
 from scheduling.algorithms.preemption.pins import Pin
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.resources.cores import count_by_node
-from scheduling.algorithms.snapshot import Need, Reason
+from scheduling.algorithms.snapshot import PlacementRequest, Reason
 
 NEXT_CYCLE: Final = Reason("next_cycle", "Waiting for the scheduler's next cycle.")
 BEHIND: Final = Reason("behind", "A job ahead of it waits for room, and backfill is off.")
@@ -43,39 +43,43 @@ def no_class(kind: str) -> Reason:
     return Reason("cannot_run", f"Cannot run now: no {kind} class has the nodes that it needs.")
 
 
-def at_limit(cap: Cap, used: int) -> Reason:
-    return Reason("limit", f"{cap}; {in_words(cap.limit.measure, used)} count towards that now.")
+def at_limit(applied: AppliedLimit, used: int) -> Reason:
+    return Reason(
+        "limit", f"{applied}; {in_words(applied.limit.measure, used)} count towards that now."
+    )
 
 
 class Explainer:
-    def __init__(self, floor: Floor, placer: Strategy, withheld: Mask) -> None:
-        self.floor, self.placer, self.withheld = floor, placer, withheld
-        self.idle = Capacity(floor.inventory)
+    def __init__(self, state: ClusterState, placer: Strategy, withheld: Mask) -> None:
+        self.state, self.placer, self.withheld = state, placer, withheld
+        self.idle = Capacity(state.inventory)
 
-    def why_waiting(self, need: Need, within: Mask) -> Reason:
-        """`need` has no duration, so that it asks only about this moment."""
-        floor, room = self.floor, self.floor.room(need)
-        if spot := floor.place(need, self.placer, room, 0):
-            return self._why_held_back([slot.node for slot in spot.slots])
-        if need.use is CoreUse.SHARING and np.any(need.ask.allowed):
+    def why_waiting(self, request: PlacementRequest, within: Mask) -> Reason:
+        """`request` has no duration, so that it asks only about this moment."""
+        state, room = self.state, self.state.room(request)
+        if candidate := state.place(request, self.placer, room, 0):
+            return self._why_held_back([placement.node for placement in candidate.placements])
+        if request.use is CoreUse.SHARING and np.any(request.constrained.allowed):
             taken = [
-                count_by_node(floor.inventory, cores)
-                for cores, _ in floor.shared.choices(need, 0, ())
+                count_by_node(state.inventory, cores)
+                for cores, _ in state.shared.choices(request, 0, ())
             ]
-            in_best_row = floor.all_cpu_milli - np.min(taken, axis=0) * MILLI_PER_CORE
+            in_best_row = state.all_cpu_milli - np.min(taken, axis=0) * MILLI_PER_CORE
             room = room.with_cpu(np.minimum(room.cpu_milli, in_best_row))
-        partition = floor.snapshot.partitions[need.partition].name
-        reason = _why_no_room(room, self.idle, need.ask.shape, partition, within, self.withheld)
+        partition = state.snapshot.partitions[request.partition].name
+        reason = _why_no_room(
+            room, self.idle, request.constrained.shape, partition, within, self.withheld
+        )
         if reason.code not in ("cores_busy", "no_room"):
             return reason
-        return reason._replace(text=reason.text + self._about_sharing(need))
+        return reason._replace(text=reason.text + self._about_sharing(request))
 
     def _why_held_back(self, nodes: list[int]) -> Reason:
-        snapshot = self.floor.snapshot
+        snapshot = self.state.snapshot
         for window in snapshot.maintenance:
             if (
                 window.nodes[nodes].any()
-                and snapshot.ms(window.starts_at) <= self.floor.timeline.first_booking[nodes].min()
+                and snapshot.ms(window.starts_at) <= self.state.timeline.first_booking[nodes].min()
             ):
                 when = (
                     "are closed"
@@ -87,13 +91,13 @@ class Explainer:
                 )
         return Reason("reserved", "There is room now, but it would delay a job that is ahead.")
 
-    def _about_sharing(self, need: Need) -> str:
-        nodes = np.logical_or.reduce(need.ask.allowed)
-        if need.use is CoreUse.WHOLE_NODES:
+    def _about_sharing(self, request: PlacementRequest) -> str:
+        nodes = np.logical_or.reduce(request.constrained.allowed)
+        if request.use is CoreUse.WHOLE_NODES:
             return " It takes whole nodes, so only idle ones count."
-        if need.use is CoreUse.SHARING:
+        if request.use is CoreUse.SHARING:
             return " Its cores must all come from one row, on nodes where every job shares."
-        if self.floor.sharers[nodes].any():
+        if self.state.sharers[nodes].any():
             return " Nodes on which jobs share cores do not count, as it does not."
         return ""
 
@@ -102,8 +106,8 @@ def _why_no_room(
     free: Capacity, idle: Capacity, shape: Shape, partition: str, within: Mask, withheld: Mask
 ) -> Reason:
     inventory = free.inventory
-    ask = ask_for(inventory, shape, within)
-    for group, allowed in zip(*ask, strict=True):
+    constrained = constrain(inventory, shape, within)
+    for group, allowed in zip(*constrained, strict=True):
         room_if_idle = idle.room(group) * allowed
         up = (room_if_idle > 0) & inventory.is_up
         able, room = up & ~withheld, free.room(group)

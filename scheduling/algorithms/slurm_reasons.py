@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Final
 
 from fairshare.algorithms.limits import Measure, Over
-from scheduling.algorithms.limits import Cap
+from scheduling.algorithms.limits import AppliedLimit
 from scheduling.algorithms.snapshot import Plan, Reason, Reservation, SlurmWait, Snapshot
 
 # By the start of Slurm's code. With these, the planner can work out what is in the way.
@@ -50,15 +50,15 @@ def is_competing(wait: SlurmWait) -> bool:
     return wait.code.startswith(tuple(COMPETING))
 
 
-def in_words(wait: SlurmWait, caps: Sequence[Cap] = ()) -> Reason:
-    """`caps` are the limits on the job."""
+def in_words(wait: SlurmWait, limits: Sequence[AppliedLimit] = ()) -> Reason:
+    """`limits` are the limits on the job."""
     code = wait.code
     if is_competing(wait):
         reason = Reason(
             "slurm", next(text for own, text in COMPETING.items() if code.startswith(own))
         )
     elif re.match("(Assoc|QOS)?(Grp|Max)", code):
-        reason = Reason("limit", _limit(code, caps))
+        reason = Reason("limit", _limit(code, limits))
     else:
         known = (reason for own, reason in HELD_BACK.items() if code.startswith(own))
         reason = next(known, Reason("slurm", "Slurm holds it back."))
@@ -66,7 +66,7 @@ def in_words(wait: SlurmWait, caps: Sequence[Cap] = ()) -> Reason:
     return reason._replace(text=f"{reason.text} (Slurm: {code}{detail})")
 
 
-def as_foretold(plan: Plan, snapshot: Snapshot) -> Plan:
+def without_slurm_starts(plan: Plan, snapshot: Snapshot) -> Plan:
     """Slurm's jobs never start here. Where the planner would start one, that is its estimate."""
     if not (waits := snapshot.slurm_waits):
         return plan
@@ -87,17 +87,21 @@ def as_foretold(plan: Plan, snapshot: Snapshot) -> Plan:
             if job in plan.waits or job in theirs
         },
         reservations=plan.reservations
-        | {job: Reservation(snapshot.now, own.slots) for job, own in theirs.items()},
+        | {job: Reservation(snapshot.now, own.placements) for job, own in theirs.items()},
     )
 
 
-def _limit(code: str, caps: Sequence[Cap]) -> str:
+def _limit(code: str, limits: Sequence[AppliedLimit]) -> str:
     measure = next((own for word, own in MEASURES.items() if word in code), None)
     is_of_qos, is_of_group = not code.startswith("Assoc"), "Grp" in code
     named = [
-        f"{cap}."
-        for cap in caps
-        if (cap.limit.measure, cap.owner.startswith("QOS "), cap.limit.over is Over.GROUP)
+        f"{applied}."
+        for applied in limits
+        if (
+            applied.limit.measure,
+            applied.owner.startswith("QOS "),
+            applied.limit.over is Over.GROUP,
+        )
         == (measure, is_of_qos, is_of_group)
     ]
     return " ".join([f"It is at a limit of its {'QOS' if is_of_qos else 'association'}.", *named])

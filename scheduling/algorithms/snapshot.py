@@ -8,10 +8,10 @@ from typing import Final, NamedTuple
 
 from cluster.algorithms.inventory import Floats, Ints, Mask
 from cluster.algorithms.oversubscribe import CoreUse, Oversubscribe
-from scheduling.algorithms.host_classes.classes import Fence, HostClasses, Siblings
-from scheduling.algorithms.jobs.tasks import RunningJob, Shape, Slot
-from scheduling.algorithms.limits import Caps
-from scheduling.algorithms.placement.strategies.base import Ask, Tuning
+from scheduling.algorithms.host_classes.classes import ClassConstraint, HostClasses, Siblings
+from scheduling.algorithms.jobs.tasks import RunningJob, Shape, TaskPlacement
+from scheduling.algorithms.limits import SiteLimits
+from scheduling.algorithms.placement.strategies.base import ConstrainedShape, Tuning
 from scheduling.algorithms.preemption.pins import Pin
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.rows.rows import Rows
@@ -36,9 +36,9 @@ class WaitingJob(NamedTuple):
     asked_use: int = CoreUse.SOLE
     class_type: str = ""
     class_number: int = 0
-    family: int = 0
+    parent: int = 0
     """The array or verified job that it is a member of."""
-    fence: Fence | None = None
+    class_constraint: ClassConstraint | None = None
     """Set by the planner, on the copies with which it tries each class."""
 
 
@@ -88,29 +88,29 @@ class SlurmWait(NamedTuple):
     dependency: str = ""
 
 
-class Need(NamedTuple):
+class PlacementRequest(NamedTuple):
     """A job as the placing code takes it."""
 
     job: int
     partition: int
-    ask: Ask
+    constrained: ConstrainedShape
     duration: int
     """In milliseconds. With 0, nothing that is promised for later stands in its way."""
     use: CoreUse
 
 
-class Spot(NamedTuple):
+class Candidate(NamedTuple):
     at: int
     """In milliseconds from now."""
-    slots: list[Slot]
+    placements: list[TaskPlacement]
     cores: Sequence[int] = ()
     row: int = 0
 
 
 class Start(NamedTuple):
     job: WaitingJob
-    ask: Ask
-    slots: list[Slot]
+    constrained: ConstrainedShape
+    placements: list[TaskPlacement]
     cores: Sequence[int]
     use: CoreUse
     strategy: str
@@ -120,7 +120,7 @@ class Start(NamedTuple):
 
 class Reservation(NamedTuple):
     at: float
-    slots: list[Slot]
+    placements: list[TaskPlacement]
     is_estimate: bool = True
     """False if it follows a job that has no time limit."""
 
@@ -155,7 +155,7 @@ class Snapshot:
     slice_s: int | None = 30
     """None if jobs that share cores run together."""
     preempt_by: str = "off"
-    caps: Caps = field(default_factory=Caps)
+    limits: SiteLimits = field(default_factory=SiteLimits)
     spent_gpu_milli_s: Mapping[tuple[int, int | None], float] = field(default_factory=dict)
     """By association and QOS, in runs that have ended."""
     maintenance: Sequence[Maintenance] = ()

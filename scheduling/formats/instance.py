@@ -8,22 +8,22 @@ import numpy as np
 from cluster.algorithms.inventory import MAX_GPUS, GpuSpec, Inventory, NodeSpec
 from cluster.formats.records import Record
 from cluster.formats.text import Source
-from scheduling.algorithms.jobs.tasks import MAX_BANDWIDTH, MAX_TASKS, Slot, TaskGroup
-from scheduling.algorithms.placement.strategies.base import Ask, Placement
+from scheduling.algorithms.jobs.tasks import MAX_BANDWIDTH, MAX_TASKS, TaskGroup, TaskPlacement
+from scheduling.algorithms.placement.strategies.base import ConstrainedShape, PlacementResult
 from scheduling.algorithms.resources.capacity import Capacity
 
 
 @dataclass(frozen=True)
 class Instance:
     capacity: Capacity
-    asks: list[Ask]
+    jobs: list[ConstrainedShape]
     task_names: list[list[str]]
 
-    def nodes_by_task(self, placement: Placement) -> dict[str, str]:
+    def nodes_by_task(self, result: PlacementResult) -> dict[str, str]:
         return {
-            name: self.capacity.inventory.names[slot.node]
-            for names, slots in zip(self.task_names, placement.slots, strict=True)
-            for name, slot in zip(names, slots, strict=True)
+            name: self.capacity.inventory.names[placement.node]
+            for names, placements in zip(self.task_names, result.placements, strict=True)
+            for name, placement in zip(names, placements, strict=True)
         }
 
 
@@ -51,7 +51,7 @@ def read_instance(source: Source) -> Instance:
     ]
     return Instance(
         capacity,
-        [Ask(shape, (anywhere,) * len(shape)) for shape in shapes],
+        [ConstrainedShape(shape, (anywhere,) * len(shape)) for shape in shapes],
         [[name for names in job.values() for name in names] for job in jobs.values()],
     )
 
@@ -71,5 +71,7 @@ def _read_nodes(nodes: list[Record]) -> Capacity:
     capacity = Capacity(Inventory(specs))
     for position, (node, spec) in enumerate(zip(nodes, specs, strict=True)):
         busy = len(spec.gpus) - node.whole("gpus_free", most=len(spec.gpus))
-        capacity.take(TaskGroup(cpu_milli=0, gpus=busy), Slot(position, tuple(range(busy))))
+        capacity.take(
+            TaskGroup(cpu_milli=0, gpus=busy), TaskPlacement(position, tuple(range(busy)))
+        )
     return capacity

@@ -11,7 +11,7 @@ from django.db.models import Q
 
 from cluster.algorithms.names import MAX_NAME
 from cluster.algorithms.oversubscribe import CoreUse
-from cluster.engines.protocol import Outcome, Recipe
+from cluster.engines.protocol import ExecSpec, Outcome
 from cluster.models import EngineName, Node, Partition
 from fairshare.models import Association, Qos
 from people.models import User
@@ -154,16 +154,16 @@ class Job(models.Model):
         return self.state == State.PENDING or (self.is_live and self.kind != self.Kind.PLAIN)
 
     @property
-    def head(self) -> "Job":
+    def parent_or_self(self) -> "Job":
         return self.parent or self
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(**self.head.stored_recipe)
+    def exec_spec(self) -> ExecSpec:
+        return ExecSpec(**self.parent_or_self.stored_recipe)
 
     @property
     def command_line(self) -> str:
-        return self.head.command or shlex.join(self.recipe.arguments)
+        return self.parent_or_self.command or shlex.join(self.exec_spec.arguments)
 
     @property
     def exit_code(self) -> int | None:

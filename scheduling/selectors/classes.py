@@ -48,25 +48,27 @@ def current_classes() -> HostClasses:
 def waiting_siblings() -> dict[int, Siblings]:
     replicas = Job.objects.filter(state=State.PENDING, parent__kind=Job.Kind.VERIFIED).order_by()
     rows = list(replicas.values_list("parent", "parent__class_number").annotate(Count("id")))
-    nodes = nodes_of_replicas([head for head, _, _ in rows])
-    return {head: Siblings(1 if number else count, nodes[head]) for head, number, count in rows}
+    nodes = nodes_of_replicas([parent for parent, _, _ in rows])
+    return {
+        parent: Siblings(1 if number else count, nodes[parent]) for parent, number, count in rows
+    }
 
 
-def nodes_of_replicas(heads: Collection[int]) -> dict[int, frozenset[int]]:
+def nodes_of_replicas(parents: Collection[int]) -> dict[int, frozenset[int]]:
     """Those that each verified job's replicas hold, or gave a result or an error on."""
     position, nodes = (
         current_cluster().inventory.position,
         defaultdict[int, frozenset[int]](frozenset),
     )
     tasks = Allocation.objects.filter(
-        run__job__parent__in=heads, run__attempt=F("run__job__attempts")
+        run__job__parent__in=parents, run__attempt=F("run__job__attempts")
     )
     counted = tasks.exclude(run__job__state=State.PENDING).exclude(
         run__job__verdict=Verdict.SET_ASIDE
     )
-    for head, name in counted.values_list("run__job__parent", "node_name"):
+    for parent, name in counted.values_list("run__job__parent", "node_name"):
         if name in position:
-            nodes[head] |= {position[name]}
+            nodes[parent] |= {position[name]}
     return nodes
 
 

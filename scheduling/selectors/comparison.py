@@ -65,9 +65,12 @@ def _trial(snapshot: Snapshot, strategy: str) -> Trial:
     return Trial(
         strategy,
         len(plan.starts),
-        sum(totals(start.ask.shape).gpu_milli for start in plan.starts) / WHOLE_GPU,
-        sum(network_cost(inventory, tuning.distances, s.ask.shape, s.slots) for s in plan.starts),
-        len({slot.node for start in plan.starts for slot in start.slots}),
+        sum(totals(start.constrained.shape).gpu_milli for start in plan.starts) / WHOLE_GPU,
+        sum(
+            network_cost(inventory, tuning.distances, s.constrained.shape, s.placements)
+            for s in plan.starts
+        ),
+        len({placement.node for start in plan.starts for placement in start.placements}),
         stranded_milli(plan.capacity, tuning.typical_tasks).sum() / WHOLE_GPU,
         seconds,
     )

@@ -60,7 +60,9 @@ class StoredQueue:
         if job.state != State.PENDING and not has_waiting_members:
             return None
         if not self.queue or job.pk not in self.position:
-            return Wait(Reason("held", job.head.hold) if job.head.hold else NEXT_CYCLE)
+            return Wait(
+                Reason("held", job.parent_or_self.hold) if job.parent_or_self.hold else NEXT_CYCLE
+            )
         at = self.position[job.pk] - 1
         factors = Weights(*self.queue.factors[at].tolist())
         key = int(self.queue.ids[at])

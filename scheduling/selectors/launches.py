@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from cluster.algorithms.inventory import Inventory
-from cluster.engines.protocol import Labels, Launch, TaskLaunch
+from cluster.engines.protocol import JobMetadata, Launch, TaskLaunch
 from cluster.models import NODES
 from cluster.selectors import current_cluster
 from live.revisions import per_revision
@@ -45,15 +45,15 @@ def _launch(
         job_id=job.pk,
         started_at=run.started_at.timestamp(),
         time_limit_s=job.time_limit_s,
-        command=job.head.command,
+        command=job.parent_or_self.command,
         duration_s=job.duration_s,
         tasks=tasks,
         suspended_s=run.suspended_s,
         suspended_at=run.suspended_at.timestamp() if run.suspended_at else None,
-        recipe=job.recipe,
-        labels=_labels(job, run),
+        exec_spec=job.exec_spec,
+        metadata=_metadata(job, run),
         unix_user=job.user.unix_user,
-        fault_rate=_fault_rate(tasks) if job.head.replicas else 0,
+        fault_rate=_fault_rate(tasks) if job.parent_or_self.replicas else 0,
     )
 
 
@@ -74,14 +74,14 @@ def _gpu_model(task: Allocation, inventory: Inventory) -> str:
     return models.pop() if len(models) == 1 else ""
 
 
-def _labels(job: Job, run: Run) -> Labels:
+def _metadata(job: Job, run: Run) -> JobMetadata:
     figures = []
-    if job.head.array:
-        array = Array.parse(job.head.array)
+    if job.parent_or_self.array:
+        array = Array.parse(job.parent_or_self.array)
         ends = [index for indexes in array.ranges for index in (indexes[0], indexes[-1])]
         figures = [min(ends), max(ends), array.size]
     owner = (job.user.username, run.account, job.partition.name)
-    return Labels(job.name, *owner, run.attempt, job.parent_id, job.index, figures)
+    return JobMetadata(job.name, *owner, run.attempt, job.parent_id, job.index, figures)
 
 
 def _fault_rate(tasks: Sequence[TaskLaunch]) -> float:

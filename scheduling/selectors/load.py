@@ -19,8 +19,8 @@ from live.revisions import per_revision
 from scheduling.algorithms.jobs.tasks import (
     RunningJob,
     Shape,
-    Slot,
     TaskGroup,
+    TaskPlacement,
     task_count,
     tasks_of,
 )
@@ -83,7 +83,7 @@ class _LiveRuns:
         return [known[row[0]] for row in listed if row[0] in known]
 
     def _read(self, runs: QuerySet[Run]) -> dict[int, _Held]:
-        nodes, slots, cores, too_small = (
+        nodes, placements, cores, too_small = (
             self.cluster.inventory.nodes,
             defaultdict(list),
             defaultdict(list),
@@ -101,11 +101,13 @@ class _LiveRuns:
                 self.bays[node],
             )
             own = tuple([bays[index] for index in indexes if index in bays])
-            slots[run_id].append(Slot(node, own))
+            placements[run_id].append(TaskPlacement(node, own))
             cores[run_id].append(mask)
             if len(own) < len(indexes) or mask >> nodes[node].cpus:
                 too_small[run_id].add(nodes[node].name)
-        return {run.id: _Held(run, too_small[run.id]) for run in _running_jobs(runs, slots, cores)}
+        return {
+            run.id: _Held(run, too_small[run.id]) for run in _running_jobs(runs, placements, cores)
+        }
 
 
 @per_revision(NODES, TREE)
@@ -120,13 +122,15 @@ def current_load() -> Load:
     inventory = cluster.inventory
     runs, too_small = [own.run for own in held], {name for own in held for name in own.too_small}
     capacity, busy = Capacity(inventory), [0] * len(inventory)
-    slots_of = defaultdict(list)
+    placements_of = defaultdict(list)
     for run in runs:
-        for task, slot, cores in zip(tasks_of(run.shape), run.slots, run.cores, strict=True):
-            busy[slot.node] |= cores
-            slots_of[task].append(slot)
-    for task, slots in slots_of.items():
-        capacity.take_all([task] * len(slots), slots)
+        for task, placement, cores in zip(
+            tasks_of(run.shape), run.placements, run.cores, strict=True
+        ):
+            busy[placement.node] |= cores
+            placements_of[task].append(placement)
+    for task, placements in placements_of.items():
+        capacity.take_all([task] * len(placements), placements)
     # Jobs may share cores, so those are counted rather than added up.
     in_use = np.array([mask.bit_count() for mask in busy], dtype=np.int64)
     capacity = capacity.with_cpu((inventory.cpus - in_use) * MILLI_PER_CORE)
@@ -141,12 +145,12 @@ def current_load() -> Load:
             bay = bays[node][index]
             outsiders[node, bay] = who
             rest = TaskGroup(cpu_milli=0, gpus=1, gpu_milli=int(capacity.gpu_milli[node, bay]))
-            capacity.take(rest, Slot(node, (bay,)))
+            capacity.take(rest, TaskPlacement(node, (bay,)))
     return Load(cluster, capacity, busy, runs, too_small, outsiders)
 
 
 def _running_jobs(
-    runs: QuerySet[Run], slots: dict[int, list[Slot]], cores: dict[int, list[int]]
+    runs: QuerySet[Run], placements: dict[int, list[TaskPlacement]], cores: dict[int, list[int]]
 ) -> list[RunningJob]:
     rows = runs.values_list(
         *("id", "job__shape_id", "use", "started_at", "suspended_s", "suspended_at"),
@@ -158,7 +162,7 @@ def _running_jobs(
     return [
         RunningJob._make(
             (
-                *(key, *job, shapes[shape], slots[key], cores[key], uses[use]),
+                *(key, *job, shapes[shape], placements[key], cores[key], uses[use]),
                 *(began.timestamp(), suspended_s, paused and paused.timestamp()),
                 *(
                     tuple(orjson.loads(displaced_by)),
@@ -169,5 +173,5 @@ def _running_jobs(
         )
         for key, shape, use, began, suspended_s, paused, displaced_by, stop_by, engine, *job in rows
         # A run that began or ended between the queries is left to the next revision.
-        if len(slots[key]) == task_count(shapes[shape])
+        if len(placements[key]) == task_count(shapes[shape])
     ]

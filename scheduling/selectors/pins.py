@@ -21,7 +21,7 @@ class PinRules:
         self._pins: dict[tuple[int, int], Pin] = {}
 
     def of_job(self, job: Job) -> Pin | None:
-        if job.head.kind == Job.Kind.VERIFIED or job.slurm_id:
+        if job.parent_or_self.kind == Job.Kind.VERIFIED or job.slurm_id:
             return None
         owner = (job.user_id, job.association_id)
         return self._first_match(job.name, *owner, job.partition_id, job.shape.groups)

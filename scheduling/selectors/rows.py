@@ -1,6 +1,6 @@
 """The partitions' rows, with the jobs that have ended taken out."""
 
-from scheduling.algorithms.rows.membership import KeptRows, rows_of
+from scheduling.algorithms.rows.membership import StoredRows, rows_of
 from scheduling.algorithms.rows.rows import Rows
 from scheduling.models import PartitionRows, QueuePolicy
 from scheduling.selectors.load import Load
@@ -8,7 +8,7 @@ from scheduling.selectors.rules import partition_rules
 
 
 def sharing_rows(load: Load, policy: QueuePolicy) -> dict[int, Rows]:
-    kept = {own.pk: KeptRows(own.layout, own.is_dirty) for own in PartitionRows.objects.all()}
+    kept = {own.pk: StoredRows(own.layout, own.is_dirty) for own in PartitionRows.objects.all()}
     return rows_of(
         load.cluster.inventory,
         load.runs,

@@ -10,7 +10,7 @@ from fairshare.models import TREE, Qos
 from fairshare.selectors.standing import current_tree
 from live.revisions import per_revision
 from scheduling.algorithms.jobs.billing import billing_for
-from scheduling.algorithms.limits import Caps, QosRules
+from scheduling.algorithms.limits import QosRules, SiteLimits
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.snapshot import Maintenance, PartitionRules
 from scheduling.models import POLICY, PartitionStrategy, Policy
@@ -57,9 +57,9 @@ def partition_billing() -> dict[int, Billing]:
 
 
 @per_revision(TREE)
-def current_caps() -> Caps:
+def current_limits() -> SiteLimits:
     rows = Qos.objects.values_list("id", *QosRules._fields)
-    return Caps(current_tree(), {key: QosRules._make(rules) for key, *rules in rows})
+    return SiteLimits(current_tree(), {key: QosRules._make(rules) for key, *rules in rows})
 
 
 @per_revision(NODES)

@@ -7,7 +7,7 @@ from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.algorithms.slurm_reasons import in_words, is_competing
 from scheduling.algorithms.snapshot import Reason, SlurmWait
 from scheduling.models import JOBS, Job, SlurmQueue
-from scheduling.selectors.rules import current_caps
+from scheduling.selectors.rules import current_limits
 
 
 @per_revision(SLURM)
@@ -20,10 +20,10 @@ def held_back_by_slurm() -> dict[int, Reason]:
     """Those that the planner leaves out. On a managed site, that is all of them."""
     if not (waits := slurm_waits()):
         return {}
-    caps, is_mirror = current_caps(), SlurmLink.current().is_mirror
+    limits, is_mirror = current_limits(), SlurmLink.current().is_mirror
     jobs = Job.objects.filter(state=State.PENDING).exclude(slurm_id="")
     return {
-        job: in_words(waits[job], caps.of(association, qos))
+        job: in_words(waits[job], limits.of(association, qos))
         for job, association, qos in jobs.values_list("id", "association", "qos")
         if job in waits and not (is_mirror and is_competing(waits[job]))
     }

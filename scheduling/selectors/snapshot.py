@@ -17,9 +17,9 @@ from live.revisions import per_revision, revision_of
 from scheduling.algorithms.host_classes.classes import Siblings
 from scheduling.algorithms.jobs.dependencies import After, why_blocked
 from scheduling.algorithms.jobs.lifecycle import LIVE, State
-from scheduling.algorithms.jobs.tasks import Shape, Slot
-from scheduling.algorithms.limits import Caps
-from scheduling.algorithms.placement.fragmentation import RECENT_JOBS, Mix, typical_tasks
+from scheduling.algorithms.jobs.tasks import Shape, TaskPlacement
+from scheduling.algorithms.limits import SiteLimits
+from scheduling.algorithms.placement.fragmentation import RECENT_JOBS, TaskMix, typical_tasks
 from scheduling.algorithms.placement.strategies.base import Tuning
 from scheduling.algorithms.snapshot import Reason, Reservation, Snapshot, WaitingJob
 from scheduling.models import (
@@ -36,10 +36,10 @@ from scheduling.selectors.classes import current_classes, waiting_siblings
 from scheduling.selectors.load import current_load, shapes_by_id
 from scheduling.selectors.pins import PinRules
 from scheduling.selectors.rows import sharing_rows
-from scheduling.selectors.rules import current_caps, maintenance_windows, partition_rules
+from scheduling.selectors.rules import current_limits, maintenance_windows, partition_rules
 from scheduling.selectors.slurm import held_back_by_slurm, slurm_waits
 
-CANDIDATE: Final = 2**62
+DRY_RUN_ID: Final = 2**62
 """The id of a job, and of its shape, that is only being tried out."""
 
 
@@ -53,21 +53,21 @@ def take_snapshot(
     *,
     standing: Standing | None = None,
     backlog: Backlog | None = None,
-    candidate: Job | None = None,
+    dry_run: Job | None = None,
 ) -> Snapshot:
-    """`standing` and `backlog` replace the stored ones, and `candidate` joins the queue."""
+    """`standing` and `backlog` replace the stored ones, and `dry_run` joins the queue."""
     standing = standing or current_standing()
     jobs, shapes = backlog or current_backlog()
     load, policy, priority = current_load(), Policy.current(), PriorityPolicy.current()
     rules = PinRules(standing.tree)
     pins, siblings = rules.of_live_jobs(), waiting_siblings()
-    if candidate:
-        jobs = [*jobs, as_waiting(candidate)]
-        shapes = {**shapes, CANDIDATE: candidate.shape.groups}
-        siblings = {**siblings, CANDIDATE: Siblings(candidate.replicas or 1)}
-        if pin := rules.of_job(candidate):
-            pins[CANDIDATE] = pin
-    caps, queueing = current_caps(), QueuePolicy.current()
+    if dry_run:
+        jobs = [*jobs, as_waiting(dry_run)]
+        shapes = {**shapes, DRY_RUN_ID: dry_run.shape.groups}
+        siblings = {**siblings, DRY_RUN_ID: Siblings(dry_run.replicas or 1)}
+        if pin := rules.of_job(dry_run):
+            pins[DRY_RUN_ID] = pin
+    limits, queueing = current_limits(), QueuePolicy.current()
     return Snapshot(
         now=now.timestamp(),
         capacity=load.capacity,
@@ -84,7 +84,7 @@ def take_snapshot(
         slice_s=queueing.turn_s,
         backfills=queueing.backfills,
         preempt_by=queueing.preempt_by,
-        caps=caps if caps.tree is standing.tree else Caps(standing.tree, caps.qos),
+        limits=limits if limits.tree is standing.tree else SiteLimits(standing.tree, limits.qos),
         spent_gpu_milli_s=spent_gpu_time(),
         maintenance=[
             window for window in maintenance_windows() if window.ends_at > now.timestamp()
@@ -108,8 +108,8 @@ def as_waiting(job: Job) -> WaitingJob:
         job.time_limit_s,
         job.asked_use,
     )
-    own += (job.class_type, 0, CANDIDATE)
-    return WaitingJob(CANDIDATE, CANDIDATE, job.partition_id, job.submitted_at.timestamp(), *own)
+    own += (job.class_type, 0, DRY_RUN_ID)
+    return WaitingJob(DRY_RUN_ID, DRY_RUN_ID, job.partition_id, job.submitted_at.timestamp(), *own)
 
 
 @per_revision(JOBS, RUNS, TREE)
@@ -139,7 +139,7 @@ def blocked_jobs() -> dict[int, Reason]:
 
 
 @per_revision(JOBS)
-def recent_mix() -> Mix:
+def recent_mix() -> TaskMix:
     recent = list(Job.objects.order_by("-id").values_list("shape_id", flat=True)[:RECENT_JOBS])
     shapes = shapes_by_id(recent)
     return typical_tasks(group for key in recent for group in shapes[key])
@@ -148,7 +148,11 @@ def recent_mix() -> Mix:
 def _last_reservations() -> dict[int, Reservation]:
     same_nodes = LastCycle.objects.filter(nodes_revision=revision_of(NODES)[0])
     return {
-        job: Reservation(at, [Slot(node, tuple(bays)) for node, bays in slots], is_estimate)
-        for job, at, slots, is_estimate in same_nodes.values_list("reservations", flat=True).first()
+        job: Reservation(
+            at, [TaskPlacement(node, tuple(bays)) for node, bays in placements], is_estimate
+        )
+        for job, at, placements, is_estimate in same_nodes.values_list(
+            "reservations", flat=True
+        ).first()
         or ()
     }

@@ -12,7 +12,7 @@ from scheduling.algorithms.jobs.tasks import Shape, totals
 from scheduling.algorithms.snapshot import WaitingJob
 from scheduling.selectors.load import current_load
 from scheduling.selectors.rules import (
-    current_caps,
+    current_limits,
     idle_cluster,
     partition_rules,
 )
@@ -24,11 +24,11 @@ MAX_JOBS_NAMED: Final = 20
 
 def stranded_jobs() -> list[str]:
     """A sentence for each cause."""
-    caps, partitions, load = current_caps(), partition_rules(), current_load()
+    limits, partitions, load = current_limits(), partition_rules(), current_load()
     never = cache(partial(why_never, idle_cluster()))
 
     def barred(job: WaitingJob, shape: Shape) -> str | None:
-        return why_barred(caps, partitions[job.partition], job, totals(shape))
+        return why_barred(limits, partitions[job.partition], job, totals(shape))
 
     jobs = defaultdict(list)
     waiting, shapes = current_backlog()
@@ -42,7 +42,7 @@ def stranded_jobs() -> list[str]:
             jobs[f"Left to run on, although it {cause}"].append(job.id)
     for run in load.runs:
         name, nodes = partitions[run.partition].name, load.cluster.inventory.nodes
-        if any(name not in nodes[slot.node].partitions for slot in run.slots):
+        if any(name not in nodes[placement.node].partitions for placement in run.placements):
             jobs[f"Left to run on, although on nodes that partition {name} lacks"].append(run.job)
     return [f"{cause}: {_named(ids)}." for cause, ids in list(jobs.items())[:MAX_CAUSES]]
 
@@ -54,7 +54,7 @@ def running_into_maintenance(now: datetime) -> list[str]:
             run.job
             for run in snapshot.running
             if snapshot.end_of(run) > snapshot.ms(window.starts_at)
-            and any(window.nodes[slot.node] for slot in run.slots)
+            and any(window.nodes[placement.node] for placement in run.placements)
         ]:
             sentences.append(f"May still be running when “{window.reason}” begins: {_named(ids)}.")
     return sentences

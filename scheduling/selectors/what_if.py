@@ -10,11 +10,11 @@ from scheduling.algorithms.advice import Suggestion, advise
 from scheduling.algorithms.jobs.tasks import task_names
 from scheduling.algorithms.placement.search import with_search
 from scheduling.algorithms.planner import plan_cycle
-from scheduling.algorithms.slurm_reasons import as_foretold
+from scheduling.algorithms.slurm_reasons import without_slurm_starts
 from scheduling.algorithms.snapshot import Reason, SlurmWait, Snapshot
 from scheduling.models import Job, Policy
 from scheduling.selectors.jobs import as_time, estimator
-from scheduling.selectors.snapshot import CANDIDATE, take_snapshot
+from scheduling.selectors.snapshot import DRY_RUN_ID, take_snapshot
 
 
 class TaskPlace(NamedTuple):
@@ -49,15 +49,15 @@ def with_deadline(snapshot: Snapshot) -> Snapshot:
 
 def forecast(job: Job, now: datetime, blocked: Reason | None = None) -> Forecast | None:
     """What the next cycle would do with a job, submitted or not. None if it no longer waits."""
-    snapshot = take_snapshot(now, candidate=None if job.pk else job)
+    snapshot = take_snapshot(now, dry_run=None if job.pk else job)
     if blocked:
-        snapshot = replace(snapshot, blocked={**snapshot.blocked, CANDIDATE: blocked})
-    asked = job.pk or CANDIDATE
+        snapshot = replace(snapshot, blocked={**snapshot.blocked, DRY_RUN_ID: blocked})
+    asked = job.pk or DRY_RUN_ID
     if not (
-        waiting := next((own for own in snapshot.waiting if asked in (own.id, own.family)), None)
+        waiting := next((own for own in snapshot.waiting if asked in (own.id, own.parent)), None)
     ):
         return None
-    key, plan = waiting.id, as_foretold(plan_cycle(snapshot), snapshot)
+    key, plan = waiting.id, without_slurm_starts(plan_cycle(snapshot), snapshot)
     if key in plan.waits:
         ahead, estimate = list(plan.waits).index(key), as_time(plan.estimate(key))
         advice, theirs = advise(snapshot, plan, waiting), snapshot.slurm_waits.get(key, SlurmWait())
@@ -79,6 +79,8 @@ def forecast(job: Job, now: datetime, blocked: Reason | None = None) -> Forecast
     nodes = snapshot.capacity.inventory.nodes
     placements = [
         TaskPlace(task, nodes[node].name, [nodes[node].gpus[bay].index for bay in bays])
-        for task, (node, bays) in zip(task_names(start.ask.shape), start.slots, strict=True)
+        for task, (node, bays) in zip(
+            task_names(start.constrained.shape), start.placements, strict=True
+        )
     ]
     return Forecast(job.partition.name, placements, estimated_start=now)

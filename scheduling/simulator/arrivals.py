@@ -11,11 +11,11 @@ from fairshare.algorithms.standing import Standing
 from fairshare.algorithms.tree import ROOT, Tree
 from scheduling.algorithms.admission import why_barred, why_never
 from scheduling.algorithms.jobs.tasks import MAX_TASKS, Shape, TaskGroup, totals
-from scheduling.algorithms.limits import Caps
+from scheduling.algorithms.limits import SiteLimits
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.snapshot import WaitingJob
 from scheduling.simulator.site import Site
-from scheduling.simulator.workload import Traced, Workload
+from scheduling.simulator.workload import TraceJob, Workload
 
 NAMELESS = "user"
 
@@ -25,7 +25,7 @@ class Arrivals:
     standing: Standing
     jobs: list[WaitingJob]
     """In order of arrival. Each one's id is its position plus one."""
-    traced: list[Traced]
+    traced: list[TraceJob]
     shapes: dict[int, Shape]
     skipped: Counter[str]
 
@@ -35,7 +35,11 @@ def admit(workload: Workload, site: Site) -> Arrivals:
     standing = site.standing.after(
         merged(site.standing.tree, missing_owners(site.standing.tree, workload.jobs), lambda key: 0)
     )
-    tree, idle, caps = standing.tree, Capacity(site.inventory), Caps(standing.tree, site.qos)
+    tree, idle, limits = (
+        standing.tree,
+        Capacity(site.inventory),
+        SiteLimits(standing.tree, site.qos),
+    )
     qos = {rules.name: key for key, rules in site.qos.items()}
     arrivals = Arrivals(standing, [], [], {}, workload.skipped.copy())
     keys: dict[Shape, int] = {}
@@ -60,7 +64,7 @@ def admit(workload: Workload, site: Site) -> Arrivals:
                 asked_use=traced.use,
             )
             if not (
-                cause := misfits[shape, partition] or why_barred(caps, rules, job, totals(shape))
+                cause := misfits[shape, partition] or why_barred(limits, rules, job, totals(shape))
             ):
                 arrivals.jobs.append(job)
                 arrivals.traced.append(traced)
@@ -72,7 +76,7 @@ def admit(workload: Workload, site: Site) -> Arrivals:
     return arrivals
 
 
-def missing_owners(tree: Tree, jobs: Sequence[Traced]) -> list[Listed]:
+def missing_owners(tree: Tree, jobs: Sequence[TraceJob]) -> list[Listed]:
     """A trace's groups and users that the tree lacks, each with one share."""
     owners = dict.fromkeys((job.account or ROOT, job.user or NAMELESS) for job in jobs)
     new = {(account.lower(), user): account for account, user in owners if user not in tree.users}
@@ -83,7 +87,7 @@ def missing_owners(tree: Tree, jobs: Sequence[Traced]) -> list[Listed]:
     ]
 
 
-def shape_on(inventory: Inventory, job: Traced) -> Shape:
+def shape_on(inventory: Inventory, job: TraceJob) -> Shape:
     """With a job that is larger than any node split into node-sized tasks."""
     if not job.may_split:
         return job.shape
@@ -114,7 +118,7 @@ def _node_sized(inventory: Inventory, task: TaskGroup) -> Shape:
     return (part(amount // most, most), *[part(1, amount % most)] * bool(amount % most))
 
 
-def _association(tree: Tree, job: Traced) -> int:
+def _association(tree: Tree, job: TraceJob) -> int:
     """Its own account's or, if the user has since moved, another of theirs."""
     own, account = tree.users[job.user or NAMELESS], (job.account or ROOT).lower()
     return next((key for key in own if tree.account_of(key).lower() == account), own[0])

@@ -11,24 +11,24 @@ import numpy as np
 from cluster.algorithms.inventory import Floats, Ints, Mask
 from scheduling.algorithms import reasons
 from scheduling.algorithms.jobs.tasks import Shape, Totals, totals
-from scheduling.algorithms.planner import Cycle, Demand
+from scheduling.algorithms.planner import Cycle, EquivalenceClass
 from scheduling.algorithms.priority import (
-    Standings,
+    PriorityInputs,
     ordered,
+    priority_inputs,
     priority_of,
-    standings_of,
     weighted_factors,
 )
 from scheduling.algorithms.snapshot import Snapshot, WaitingJob
 
 
-class Line:
+class PendingQueue:
     """A job's row is its id less one."""
 
     def __init__(self, everyone: Snapshot, positions: Ints) -> None:
         """`everyone` has all the jobs that will ever wait. `positions` are in the tree."""
         self._policy, self._positions, jobs = everyone, positions, everyone.waiting
-        self._standings = standings_of(everyone)
+        self._inputs = priority_inputs(everyone)
         by_shape = {key: totals(shape) for key, shape in everyone.shapes.items()}
         self._needs = np.array([by_shape[job.shape] for job in jobs]).reshape(-1, 3)
         kinds: dict[tuple[int, ...], int] = {}
@@ -61,7 +61,7 @@ class Line:
     def in_order(self, fairshare: Floats, now: float) -> Ints:
         if self._rows is None:
             self._rows = self._is_waiting.nonzero()[0]
-            self._waiting = Standings._make([column[self._rows] for column in self._standings])
+            self._waiting = PriorityInputs._make([column[self._rows] for column in self._inputs])
         policy, own = self._policy, fairshare[self._positions[self._rows]]
         factors = weighted_factors(self._waiting, own, now, policy.weights, policy.max_age_s)
         return self._rows[ordered(self._waiting, priority_of(self._waiting, factors))]
@@ -90,7 +90,7 @@ class Line:
             if not len(rest):
                 break
             first, rest = rest[0], self._consider_first(cycle, rest)
-            if isinstance(cycle.waiting.get(first + 1), Demand):
+            if isinstance(cycle.waiting.get(first + 1), EquivalenceClass):
                 is_alike = self._kinds[rest] == self._kinds[first]
                 rest = rest[~is_alike | (self._limits[rest] < self._limits[first])]
         for start in cycle.starts:

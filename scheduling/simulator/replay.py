@@ -14,25 +14,25 @@ from cluster.engines.simulated import SimulatedEngine
 from scheduling.algorithms.jobs.billing import Rates, rates_of
 from scheduling.algorithms.jobs.lifecycle import Event, State, advance, allows
 from scheduling.algorithms.jobs.tasks import RunningJob, Totals
-from scheduling.algorithms.limits import Caps
-from scheduling.algorithms.placement.fragmentation import RECENT_JOBS, Mix, typical_tasks
+from scheduling.algorithms.limits import SiteLimits
+from scheduling.algorithms.placement.fragmentation import RECENT_JOBS, TaskMix, typical_tasks
 from scheduling.algorithms.placement.search import is_searched, with_cores, with_search
 from scheduling.algorithms.planner import MAX_STARTS, Cycle
-from scheduling.algorithms.rows.membership import KeptRows, pauses, rows_of
-from scheduling.algorithms.rows.time_slices import Turns
+from scheduling.algorithms.rows.membership import StoredRows, pauses, rows_of
+from scheduling.algorithms.rows.time_slices import SliceState
 from scheduling.algorithms.snapshot import Eviction, Plan, Queue, Reservation, Snapshot, Start
 from scheduling.simulator.arrivals import Arrivals
-from scheduling.simulator.pending import Line
-from scheduling.simulator.running import Holdings
+from scheduling.simulator.pending import PendingQueue
+from scheduling.simulator.running import RunningSet
 from scheduling.simulator.site import Site
-from scheduling.simulator.usage import Accounts, Meter
+from scheduling.simulator.usage import Meter, UsageAccounts
 
 ANY_AMOUNT: Final = 2**62
 NO_QUEUE: Final = Queue._make([np.zeros(0)] * len(Queue._fields))
 
 
 @dataclass(slots=True)
-class Played:
+class ReplayedRun:
     """One run."""
 
     start: Start
@@ -44,7 +44,7 @@ class Played:
 
 @dataclass
 class Replayed:
-    runs: list[Played] = field(default_factory=list)
+    runs: list[ReplayedRun] = field(default_factory=list)
     states: dict[int, State] = field(default_factory=dict)
     preemptions: int = 0
 
@@ -54,12 +54,12 @@ class Replay:
         self.site, self.arrivals, self.result = site, arrivals, Replayed()
         self.jobs, self.ended = list(arrivals.jobs), 0
         self.now = self.jobs[0].submitted_at if self.jobs else 0
-        self.holdings = Holdings(site.inventory)
-        self._accounts = Accounts(arrivals.standing, site.half_life_s, self.now)
+        self.running = RunningSet(site.inventory)
+        self._accounts = UsageAccounts(arrivals.standing, site.half_life_s, self.now)
         self._engine = SimulatedEngine()
         self._policy = Snapshot(
             now=self.now,
-            capacity=self.holdings.capacity,
+            capacity=self.running.capacity,
             waiting=self.jobs,
             fairshare=np.zeros(0),
             shapes=arrivals.shapes,
@@ -73,11 +73,11 @@ class Replay:
             explains=False,
             slice_s=site.slice_s,
             preempt_by=site.preempt_by,
-            caps=Caps(arrivals.standing.tree, site.qos),
+            limits=SiteLimits(arrivals.standing.tree, site.qos),
         )
         position = arrivals.standing.tree.position
         self._positions = np.array([position[job.association] for job in self.jobs], dtype=np.int64)
-        self._line = Line(self._policy, self._positions)
+        self._pending = PendingQueue(self._policy, self._positions)
         self._billing = {key: site.billing_in(key) for key in site.partitions}
         rules = site.partitions.values()
         self._shares_cores = any(
@@ -91,8 +91,8 @@ class Replay:
         self._arrived = 0
         self._charge_at = self.now + site.period_s
         self._wake_at = math.inf
-        self._rows: dict[int, KeptRows] = {}
-        self._turns: dict[int, Turns] = {}
+        self._rows: dict[int, StoredRows] = {}
+        self._turns: dict[int, SliceState] = {}
         self._reservations: dict[int, Reservation] = {}
         self._spent: Counter[tuple[int, int | None]] = Counter()
 
@@ -111,7 +111,7 @@ class Replay:
         )
         at = min(arrival, self._engine.next_ending(), self._wake_at)
         # New ranks matter only to jobs that wait, and only while something is still to happen.
-        return min(at, self._charge_at) if self._line and at < math.inf else at
+        return min(at, self._charge_at) if self._pending and at < math.inf else at
 
     def _step(self, now: float) -> None:
         period_s, self.now = self.site.period_s, now
@@ -131,24 +131,24 @@ class Replay:
             job, self._arrived = self.jobs[self._arrived], self._arrived + 1
             self.result.states[job.id] = State.PENDING
             self._recent.appendleft(job.shape)
-            self._line.add(job)
+            self._pending.add(job)
         if now >= self._wake_at:
-            self._line.unsettle()
+            self._pending.unsettle()
         while self._cycle():
-            self._line.unsettle()
+            self._pending.unsettle()
 
     def _cycle(self) -> bool:
         """True if another must follow at once."""
-        slice_ends, has_more = self._pass_turns(), False
-        if self._line:
-            order = self._line.in_order(self._accounts.fairshare, self.now)
-            if not self._line.is_settled(order, free := self._free()):
+        slice_ends, has_more = self._update_suspensions(), False
+        if self._pending:
+            order = self._pending.in_order(self._accounts.fairshare, self.now)
+            if not self._pending.is_settled(order, free := self._free()):
                 cycle = Cycle(snapshot := self._snapshot())
-                self._line.present(cycle, order, free)
+                self._pending.present(cycle, order, free)
                 plan = cycle.finish(NO_QUEUE)
                 has_more = self._commit(snapshot, plan)
                 if any(start.suspends or start.use is CoreUse.SHARING for start in plan.starts):
-                    slice_ends = self._pass_turns()
+                    slice_ends = self._update_suspensions()
         else:
             self._reservations = {}
         promised = [own.at for own in self._reservations.values() if own.is_estimate]
@@ -158,18 +158,18 @@ class Replay:
     def _free(self) -> Totals | None:
         if self._preempts:
             return None
-        free = self.holdings.free
+        free = self.running.free
         return free._replace(cpus=ANY_AMOUNT) if self._shares_cores else free
 
     def _snapshot(self) -> Snapshot:
         """The line presents the waiting jobs itself."""
-        site, runs = self.site, list(self.holdings.runs.values())
+        site, runs = self.site, list(self.running.runs.values())
         return replace(
             self._policy,
             now=self.now,
-            capacity=self.holdings.capacity,
+            capacity=self.running.capacity,
             waiting=(),
-            shapes=self._line.shapes,
+            shapes=self._pending.shapes,
             tuning=replace(site.tuning, typical_tasks=self._mix())
             if self._defrags
             else site.tuning,
@@ -188,7 +188,7 @@ class Replay:
             reservations=self._reservations,
         )
 
-    def _mix(self) -> Mix:
+    def _mix(self) -> TaskMix:
         counts, shapes = Counter(self._recent), self.arrivals.shapes
         return typical_tasks(
             own._replace(size=own.size * count)
@@ -198,12 +198,14 @@ class Replay:
 
     def _commit(self, snapshot: Snapshot, plan: Plan) -> bool:
         self._reservations = plan.reservations
-        self._rows = {key: KeptRows(rows.jobs(), rows.is_dirty) for key, rows in plan.rows.items()}
-        self._turns = {key: self._turns.get(key, Turns()) for key in plan.rows}
+        self._rows = {
+            key: StoredRows(rows.jobs(), rows.is_dirty) for key, rows in plan.rows.items()
+        }
+        self._turns = {key: self._turns.get(key, SliceState()) for key in plan.rows}
         self._start([start for start in plan.starts if not is_searched(start)])
         searched = list(filter(is_searched, with_search(snapshot, plan).starts))
         self._start(
-            with_cores(searched, self.site.inventory, self.holdings.busy) if searched else []
+            with_cores(searched, self.site.inventory, self.running.busy) if searched else []
         )
         for eviction in plan.evictions:
             self._evict(eviction)
@@ -213,65 +215,65 @@ class Replay:
         for start in starts:
             job, rates = start.job, rates_of(start, self._billing[start.job.partition])
             meter = self._accounts.open(job.association, rates.billing_rate, self.now)
-            self.result.runs.append(Played(start, rates, self.now, meter))
+            self.result.runs.append(ReplayedRun(start, rates, self.now, meter))
             key, duration_s = len(self.result.runs), self.arrivals.traced[job.id - 1].duration_s
             self._engine.launch(Launch(key, job.id, self.now, job.limit_s, "", duration_s, ()))
-            self.holdings.add(_as_running(key, start, self.now))
+            self.running.add(_as_running(key, start, self.now))
             self.jobs[job.id - 1] = job._replace(attempts=job.attempts + 1)
             self._advance(job.id, Event.START)
             self.result.preemptions += len(start.suspends)
             for victim in start.suspends:
-                self.holdings.change(
-                    victim, displaced_by=(*self.holdings.runs[victim].displaced_by, job.id)
+                self.running.change(
+                    victim, displaced_by=(*self.running.runs[victim].displaced_by, job.id)
                 )
 
     def _evict(self, eviction: Eviction) -> None:
         if allows(self.result.states[eviction.job], Event.EVICT):
             self._advance(eviction.job, Event.CANCEL if eviction.is_cancelled else Event.EVICT)
-            self.holdings.change(eviction.job, stop_by=self.now + eviction.grace_s)
-            self._engine.stop(self.holdings.runs[eviction.job].id, self.now + eviction.grace_s)
+            self.running.change(eviction.job, stop_by=self.now + eviction.grace_s)
+            self._engine.stop(self.running.runs[eviction.job].id, self.now + eviction.grace_s)
             self.result.preemptions += 1
 
-    def _end(self, played: Played, outcome: Outcome) -> None:
+    def _end(self, played: ReplayedRun, outcome: Outcome) -> None:
         job = played.start.job
         played.ended_at = played.meter.until = self.now
-        self.holdings.remove(job.id)
-        if self._policy.caps.of(job.association, job.qos):
+        self.running.remove(job.id)
+        if self._policy.limits.of(job.association, job.qos):
             self._spent[job.association, job.qos] += round(
                 played.rates.gpu_milli * (self.now - played.started_at)
             )
-        self._line.unsettle()
+        self._pending.unsettle()
         if self._advance(job.id, outcome) is State.PENDING:
-            self._line.add(job)
+            self._pending.add(job)
         else:
             self.ended += 1
 
-    def _pass_turns(self) -> list[float]:
+    def _update_suspensions(self) -> list[float]:
         if not (self._shares_cores or self._preempts):
             return []
-        runs = list(self.holdings.runs.values())
+        runs = list(self.running.runs.values())
         self._turns, _, switching = pauses(
             self.site.inventory, runs, self._turns, self.now, self.site.slice_s
         )
         if switching:
             self._accounts.charge(self.now)
-            self._line.unsettle()
+            self._pending.unsettle()
         for run in switching:
             self._switch(run)
         for run in runs:
             if (
                 run.stop_by is None
-                and (live := tuple(filter(self.holdings.runs.get, run.displaced_by)))
+                and (live := tuple(filter(self.running.runs.get, run.displaced_by)))
                 != run.displaced_by
             ):
-                self.holdings.change(run.job, displaced_by=live)
+                self.running.change(run.job, displaced_by=live)
         return [own.ends_at for own in self._turns.values() if own.ends_at]
 
     def _switch(self, run: RunningJob) -> None:
         played, suspends = self.result.runs[run.id - 1], run.suspended_at is None
         self._advance(run.job, Event.SUSPEND if suspends else Event.RESUME)
         suspended_s = self.now - run.started_at - run.active_s(self.now)
-        self.holdings.change(
+        self.running.change(
             run.job, suspended_at=self.now if suspends else None, suspended_s=suspended_s
         )
         played.meter.rate = played.rates.suspended_rate if suspends else played.rates.billing_rate
@@ -294,8 +296,8 @@ def _as_running(key: int, start: Start, now: float) -> RunningJob:
         partition=job.partition,
         qos=job.qos,
         limit_s=job.limit_s,
-        shape=start.ask.shape,
-        slots=start.slots,
+        shape=start.constrained.shape,
+        placements=start.placements,
         cores=list(start.cores),
         use=start.use,
         started_at=now,

@@ -7,7 +7,7 @@ from scheduling.algorithms.jobs.tasks import RunningJob, Totals, tasks_of
 from scheduling.algorithms.resources.capacity import Capacity
 
 
-class Holdings:
+class RunningSet:
     def __init__(self, inventory: Inventory) -> None:
         self.capacity = Capacity(inventory)
         self.runs: dict[int, RunningJob] = {}
@@ -26,16 +26,18 @@ class Holdings:
 
     def add(self, run: RunningJob) -> None:
         self.runs[run.job] = run
-        self.capacity.take_all(tasks_of(run.shape), run.slots)
-        for slot, cores in zip(run.slots, run.cores, strict=True):
-            self._cores[slot.node][run.job] = self._cores[slot.node].get(run.job, 0) | cores
+        self.capacity.take_all(tasks_of(run.shape), run.placements)
+        for placement, cores in zip(run.placements, run.cores, strict=True):
+            self._cores[placement.node][run.job] = (
+                self._cores[placement.node].get(run.job, 0) | cores
+            )
         self._count_cores(run)
 
     def remove(self, job: int) -> None:
         run = self.runs.pop(job)
-        self.capacity.release_all(tasks_of(run.shape), run.slots)
-        for slot in run.slots:
-            self._cores[slot.node].pop(job, None)
+        self.capacity.release_all(tasks_of(run.shape), run.placements)
+        for placement in run.placements:
+            self._cores[placement.node].pop(job, None)
         self._count_cores(run)
 
     def change(self, job: int, **fields: Any) -> None:
@@ -43,7 +45,7 @@ class Holdings:
 
     def _count_cores(self, run: RunningJob) -> None:
         """Jobs may share cores, so those are counted rather than added up."""
-        nodes, capacity = list({slot.node for slot in run.slots}), self.capacity
+        nodes, capacity = list({placement.node for placement in run.placements}), self.capacity
         for node in nodes:
             self.busy[node] = 0
             for cores in self._cores[node].values():

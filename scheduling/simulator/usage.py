@@ -18,7 +18,7 @@ class Meter:
     until: float | None = None
 
 
-class Accounts:
+class UsageAccounts:
     def __init__(self, standing: Standing, half_life_s: float, now: float) -> None:
         self.standing, self._half_life_s, self._charged_at = standing, half_life_s, now
         self._meters: list[Meter] = []

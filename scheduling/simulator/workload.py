@@ -8,7 +8,7 @@ from cluster.algorithms.oversubscribe import CoreUse
 from scheduling.algorithms.jobs.tasks import Shape
 
 
-class Traced(NamedTuple):
+class TraceJob(NamedTuple):
     name: str
     user: str
     account: str
@@ -26,7 +26,7 @@ class Traced(NamedTuple):
 
 @dataclass
 class Workload:
-    jobs: list[Traced] = field(default_factory=list)
+    jobs: list[TraceJob] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     """How many were left out, by cause."""
 

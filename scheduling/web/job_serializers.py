@@ -118,7 +118,7 @@ class JobSerializer(serializers.ModelSerializer):
         return job.command_line if may_read(self.context["request"].user, job) else None
 
     def get_folder(self, job: Job) -> str | None:
-        return job.recipe.folder if may_read(self.context["request"].user, job) else None
+        return job.exec_spec.folder if may_read(self.context["request"].user, job) else None
 
     @extend_schema_field(ReasonSerializer(allow_null=True))
     def get_reason(self, job: Job) -> dict[str, str] | None:

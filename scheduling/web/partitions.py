@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from cluster.models import MaintenanceWindow, Node
 from scheduling.algorithms.jobs.tasks import RunningJob
-from scheduling.algorithms.rows.time_slices import Turns
+from scheduling.algorithms.rows.time_slices import SliceState
 from scheduling.models import PartitionRows, QueuePolicy
 from scheduling.selectors.jobs import as_time
 from scheduling.selectors.load import Load, current_load
@@ -62,7 +62,7 @@ def partitions(request: HttpRequest) -> HttpResponse:
         "picked": known.get(key),
         "shares_cores": key in rows,
         "policy": policy,
-        "slice_ends_at": stored and as_time(Turns(*stored.turns).ends_at),
+        "slice_ends_at": stored and as_time(SliceState(*stored.turns).ends_at),
         "page": page,
         "strips": _strips(load, key, rows[key].jobs() if key in rows else [[]], list(page)),
         "windows": MaintenanceWindow.objects.filter(ends_at__gt=timezone.now()),
@@ -74,9 +74,9 @@ def _strips(load: Load, partition: int, layout: list[list[int]], nodes: list[int
     row_of = {job: row for row, jobs in enumerate(layout) for job in jobs}
     held: dict[int, dict[int, int]] = {node: defaultdict(int) for node in nodes}
     for number, run in enumerate(load.runs):
-        for slot, cores in zip(run.slots, run.cores, strict=True):
-            if slot.node in held:
-                held[slot.node][number if run.partition == partition else -1] |= cores
+        for placement, cores in zip(run.placements, run.cores, strict=True):
+            if placement.node in held:
+                held[placement.node][number if run.partition == partition else -1] |= cores
 
     def blocks(node: int) -> Iterator[Block]:
         for number, cores in sorted(held[node].items()):

@@ -17,7 +17,7 @@ from cluster.algorithms.inventory import (
     WHOLE_GPU,
 )
 from cluster.algorithms.names import MAX_NAME
-from cluster.engines.protocol import STANDARD_OUTPUT, Recipe
+from cluster.engines.protocol import STANDARD_OUTPUT, ExecSpec
 from cluster.formats.text import FormatError, Source
 from cluster.models import validate_name
 from people.web.fields import StrictSerializer, validated
@@ -229,9 +229,9 @@ def request_from(given: Mapping[str, Any]) -> JobRequest:
         raise serializers.ValidationError({"tasks": ["This field is required."]})
     fields |= _verification(fields)
     fields["appends"], fields["after"] = fields.pop("append", False), fields.pop("dependency", ())
-    own = [field.name for field in fields_of(Recipe) if field.name in fields]
-    recipe = Recipe(**{name: fields.pop(name) for name in own})
-    return JobRequest(**fields, recipe=recipe)
+    own = [field.name for field in fields_of(ExecSpec) if field.name in fields]
+    exec_spec = ExecSpec(**{name: fields.pop(name) for name in own})
+    return JobRequest(**fields, exec_spec=exec_spec)
 
 
 def _with_script(given: dict[str, Any], flags: list[str]) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def placements_state() -> State:
     )
     notes: dict[int, dict[str, tuple[str, str]]] = defaultdict(dict)
     for run in load.runs:
-        for at, bays in run.slots if run.id in flagged else ():
+        for at, bays in run.placements if run.id in flagged else ():
             idle = (bay for bay in bays if inventory.nodes[at].gpus[bay].index in flagged[run.id])
             notes[at] |= {str(bay): ("idle", "Held, but idle") for bay in idle}
     for (at, bay), who in load.outsiders.items():
@@ -73,7 +73,7 @@ def placements_state() -> State:
         shares = (group.gpu_milli for group in run.shape for _ in range(group.size))
         tasks = [
             (inventory.names[node], bays, milli)
-            for (node, bays), milli in zip(run.slots, shares, strict=True)
+            for (node, bays), milli in zip(run.placements, shares, strict=True)
         ]
         jobs[str(run.job)] = (run.name, run.user, run.account, tasks)
     return {"nodes": nodes, "jobs": jobs}

@@ -49,14 +49,17 @@ def place(file: Source, strategy: str, seed: int, as_json: bool) -> None:
     tuning = Tuning(seed=seed)
     placer, instance = strategy_class(strategy)(tuning), read_instance(file)
     began = time.process_time()
-    placement = placer.place(instance.capacity, instance.asks)
+    result = placer.place(instance.capacity, instance.jobs)
     seconds = time.process_time() - began
 
     nodes = cost = None
-    if placement:
-        nodes, shapes = instance.nodes_by_task(placement), [ask.shape for ask in instance.asks]
+    if result:
+        nodes, shapes = (
+            instance.nodes_by_task(result),
+            [constrained.shape for constrained in instance.jobs],
+        )
         cost = placement_cost(
-            instance.capacity.inventory, tuning.distances, shapes, placement.slots
+            instance.capacity.inventory, tuning.distances, shapes, result.placements
         )
     if as_json:
         click.echo(json.dumps({"placement": nodes, "cost": cost, "seconds": seconds}))

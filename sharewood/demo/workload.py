@@ -11,7 +11,7 @@ from django.db import DatabaseError, connection
 from django.db.models import Count, Q
 from django.utils import timezone
 
-from cluster.engines.protocol import STANDARD_OUTPUT, Recipe
+from cluster.engines.protocol import STANDARD_OUTPUT, ExecSpec
 from people.models import User
 from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.algorithms.jobs.tasks import PARAMETER_SERVER, Shape, TaskGroup
@@ -34,7 +34,7 @@ EXTRAS: Final[dict[str, dict[str, Any]]] = {
         "host_class": "gpu-fine",
         "replicas": 2,
         "quorum": 2,
-        "recipe": Recipe(compare=[STANDARD_OUTPUT]),
+        "exec_spec": ExecSpec(compare=[STANDARD_OUTPUT]),
     },
 }
 

@@ -19,14 +19,14 @@ RUN_SCRIPT: Final = (
 )
 
 
-class Needs(NamedTuple):
+class NodeResources(NamedTuple):
     cpus: int
     memory_mib: int
     gpus: int
     gpu_model: str
 
     @classmethod
-    def of(cls, tasks: Sequence[TaskLaunch]) -> "Needs":
+    def of(cls, tasks: Sequence[TaskLaunch]) -> "NodeResources":
         models = {task.gpu_model for task in tasks if task.gpus}
         return cls(
             sum(len(task.cores) or 1 for task in tasks),
@@ -44,41 +44,41 @@ class Needs(NamedTuple):
         return [f"--cpus-per-task={self.cpus}", *memory, *[f"--gres={self.gres}"] * bool(self.gpus)]
 
 
-class Batch:
+class SbatchJob:
     def __init__(self, launch: Launch, tag: str, home: str) -> None:
-        self.launch, self.recipe, self.tag = launch, launch.recipe, tag
-        self.folder = Path(launch.recipe.folder or home)
+        self.launch, self.exec_spec, self.tag = launch, launch.exec_spec, tag
+        self.folder = Path(launch.exec_spec.folder or home)
         self.result = self.folder / f".{tag}.result"
         """Made when the script begins. It gets the exit code and the digest at its end."""
-        own = variables.file_name(launch.recipe.output, launch)
+        own = variables.file_name(launch.exec_spec.output, launch)
         self.log = self.folder / (own or f".{tag}.log")
-        by_node, self._components = defaultdict(list), defaultdict[Needs, list[str]](list)
+        by_node, self._components = defaultdict(list), defaultdict[NodeResources, list[str]](list)
         for task in launch.tasks:
             by_node[task.node].append(task)
         for node, tasks in by_node.items():
-            self._components[Needs.of(tasks)].append(node)
+            self._components[NodeResources.of(tasks)].append(node)
 
     def options(self) -> list[str]:
         """Nodes with equal needs form one component, and several make a heterogeneous job."""
-        launch, labels, recipe = self.launch, self.launch.labels, self.recipe
+        launch, metadata, exec_spec = self.launch, self.launch.metadata, self.exec_spec
         named = {
-            "job-name": labels.name,
+            "job-name": metadata.name,
             "comment": self.tag,
-            "partition": labels.partition,
-            "account": labels.account,
+            "partition": metadata.partition,
+            "account": metadata.account,
             "time": launch.time_limit_s and math.ceil(launch.time_limit_s / 60),
             "chdir": self.folder,
             "output": _literal(self.log),
-            "error": recipe.error
-            and _literal(self.folder / variables.file_name(recipe.error, launch)),
-            "open-mode": "append" if recipe.appends or labels.attempt > 1 else "truncate",
+            "error": exec_spec.error
+            and _literal(self.folder / variables.file_name(exec_spec.error, launch)),
+            "open-mode": "append" if exec_spec.appends or metadata.attempt > 1 else "truncate",
         }
         common = [
             "--hold",
             "--no-requeue",
             *(f"--{name}={own}" for name, own in named.items() if own),
         ]
-        if recipe.ranks:
+        if exec_spec.ranks:
             return ["--parsable", *common, *self._options_of_script()]
         options = ["--parsable"]
         for needs, nodes in self._components.items():
@@ -94,19 +94,19 @@ class Batch:
             f'finish() {{ echo "$1 $2" >{result}; exit "$1"; }}',
             "set -o pipefail",
         ]
-        if self.recipe.compare:
+        if self.exec_spec.compare:
             own = shlex.quote(variables.replica_folder(self.launch))
             lines.append(f'mkdir -p "$(dirname {own})" && mkdir {own} && cd {own} || finish 1')
-        if self.recipe.ranks:
+        if self.exec_spec.ranks:
             lines.append(f"{self._command([], 0)} || finish $?")
         else:
             lines += self._tasks(hosts)
-        if self.recipe.compare:
-            count = 1 if self.recipe.ranks else len(self.launch.tasks)
+        if self.exec_spec.compare:
+            count = 1 if self.exec_spec.ranks else len(self.launch.tasks)
             printed = [f".printed-{rank}" for rank in range(count)]
             files = [
                 own
-                for name in self.recipe.compare
+                for name in self.exec_spec.compare
                 for own in (printed if name == STANDARD_OUTPUT else [name])
             ]
             lines.append(f"digest=$(sha256sum -- {shlex.join(files)} | sha256sum) || finish 1")
@@ -114,9 +114,9 @@ class Batch:
 
     def _options_of_script(self) -> list[str]:
         """Its own srun must see one allocation, so Slurm spreads the ranks over the nodes."""
-        recipe, first = self.recipe, Needs.of(self.launch.tasks[:1])
+        exec_spec, first = self.exec_spec, NodeResources.of(self.launch.tasks[:1])
         nodes = [node for own in self._components.values() for node in own]
-        options = [*_on(nodes), f"--ntasks={recipe.ranks}"]
+        options = [*_on(nodes), f"--ntasks={exec_spec.ranks}"]
         if len(nodes) < len(self.launch.tasks):
             options += [
                 f"--cpus-per-task={first.cpus}",
@@ -125,7 +125,7 @@ class Batch:
             return options + [f"--gpus-per-task={first.gres.removeprefix('gpu:')}"] * bool(
                 first.gpus
             )
-        each = math.ceil(recipe.ranks / len(nodes))
+        each = math.ceil(exec_spec.ranks / len(nodes))
         return options + first._replace(cpus=first.cpus // each or 1).options()
 
     def _tasks(self, hosts: Mapping[str, str]) -> list[str]:
@@ -135,7 +135,13 @@ class Batch:
         group = {node: at for at, nodes in enumerate(self._components.values()) for node in nodes}
         awaited = [task for task in launch.tasks if task.role != "ps"] or launch.tasks
         for rank, task in enumerate(launch.tasks):
-            step = ["srun", "--exact", *_on([task.node]), "--ntasks=1", *Needs.of([task]).options()]
+            step = [
+                "srun",
+                "--exact",
+                *_on([task.node]),
+                "--ntasks=1",
+                *NodeResources.of([task]).options(),
+            ]
             step += [f"--het-group={group[task.node]}"] * (len(self._components) > 1)
             own = variables.task_variables(launch, rank, hosts, ports)
             if not task.gpus:
@@ -148,11 +154,11 @@ class Batch:
         return lines + ["wait -n || finish $?"] * len(awaited)
 
     def _command(self, prefix: list[str], rank: int) -> str:
-        text, arguments = variables.script_of(self.launch), self.recipe.arguments
+        text, arguments = variables.script_of(self.launch), self.exec_spec.arguments
         command = shlex.join(
             [*prefix, *(["sh", "-c", RUN_SCRIPT, "sh"] if text else []), *arguments]
         )
-        copy = f" | tee .printed-{rank}" * (STANDARD_OUTPUT in self.recipe.compare)
+        copy = f" | tee .printed-{rank}" * (STANDARD_OUTPUT in self.exec_spec.compare)
         return f"printf %s {shlex.quote(text)} | {command}{copy}"
 
 

@@ -20,7 +20,7 @@ from cluster.engines.protocol import Ending, Launch, LogPart, Outcome
 from cluster.engines.run_folder import RunFolder
 from cluster.formats.slurm.values import parse_span_s
 from slurm.commands import Slurm, SlurmError
-from slurm.engine.run import Listed, SlurmRun
+from slurm.engine.run import SlurmRun, SqueueRow
 from slurm.formats.jobs import exit_code_of
 
 log = logging.getLogger(__name__)
@@ -121,7 +121,7 @@ class SlurmEngine:
             try:
                 ending = run.folder.read_ending() or run.advance(listed[run.uid, run.batch.tag])
             except Exception as error:
-                if isinstance(error, SlurmError) and error.may_pass:
+                if isinstance(error, SlurmError) and error.is_transient:
                     raise
                 log.warning("Run %s: %s", key, error, exc_info=not isinstance(error, OSError))
                 continue
@@ -131,7 +131,7 @@ class SlurmEngine:
                 self._ended[key] = ending
                 del self._runs[key]
 
-    def _listed(self, uids: set[int]) -> dict[tuple[int, str], list[Listed]]:
+    def _listed(self, uids: set[int]) -> dict[tuple[int, str], list[SqueueRow]]:
         # No comment can imitate a line, since nobody knows what separates its fields.
         separator = f"~{secrets.token_hex(8)}~"
         columns = ",".join(f"{field}:{separator}" for field in FIELDS)
@@ -145,7 +145,9 @@ class SlurmEngine:
                 job, leader, state, status, used, reason, uid, tag, _ = cells
                 leader = leader if leader.isdecimal() else job
                 figures = exit_code_of(int(status)), parse_span_s(used) or 0
-                listed[int(uid), tag].append(Listed(leader, state, *figures, reason, job == leader))
+                listed[int(uid), tag].append(
+                    SqueueRow(leader, state, *figures, reason, job == leader)
+                )
         return listed
 
     def _run_folder(self, run_id: int) -> RunFolder:

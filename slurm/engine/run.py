@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from cluster.engines import variables
-from cluster.engines.accounts import Account
+from cluster.engines.accounts import UnixAccount
 from cluster.engines.protocol import Ending, Launch, Outcome
 from cluster.engines.run_folder import RunFolder
 from slurm.commands import Slurm, SlurmError
-from slurm.engine.batch import Batch
+from slurm.engine.batch import SbatchJob
 from slurm.formats.jobs import ENDED
 
 # Slurm's backfill pass, which starts heterogeneous jobs, comes every 30 s by default.
@@ -28,7 +28,7 @@ OUTCOMES: Final = {
 }
 
 
-class Listed(NamedTuple):
+class SqueueRow(NamedTuple):
     """A job, or one of its components, in squeue."""
 
     job: str
@@ -42,13 +42,13 @@ class Listed(NamedTuple):
 class SlurmRun:
     def __init__(self, slurm: Slurm, folder: RunFolder, launch: Launch, tag: str) -> None:
         self.slurm, self.folder, self.launch = slurm, folder, launch
-        owner = Account.named(launch.unix_user) if launch.unix_user else None
+        owner = UnixAccount.named(launch.unix_user) if launch.unix_user else None
         self.uid = owner.uid if owner else os.getuid()
         self._account = None if self.uid == os.getuid() else owner
         self._variables = owner.variables if owner else {"HOME": str(Path.home())}
-        self.batch = Batch(launch, tag, self._variables["HOME"])
+        self.batch = SbatchJob(launch, tag, self._variables["HOME"])
 
-    def advance(self, listed: Sequence[Listed]) -> Ending | None:
+    def advance(self, listed: Sequence[SqueueRow]) -> Ending | None:
         """`listed` has all that Slurm holds under this run's tag."""
         job = self.folder.read("slurm-job")
         if not job and not listed and self.folder.stop.exists():
@@ -60,20 +60,20 @@ class SlurmRun:
             self.slurm.run("scancel", spare)
         own = sorted((one for one in listed if one.job == job), key=lambda one: not one.is_leader)
         if live := [one for one in own if one.state not in ENDED]:
-            self._steer(live[0])
+            self._apply_desired_state(live[0])
             return None
         return self._conclude(own)
 
-    def _submit(self, listed: Sequence[Listed]) -> Ending | None:
+    def _submit(self, listed: Sequence[SqueueRow]) -> Ending | None:
         """It is submitted held, and released only once its id is on disk."""
         try:
             job = listed[0].job if listed else self._sbatch()
         except SlurmError as error:
-            if error.may_pass:
+            if error.is_transient:
                 raise
             return self._ending(Outcome.FAILED, f"Slurm refused it. {error}")
         self.folder.write("slurm-job", job)
-        self._steer(Listed(job, "PENDING", None, 0, "JobHeldUser", True))
+        self._apply_desired_state(SqueueRow(job, "PENDING", None, 0, "JobHeldUser", True))
         return None
 
     def _sbatch(self) -> str:
@@ -86,7 +86,7 @@ class SlurmRun:
         given = {
             "PATH": os.environ.get("PATH", os.defpath),
             **self._variables,
-            **self.launch.recipe.environment,
+            **self.launch.exec_spec.environment,
         }
         environment = {
             name: own for name, own in given.items() if not re.match("S(BATCH|RUN|LURM)_", name)
@@ -101,8 +101,8 @@ class SlurmRun:
         )
         return reply.strip().partition(";")[0]
 
-    def _steer(self, listed: Listed) -> None:
-        job, state, recipe = listed.job, listed.state, self.launch.recipe
+    def _apply_desired_state(self, listed: SqueueRow) -> None:
+        job, state, exec_spec = listed.job, listed.state, self.launch.exec_spec
         stop_by, is_paused = self.folder.read_stop(), self.folder.pause.exists()
         left_s = (self.launch.time_limit_s or float("inf")) - listed.used_s
         if state != "PENDING":
@@ -117,15 +117,15 @@ class SlurmRun:
         elif stop_by:
             self._signal(job, "SIGTERM", Outcome.STOPPED)
         elif state == "PENDING":
-            self._hurry(listed, is_paused)
+            self._release_or_give_up(listed, is_paused)
         elif left_s < 0:
             self._cancel(job, Outcome.TIMED_OUT)
         elif state == "RUNNING" and is_paused:
             self.slurm.run("scontrol", "suspend", job)
-        elif recipe.warning_signal and left_s <= recipe.warning_s:
-            self._signal(job, recipe.warning_signal)
+        elif exec_spec.warning_signal and left_s <= exec_spec.warning_s:
+            self._signal(job, exec_spec.warning_signal)
 
-    def _hurry(self, listed: Listed, is_paused: bool) -> None:
+    def _release_or_give_up(self, listed: SqueueRow, is_paused: bool) -> None:
         if listed.reason == "JobHeldUser":
             if not is_paused:
                 self.slurm.run("scontrol", "release", listed.job)
@@ -148,7 +148,7 @@ class SlurmRun:
             self.slurm.run("scancel", f"--signal={signal.Signals[name].value}", job)
             self._once(f"slurm-{name}")
 
-    def _conclude(self, own: Sequence[Listed]) -> Ending:
+    def _conclude(self, own: Sequence[SqueueRow]) -> Ending:
         while self._copy_log():
             pass
         result = self._read(self.batch.result, 0)
@@ -181,7 +181,7 @@ class SlurmRun:
         return self._ending(outcome, "Slurm no longer knows it.")
 
     def clear_away(self) -> None:
-        own_log = [] if self.launch.recipe.output else [self.batch.log]
+        own_log = [] if self.launch.exec_spec.output else [self.batch.log]
         self._as_owner("rm", "-f", "--", self.batch.result, *own_log)
 
     def _copy_log(self) -> bool:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from scheduling.algorithms.placement.storm import Rule, Supervisor, Workload, interleaved, schedule
+from scheduling.algorithms.placement.storm import Node, Rule, Topology, interleaved, schedule
 from tests.conformance.cases import CASES
 
 RECORDED = json.loads((CASES / "even.json").read_text())
@@ -26,13 +26,11 @@ def by_port(slots):
 @pytest.mark.parametrize(("case", "rule"), PASSES)
 def test_one_pass_assigns_what_storm_does(case, rule):
     nodes = [
-        Supervisor(
-            node["id"], node["ports"], [f"{k}={v}" for k, v in (node.get("meta") or {}).items()]
-        )
+        Node(node["id"], node["ports"], [f"{k}={v}" for k, v in (node.get("meta") or {}).items()])
         for node in case["nodes"]
     ]
     workloads = [
-        Workload(one["id"], one["workers"], one["components"], by_port(one["assigned"]))
+        Topology(one["id"], one["workers"], one["components"], by_port(one["assigned"]))
         for one in case["workloads"]
     ]
     expected = {one.id: by_port(case["expect"].get(one.id, {})) for one in workloads}

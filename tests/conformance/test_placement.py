@@ -25,11 +25,11 @@ def solved(name, strategy):
     return json.loads(sharewood("place", path, "--strategy", strategy, "--json").stdout)
 
 
-def cost_by_the_definition(instance, placement):
+def cost_by_the_definition(instance, result):
     nodes = {node["name"]: node for node in instance["nodes"]}
 
     def distance(one, other):
-        a, b = (nodes[placement[task["name"]]] for task in (one, other))
+        a, b = (nodes[result[task["name"]]] for task in (one, other))
         return (
             0
             if a is b
@@ -54,7 +54,7 @@ def cost_by_the_definition(instance, placement):
         for other in tasks
         if one["job"] == other["job"] and one["job"] not in served
     )
-    return network + len({(task["job"], placement[task["name"]]) for task in tasks}) / len(tasks)
+    return network + len({(task["job"], result[task["name"]]) for task in tasks}) / len(tasks)
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

@@ -8,7 +8,7 @@ import pytest
 from cluster.algorithms.oversubscribe import Oversubscribe
 from scheduling.algorithms.resources.cores import mask_of
 from scheduling.algorithms.rows.repack import (
-    Member,
+    RowJob,
     fewest_rows,
     row_order,
     rows_used,
@@ -26,7 +26,7 @@ def cases(kind):
 
 
 def member(case, job):
-    return Member(job, mask_of(case["jobs"][job]["cores"]), case["jobs"][job]["ncpus"])
+    return RowJob(job, mask_of(case["jobs"][job]["cores"]), case["jobs"][job]["ncpus"])
 
 
 def before(case):
@@ -93,5 +93,5 @@ def test_partitions(case):
     copies = what_if(rows, nodes, mask(case["what_if_nodes"]))
     assert list(copies) == case["what_if_copied"]
     for key, copy in copies.items():
-        assert copy.add(Member(1, 1, 1))
+        assert copy.add(RowJob(1, 1, 1))
         assert not any(rows[key].jobs())

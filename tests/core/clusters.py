@@ -75,10 +75,10 @@ def snapshot_of(nodes, shapes, strategy="bestfit", **more):
 def assert_valid(nodes, placed):
     """`placed` pairs each shape with its slots."""
     used = Counter()
-    for shape, slots in placed:
+    for shape, placements in placed:
         tasks = [group for group in shape for _ in range(group.size)]
-        assert len(slots) == len(tasks), "a job started in part"
-        for task, (position, bays) in zip(tasks, slots, strict=True):
+        assert len(placements) == len(tasks), "a job started in part"
+        for task, (position, bays) in zip(tasks, placements, strict=True):
             node = nodes[position]
             assert set(task.labels) <= set(node.labels)
             assert not task.nodes or node.name in task.nodes

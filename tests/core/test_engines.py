@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from cluster.engines.local.engine import LocalEngine
-from cluster.engines.protocol import Launch, Outcome, Recipe, TaskLaunch
+from cluster.engines.protocol import ExecSpec, Launch, Outcome, TaskLaunch
 from cluster.engines.simulated import SimulatedEngine
 from slurm.engine.engine import SlurmEngine
 from tests.support import eventually
@@ -170,12 +170,12 @@ def test_a_task_has_its_grace_time_to_save_its_work_even_if_suspended(local):
     assert "saved" in log_of(local)
 
 
-def python_job(code, *, tasks=1, limit_s=60, memory_mib=0, **recipe):
+def python_job(code, *, tasks=1, limit_s=60, memory_mib=0, **exec_spec):
     places = [
         TaskLaunch(f"worker-{rank}", f"n{rank}", [], [rank], memory_mib) for rank in range(tasks)
     ]
-    how = Recipe(**{"arguments": [sys.executable, "-c", code], **recipe})
-    return Launch(1, 9, time.time(), limit_s, "", None, places, recipe=how)
+    how = ExecSpec(**{"arguments": [sys.executable, "-c", code], **exec_spec})
+    return Launch(1, 9, time.time(), limit_s, "", None, places, exec_spec=how)
 
 
 def test_two_tasks_meet_at_the_master_address(local):
@@ -214,15 +214,15 @@ for awaited in ([signal.SIGUSR1, signal.SIGTERM],) * 2:
 
 
 @pytest.mark.parametrize(
-    ("recipe", "words"),
+    ("exec_spec", "words"),
     [
         ({"folder": "/no/such/folder"}, "working folder /no/such/folder cannot be used"),
         ({"arguments": ["nonesuch; true"]}, "the command nonesuch; true was not found"),
         ({"compare": ["result.bin"]}, "left no file result.bin"),
     ],
 )
-def test_what_is_missing_is_named(local, recipe, words):
-    local.launch(python_job("pass", **recipe))
+def test_what_is_missing_is_named(local, exec_spec, words):
+    local.launch(python_job("pass", **exec_spec))
     ending = ending_of(local)
     assert (ending.outcome, ending.digest) == (Outcome.FAILED, "")
     assert words in ending.cause

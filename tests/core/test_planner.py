@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from cluster.algorithms.inventory import Inventory
 from scheduling.algorithms.admission import why_never
 from scheduling.algorithms.jobs.tasks import TaskGroup
-from scheduling.algorithms.limits import Caps, QosRules
+from scheduling.algorithms.limits import QosRules, SiteLimits
 from scheduling.algorithms.placement.search import with_search
 from scheduling.algorithms.placement.strategies import STRATEGIES
 from scheduling.algorithms.planner import plan_cycle
@@ -44,10 +44,12 @@ def test_a_plan_is_valid_whole_explained_and_repeatable(strategy, seed):
 
     plan, starts = final_starts(snapshot)
 
-    assert_valid(nodes, [(shapes[start.job.id], start.slots) for start in starts])
+    assert_valid(nodes, [(shapes[start.job.id], start.placements) for start in starts])
     for start in starts:
         partition = snapshot.partitions[start.job.partition].name
-        assert all(nodes[at].is_up and partition in nodes[at].partitions for at, _ in start.slots)
+        assert all(
+            nodes[at].is_up and partition in nodes[at].partitions for at, _ in start.placements
+        )
     assert {s.job.id for s in starts} == {s.job.id for s in plan.starts}
     assert sorted([*plan.waits, *(start.job.id for start in starts)]) == list(range(len(shapes)))
     assert all(len(reason.text.split()) > 4 for reason in plan.waits.values())
@@ -55,7 +57,7 @@ def test_a_plan_is_valid_whole_explained_and_repeatable(strategy, seed):
     assert arrays_of(snapshot.capacity) == before
     again, starts_again = final_starts(snapshot)
     assert again.waits == plan.waits
-    assert [(s.job, s.slots) for s in starts_again] == [(s.job, s.slots) for s in starts]
+    assert [(s.job, s.placements) for s in starts_again] == [(s.job, s.placements) for s in starts]
 
 
 def test_jobs_are_taken_by_tier_then_priority_then_submission_then_id():
@@ -86,7 +88,7 @@ def test_priority_is_the_weighted_factors_less_nice():
         partitions={0: PartitionRules("batch", factor=0.2)},
         weights=Weights(fairshare=1000, age=100, size=40, partition=10, qos=30),
         max_age_s=100,
-        caps=Caps(qos={1: QosRules("low", 1), 2: QosRules("high", 10)}),
+        limits=SiteLimits(qos={1: QosRules("low", 1), 2: QosRules("high", 10)}),
     )
     queue = plan_cycle(snapshot).queue
     assert queue.factors.tolist() == [[750, 100, 10, 2, 3], [750, 50, 10, 2, 3]]

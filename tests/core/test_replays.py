@@ -17,7 +17,7 @@ from scheduling.algorithms.jobs.tasks import TaskGroup
 from scheduling.simulator.arrivals import admit
 from scheduling.simulator.replay import Replay
 from scheduling.simulator.site import Site
-from scheduling.simulator.workload import Traced, Workload
+from scheduling.simulator.workload import TraceJob, Workload
 from tests.support import CASES, HOSTILE, node, sharewood, text
 
 HELIOS = """job,user,group,submit_s,duration_s,gpus,nodes,state
@@ -55,7 +55,7 @@ def test_shares_of_three_to_one_give_gpu_time_in_that_ratio(large, small):
     duration_s = site.half_life_s / 50
     rng = np.random.default_rng(1)
     jobs = [
-        Traced("", f"{name}{n % users[name]}", name, 0, duration_s * spread, (TaskGroup(gpus=2),))
+        TraceJob("", f"{name}{n % users[name]}", name, 0, duration_s * spread, (TaskGroup(gpus=2),))
         for name, count in (("large", 700), ("small", 300))
         for n, spread in enumerate(rng.uniform(0.8, 1.2, count))
     ]

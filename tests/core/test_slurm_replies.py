@@ -10,7 +10,7 @@ from cluster.formats.slurm.records import column_records
 from cluster.formats.slurm.resources import gpu_indexes, gpu_models
 from cluster.formats.text import FormatError, Source
 from fairshare.algorithms.limits import Limit, Measure, Over
-from scheduling.algorithms.limits import Cap
+from scheduling.algorithms.limits import AppliedLimit
 from scheduling.algorithms.slurm_reasons import in_words
 from scheduling.algorithms.snapshot import SlurmWait
 from slurm.formats.jobs import read_history, read_queue
@@ -154,12 +154,13 @@ def test_a_broken_reply_is_never_an_empty_queue(content):
 
 
 def test_a_limit_is_named_with_its_figure():
-    caps = [
-        Cap(Limit("GrpTRES", Over.GROUP, Measure.GPU_MILLI, 4000), "account bio", 1),
-        Cap(Limit("MaxTRESPerUser", Over.USER, Measure.GPU_MILLI, 2000), "QOS high", 2),
+    limits = [
+        AppliedLimit(Limit("GrpTRES", Over.GROUP, Measure.GPU_MILLI, 4000), "account bio", 1),
+        AppliedLimit(Limit("MaxTRESPerUser", Over.USER, Measure.GPU_MILLI, 2000), "QOS high", 2),
     ]
     group, own = (
-        in_words(SlurmWait(code=code), caps).text for code in ("AssocGrpGRES", "QOSMaxGRESPerUser")
+        in_words(SlurmWait(code=code), limits).text
+        for code in ("AssocGrpGRES", "QOSMaxGRESPerUser")
     )
     assert ("account bio allows 4 GPUs" in group, "QOS high" in group) == (True, False)
     assert "QOS high allows 2 GPUs for each user" in own

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 
 from cluster.algorithms.inventory import Inventory
-from scheduling.algorithms.jobs.tasks import Slot, TaskGroup
+from scheduling.algorithms.jobs.tasks import TaskGroup, TaskPlacement
 from scheduling.algorithms.placement.fragmentation import stranded_milli, typical_tasks
 from scheduling.algorithms.placement.network import Distances, placement_cost
 from scheduling.algorithms.placement.search import with_search
 from scheduling.algorithms.placement.strategies import STRATEGIES
-from scheduling.algorithms.placement.strategies.base import Tuning, ask_for
+from scheduling.algorithms.placement.strategies.base import Tuning, constrain
 from scheduling.algorithms.planner import plan_cycle
 from scheduling.algorithms.resources.capacity import Capacity
 from tests.core.clusters import (
@@ -28,12 +28,12 @@ from tests.support import CASES, node, sharewood
 
 def place(strategy, capacity, shapes, **tuning):
     inventory = capacity.inventory
-    asks = [ask_for(inventory, shape, inventory.is_up) for shape in shapes]
-    return STRATEGIES[strategy](Tuning(**tuning)).place(capacity, asks)
+    jobs = [constrain(inventory, shape, inventory.is_up) for shape in shapes]
+    return STRATEGIES[strategy](Tuning(**tuning)).place(capacity, jobs)
 
 
-def nodes_of(placement):
-    return [[slot.node for slot in job] for job in placement.slots]
+def nodes_of(result):
+    return [[placement.node for placement in job] for job in result.placements]
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -46,15 +46,15 @@ def test_a_strategy_gives_a_whole_valid_repeatable_placement_or_none(strategy, s
     shapes = [random_shape(rng) for _ in range(rng.randint(1, 3))]
     before, global_state = arrays_of(plan.capacity), random.getstate()
 
-    placement = place(strategy, plan.capacity, shapes, evaluations=24, seed=seed)
+    result = place(strategy, plan.capacity, shapes, evaluations=24, seed=seed)
 
     assert (arrays_of(plan.capacity), random.getstate()) == (before, global_state)
-    assert place(strategy, plan.capacity, shapes, evaluations=24, seed=seed) == placement
-    if placement:
-        earlier = [(start.ask.shape, start.slots) for start in plan.starts]
-        assert_valid(nodes, [*earlier, *zip(shapes, placement.slots, strict=True)])
+    assert place(strategy, plan.capacity, shapes, evaluations=24, seed=seed) == result
+    if result:
+        earlier = [(start.constrained.shape, start.placements) for start in plan.starts]
+        assert_valid(nodes, [*earlier, *zip(shapes, result.placements, strict=True)])
     if strategy != "even":
-        assert placement or not place("bestfit", plan.capacity, shapes)
+        assert result or not place("bestfit", plan.capacity, shapes)
 
 
 @settings(max_examples=60)
@@ -93,8 +93,8 @@ def test_mixed_equals_brute_force_on_small_all_reduce_jobs(seed):
         )
 
     best = min(map(cost, filter(fits, product(range(5), repeat=len(tasks)))), default=None)
-    placement = place("mixed", Capacity(Inventory(nodes)), [tuple(tasks)])
-    assert (placement and cost(nodes_of(placement)[0])) == pytest.approx(best)
+    result = place("mixed", Capacity(Inventory(nodes)), [tuple(tasks)])
+    assert (result and cost(nodes_of(result)[0])) == pytest.approx(best)
 
 
 def test_a_worker_prefers_a_fuller_node_and_a_server_an_emptier_one():
@@ -114,12 +114,15 @@ def test_even_deals_tasks_round_the_roomiest_nodes_by_name():
 def test_a_job_that_spreading_cannot_arrange_still_starts():
     shape = (TaskGroup(gpus=1, size=2), TaskGroup(gpus=4))
     (start,) = plan_cycle(snapshot_of([node("a", 4), node("b", 2)], [shape], "even")).starts
-    assert (start.strategy, [slot.node for slot in start.slots]) == ("bestfit", [1, 1, 0])
+    assert (start.strategy, [placement.node for placement in start.placements]) == (
+        "bestfit",
+        [1, 1, 0],
+    )
 
 
 def test_defrag_keeps_room_for_the_usual_task_where_best_fit_strands_it():
     capacity = Capacity(Inventory([node("a", 2)]))
-    capacity.take(TaskGroup(gpus=1, gpu_milli=300), Slot(0, (0,)))
+    capacity.take(TaskGroup(gpus=1, gpu_milli=300), TaskPlacement(0, (0,)))
     usual, task = (
         typical_tasks([TaskGroup(gpus=1, gpu_milli=700)]),
         TaskGroup(gpus=1, gpu_milli=300),
@@ -127,7 +130,7 @@ def test_defrag_keeps_room_for_the_usual_task_where_best_fit_strands_it():
     stranded = {}
     for strategy in ("bestfit", "defrag"):
         after = capacity.copy()
-        after.take(task, place(strategy, capacity, [(task,)], typical_tasks=usual).slots[0][0])
+        after.take(task, place(strategy, capacity, [(task,)], typical_tasks=usual).placements[0][0])
         stranded[strategy] = stranded_milli(after, usual).sum()
     assert stranded == {"bestfit": 400, "defrag": 0}
 
@@ -146,8 +149,8 @@ def test_a_search_places_a_cycles_starts_jointly():
     snapshot = snapshot_of(nodes, [quiet, loud], "mixed")
 
     def cost(plan):
-        slots = [start.slots for start in plan.starts]
-        return placement_cost(plan.capacity.inventory, Distances(), [quiet, loud], slots)
+        placements = [start.placements for start in plan.starts]
+        return placement_cost(plan.capacity.inventory, Distances(), [quiet, loud], placements)
 
     plan = plan_cycle(snapshot)
     assert cost(plan) > cost(with_search(snapshot, plan)) == pytest.approx(2 * 40 + 3 / 7)
@@ -159,9 +162,9 @@ def test_a_search_that_is_out_of_time_gives_a_valid_placement(strategy):
         [node(f"n{n}", 3, rack=f"r{n % 2}") for n in range(6)],
         (TaskGroup(gpus=2, size=5),),
     )
-    placement = place(strategy, Capacity(Inventory(nodes)), [shape], out_of_time=lambda: True)
-    assert_valid(nodes, [(shape, placement.slots[0])])
-    assert len(placement.best_by_generation) == 1
+    result = place(strategy, Capacity(Inventory(nodes)), [shape], out_of_time=lambda: True)
+    assert_valid(nodes, [(shape, result.placements[0])])
+    assert len(result.best_by_generation) == 1
 
 
 @pytest.fixture

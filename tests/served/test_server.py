@@ -18,7 +18,7 @@ def socket(server, **options):
     return connect(f"ws://127.0.0.1:{server.port}/ws/v1/", max_queue=None, **options)
 
 
-class Follower:
+class JobMirror:
     def __init__(self, connection):
         self.connection, self.states, self.revisions, self.patches = connection, {}, {}, 0
         connection.send(json.dumps({"subscribe": TOPICS}))
@@ -52,7 +52,7 @@ class Follower:
 def test_the_first_state_plus_the_pushes_equals_a_fresh_fetch(server, seed):
     rng = random.Random(seed)
     with socket(server) as connection:
-        follower = Follower(connection)
+        mirror = JobMirror(connection)
         for step in range(25):
             task = rng.choice([{"gpus": 1}, {"gpu_milli": 300}, {"gpus": 1, "count": 2}])
             server.submit("ann", [task], duration_s=rng.choice([0.2, 0.2, 900]))
@@ -68,14 +68,12 @@ def test_the_first_state_plus_the_pushes_equals_a_fresh_fetch(server, seed):
 
         def fresh():
             with socket(server) as other:
-                return Follower(other).states
+                return JobMirror(other).states
 
-        eventually(lambda: follower.catch_up() == fresh())
-    assert follower.patches > 5
+        eventually(lambda: mirror.catch_up() == fresh())
+    assert mirror.patches > 5
     running = server.call("GET", "jobs/?state=running")["results"]
-    assert (
-        {str(job["id"]) for job in running} == set(follower.states["placements"]["jobs"]) != set()
-    )
+    assert {str(job["id"]) for job in running} == set(mirror.states["placements"]["jobs"]) != set()
 
 
 def test_the_socket_takes_a_login_only_from_the_sites_own_pages(server):

@@ -36,7 +36,7 @@ def submit(site, text, **fields):
 def test_resources_are_read_as_slurm_reads_them(site, lines, tasks, ranks):
     (group,) = submit(site, script(*lines))["tasks"]
     assert (group["count"], group["cpus"], group["memory_mib"], group["gpus"]) == tasks
-    assert Job.objects.get().recipe.ranks == ranks
+    assert Job.objects.get().exec_spec.ranks == ranks
 
 
 def test_two_nodes_means_two_nodes_even_if_one_has_room(site):

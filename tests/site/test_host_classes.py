@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from cluster.engines.protocol import Ending, Outcome, Recipe
+from cluster.engines.protocol import Ending, ExecSpec, Outcome
 from cluster.models import Census, ClassPolicy, Gpu, Node
 from cluster.services.nodes import nodes_changed
 from people.models import User
@@ -20,7 +20,7 @@ from tests.site.test_histories import seeds
 from tests.support import sharewood
 
 HEAD = "name,cpus,memory_mib,gpus,gpu_model,gpu_arch,driver,cpu_arch,os,cpu_vendor,flops,partitions"
-VERIFIED = {"replicas": 2, "quorum": 2, "recipe": Recipe(compare=["-"])}
+VERIFIED = {"replicas": 2, "quorum": 2, "exec_spec": ExecSpec(compare=["-"])}
 
 
 def nodes(prefix, count, model, gpus=2):

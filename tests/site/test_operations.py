@@ -15,7 +15,7 @@ from tests.support import sharewood
 DAY_S = 86400
 
 
-@pytest.mark.parametrize(("module", "name"), [(planner, "ask_for"), (priority, "totals")])
+@pytest.mark.parametrize(("module", "name"), [(planner, "constrain"), (priority, "totals")])
 def test_a_job_that_breaks_the_planner_is_held_and_the_rest_go_on(site, monkeypatch, module, name):
     usual = getattr(module, name)
 
@@ -45,7 +45,7 @@ def test_a_job_that_breaks_an_engine_is_held_but_a_full_disk_holds_none(site, mo
     def launch(own, usual=engine.launch):
         if errors:
             raise errors.pop()
-        assert own.labels.name != "poison"
+        assert own.metadata.name != "poison"
         usual(own)
 
     monkeypatch.setattr(engine, "launch", launch)
@@ -92,7 +92,9 @@ def test_metrics_are_for_prometheus_and_public_only_on_request(site, settings):
     families = text_string_to_metric_families(Client().get("/metrics").text)
 
     found = {
-        (own.name, *own.labels.values()): own.value for family in families for own in family.samples
+        (own.name, *own.metadata.values()): own.value
+        for parent in families
+        for own in parent.samples
     }
     assert found["sharewood_gpus", "A100", "used"] == 3
     assert found["sharewood_jobs", "running"] == 1

@@ -8,7 +8,7 @@ from cluster.formats.text import Source
 from cluster.models import SlurmLink
 from scheduling.models import Job, Run, UsageTotal
 from slurm.formats.jobs import read_history
-from slurm.services.mirror.jobs import Follower
+from slurm.services.mirror.jobs import JobMirror
 from tests.support import CASES, sharewood
 
 TIERS = 'name,cpus,memory_mib,gpus,gpu_model,partitions\nn3,8,1000,4,H100,"low,high"\n'
@@ -101,7 +101,7 @@ def test_a_mirrored_requeued_job_counts_both_runs_and_not_its_step(site):
     records = read_history(Source.open(CASES / "oddities/15_sacct_requeue.txt"), "|", UTC)
     named = [own._replace(user="ann", account="bio", partition="batch") for own in records]
     with transaction.atomic():
-        Follower(SlurmLink.current(), {}, site.now).follow(named)
+        JobMirror(SlurmLink.current(), {}, site.now).follow(named)
     site.run()
 
     assert hours(site, "month") == {"2019-05": 0, "2025-02": 20}

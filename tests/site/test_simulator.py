@@ -16,7 +16,7 @@ from scheduling.services.jobs.admission import JobRequest
 from scheduling.services.jobs.submission import submit_job
 from scheduling.simulator.arrivals import admit
 from scheduling.simulator.replay import Replay
-from scheduling.simulator.workload import Traced, Workload
+from scheduling.simulator.workload import TraceJob, Workload
 
 TICK_S = 30
 MORE_NODES = """name,cpus,memory_mib,gpus,gpu_model,rack,partitions
@@ -57,7 +57,7 @@ def seeded_jobs(seed, count=36):
         user, account = rng.choice([("ann", "bio"), ("bob", "arts"), ("carol", "science")])
         duration_s, partition = TICK_S * rng.randint(1, 8), rng.choice(["batch"] * 2 + ["urgent"])
         limit_s = duration_s + TICK_S * rng.randint(0, 6)
-        yield Traced(
+        yield TraceJob(
             str(number),
             user,
             account,
@@ -105,7 +105,7 @@ def test_every_job_starts_at_the_same_time_on_the_same_nodes(site, set_up):
             run.start.job.id - 1,
             run.started_at,
             run.ended_at,
-            [(names[node], list(bays)) for node, bays in run.start.slots],
+            [(names[node], list(bays)) for node, bays in run.start.placements],
         )
         for run in replayed.runs
     )

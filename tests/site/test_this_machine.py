@@ -10,7 +10,7 @@ from cluster.models import Gpu, MachinePolicy, Node
 from cluster.selectors import local_engine
 from scheduling.models import Run
 from scheduling.services.site.machine import register_this_machine
-from scheduling.services.site.watching import Watcher
+from scheduling.services.site.watching import GpuMonitor
 from scheduling.web.topics import placements_state
 from tests.site.conftest import SHARES
 from tests.support import eventually
@@ -82,7 +82,7 @@ def test_an_admin_keeps_part_of_the_machine_back(site, driver):
 
 def test_an_outsiders_gpu_is_not_handed_out_and_an_idle_one_is_flagged(site, driver):
     register_this_machine()
-    watcher, driver.pids[0] = Watcher(local_engine()), [os.getpid()]
+    watcher, driver.pids[0] = GpuMonitor(local_engine()), [os.getpid()]
     watcher.step(site.now)
     jobs = [site.submit("boss", command="echo on; sleep 60") for _ in range(2)]
     site.run()

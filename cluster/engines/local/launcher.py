@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from cluster.engines import variables
-from cluster.engines.accounts import Account, acting_as
+from cluster.engines.accounts import UnixAccount, acting_as
 from cluster.engines.local.process_tree import RUN_FOLDER_VARIABLE
 from cluster.engines.local.streams import Sink, Streams, open_output, sink_for
 from cluster.engines.protocol import STANDARD_OUTPUT, Launch
@@ -26,10 +26,10 @@ JOB_UMASK: Final = 0o022
 Processes = dict[str, subprocess.Popen[bytes]]
 
 
-class Workplace:
+class TaskLauncher:
     def __init__(self, folder: RunFolder, launch: Launch, log: int) -> None:
-        self.folder, self.launch, self.recipe = folder, launch, launch.recipe
-        self.account = Account.named(launch.unix_user) if launch.unix_user else None
+        self.folder, self.launch, self.exec_spec = folder, launch, launch.exec_spec
+        self.account = UnixAccount.named(launch.unix_user) if launch.unix_user else None
         self.streams = Streams(self.account)
         self._log = sink_for(log)
         self._printed: list[Any] = []
@@ -51,7 +51,7 @@ class Workplace:
         processes = {}
         for name, cores, own in self._processes():
             stdout = shared
-            if STANDARD_OUTPUT in self.recipe.compare:
+            if STANDARD_OUTPUT in self.exec_spec.compare:
                 self._printed.append(hashlib.sha256())
                 stdout = self.streams.pipe_to([*out, self._printed[-1].update])
             processes[name] = self._spawn(program, cores, own, stdout, errors)
@@ -61,7 +61,7 @@ class Workplace:
         """Of all that is compared. Raises OSError for an output that is missing."""
         digests = [printed.digest() for printed in self._printed]
         with acting_as(self.account):
-            for name in self.recipe.compare:
+            for name in self.exec_spec.compare:
                 if name == STANDARD_OUTPUT:
                     continue
                 path = Path(name).resolve()
@@ -75,7 +75,7 @@ class Workplace:
         shutil.rmtree(self._tools, ignore_errors=True)
 
     def _install_program(self) -> list[str]:
-        if self.recipe.ranks:
+        if self.exec_spec.ranks:
             shutil.copytree(SLURM_STAND_INS, self._tools, dirs_exist_ok=True)
         if script := variables.script_of(self.launch):
             (self._tools / "script").write_bytes(script.encode())
@@ -83,17 +83,17 @@ class Workplace:
             path.chmod(0o700)
             if self.account:
                 os.chown(path, self.account.uid, self.account.gid)
-        return [*[str(self._tools / "script")] * bool(script), *self.recipe.arguments]
+        return [*[str(self._tools / "script")] * bool(script), *self.exec_spec.arguments]
 
     def _enter_folder(self) -> None:
         """The tasks inherit it."""
-        given = self.recipe.folder or (self.account.home if self.account else "")
+        given = self.exec_spec.folder or (self.account.home if self.account else "")
         folder = Path(given or self.folder.work)
         try:
             if not given:
                 folder.mkdir(exist_ok=True)
             os.chdir(folder)
-            if given and self.recipe.compare:
+            if given and self.exec_spec.compare:
                 folder /= variables.replica_folder(self.launch)
                 # A folder that is already there could hold an old result.
                 folder.mkdir(parents=True)
@@ -104,17 +104,17 @@ class Workplace:
     def _open_outputs(self) -> tuple[list[Sink], list[Sink]]:
         def sinks(pattern: str) -> list[Sink]:
             path = Path(variables.file_name(pattern, self.launch))
-            appends = self.recipe.appends or self.launch.labels.attempt > 1
+            appends = self.exec_spec.appends or self.launch.metadata.attempt > 1
             return [self._log, open_output(path, appends=appends)] if pattern else [self._log]
 
-        out, error = sinks(self.recipe.output), self.recipe.error
-        return out, sinks(error) if error not in ("", self.recipe.output) else out
+        out, error = sinks(self.exec_spec.output), self.exec_spec.error
+        return out, sinks(error) if error not in ("", self.exec_spec.output) else out
 
     def _processes(self) -> list[tuple[str, list[int], dict[str, str]]]:
         """Each one's name, cores and variables."""
         launch, tasks = self.launch, self.launch.tasks
         hosts, ports = {task.node: LOOPBACK for task in tasks}, _free_ports(len(tasks) + 1)
-        if self.recipe.ranks:
+        if self.exec_spec.ranks:
             own = {"MASTER_ADDR": LOOPBACK, "MASTER_PORT": str(ports[0])}
             cores = [core for task in tasks for core in task.cores]
             return [("script", cores, own | variables.slurm_variables(launch))]
@@ -134,7 +134,7 @@ class Workplace:
         environment = {
             **os.environ,
             **(self.account.variables if self.account else {}),
-            **self.recipe.environment,
+            **self.exec_spec.environment,
             **variables.job_variables(self.launch),
             **own,
             # CUDA would otherwise number the GPUs by speed, and not as NVML does.
@@ -142,7 +142,7 @@ class Workplace:
             "PWD": str(Path.cwd()),
             RUN_FOLDER_VARIABLE: str(self.folder.path),
         }
-        if self.recipe.ranks:
+        if self.exec_spec.ranks:
             environment["PATH"] = f"{self._tools}:{environment.get('PATH', os.defpath)}"
         try:
             with _pinned_to(cores):

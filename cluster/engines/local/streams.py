@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Final
 
-from cluster.engines.accounts import Account
+from cluster.engines.accounts import UnixAccount
 
 CHUNK_BYTES: Final = 2**20
 
@@ -16,7 +16,7 @@ Sink = Callable[[bytes], object]
 
 
 class Streams:
-    def __init__(self, account: Account | None) -> None:
+    def __init__(self, account: UnixAccount | None) -> None:
         self._account = account
         self._selector = selectors.DefaultSelector()
 

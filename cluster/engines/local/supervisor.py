@@ -12,7 +12,7 @@ from typing import Final
 
 import psutil
 
-from cluster.engines.local.launcher import Processes, Workplace
+from cluster.engines.local.launcher import Processes, TaskLauncher
 from cluster.engines.local.process_tree import (
     adopt_orphans,
     descendants,
@@ -32,8 +32,8 @@ SHELL_CODES: Final = {126: ": a command could not be run", 127: ": a command was
 class Supervisor:
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.launch = folder, folder.read_launch()
-        self.workplace = Workplace(folder, self.launch, sys.stdout.fileno())
-        self.streams = self.workplace.streams
+        self.launcher = TaskLauncher(folder, self.launch, sys.stdout.fileno())
+        self.streams = self.launcher.streams
         booked = [task.memory_mib for task in self.launch.tasks]
         self.limit_mib = sum(booked) if all(booked) else None
 
@@ -45,25 +45,25 @@ class Supervisor:
         self._end_descendants()
         if ending.outcome is Outcome.SUCCEEDED:
             try:
-                ending = replace(ending, digest=self.workplace.digest())
+                ending = replace(ending, digest=self.launcher.digest())
             except OSError as error:
                 ending = self._ending(Outcome.FAILED, f"It has no result to compare: {error}.")
-        self.workplace.clear_away()
+        self.launcher.clear_away()
         return replace(ending, at=time.time())
 
     def _watch(self) -> Ending:
-        if self._sat_out_pause() and self.folder.stop.exists():
+        if self._wait_while_paused() and self.folder.stop.exists():
             return self._ending(Outcome.STOPPED)
-        processes, recipe = self.workplace.start(), self.launch.recipe
+        processes, exec_spec = self.launcher.start(), self.launch.exec_spec
         ends_at = time.monotonic() + (self.launch.time_limit_s or float("inf"))
-        weighed_at, warning = 0.0, recipe.warning_signal
+        weighed_at, warning = 0.0, exec_spec.warning_signal
         while not (ending := self._own_ending(processes)):
             now = time.monotonic()
             if self.folder.stop.exists():
                 return self._ending(Outcome.STOPPED)
             if now > ends_at:
                 return self._ending(Outcome.TIMED_OUT)
-            if warning and now > ends_at - recipe.warning_s:
+            if warning and now > ends_at - exec_spec.warning_s:
                 for process in processes.values():
                     process.send_signal(signal.Signals[warning])
                 warning = ""
@@ -73,7 +73,7 @@ class Supervisor:
                     signal_all(descendants(), signal.SIGKILL)
                     cause = f"It ran out of memory: it used {used} MiB of {self.limit_mib} MiB."
                     return self._ending(Outcome.OUT_OF_MEMORY, cause)
-            ends_at += self._sat_out_pause()
+            ends_at += self._wait_while_paused()
             self.streams.copy(POLL_S)
         return ending
 
@@ -81,7 +81,7 @@ class Supervisor:
         codes = {name: process.poll() for name, process in processes.items()}
         _reap_orphans(processes)
         for name, code in codes.items():
-            who = "The script" if self.launch.recipe.ranks else f"Task {name}"
+            who = "The script" if self.launch.exec_spec.ranks else f"Task {name}"
             if code and code < 0:
                 cause = f"{who} was killed by signal {-code}."
                 return self._ending(Outcome.FAILED, cause, 128 - code)
@@ -98,7 +98,7 @@ class Supervisor:
     def _ending(self, outcome: Outcome, cause: str = "", exit_code: int | None = None) -> Ending:
         return Ending(self.launch.run_id, time.time(), outcome, exit_code, cause)
 
-    def _sat_out_pause(self) -> float:
+    def _wait_while_paused(self) -> float:
         """For how many seconds."""
         if not self.folder.pause.exists():
             return 0

@@ -9,13 +9,13 @@ import numpy as np
 from cluster.algorithms.host_classes import UNCOMMITTED
 from cluster.algorithms.inventory import Ints, Mask
 from cluster.algorithms.slots import Quotas
-from scheduling.algorithms.jobs.tasks import Shape, Slot, task_count
-from scheduling.algorithms.placement.strategies.base import Tuning, ask_for
+from scheduling.algorithms.jobs.tasks import Shape, TaskPlacement, task_count
+from scheduling.algorithms.placement.strategies.base import Tuning, constrain
 from scheduling.algorithms.placement.strategies.bestfit import BestFit
 from scheduling.algorithms.resources.capacity import Capacity
 
 
-class Fence(NamedTuple):
+class ClassConstraint(NamedTuple):
     """The nodes of these classes, less those to avoid."""
 
     type: str
@@ -47,13 +47,13 @@ class HostClasses:
     def name(self, kind: str, number: int) -> str:
         return f"{kind} class {number} ({self.traits[kind, number]})"
 
-    def mask(self, fence: Fence) -> Mask:
-        mask = np.isin(self.of_nodes[fence.type], fence.classes)
-        mask[list(fence.avoid)] = False
+    def mask(self, class_constraint: ClassConstraint) -> Mask:
+        mask = np.isin(self.of_nodes[class_constraint.type], class_constraint.classes)
+        mask[list(class_constraint.avoid)] = False
         return mask
 
-    def of_slots(self, kind: str, slots: Sequence[Slot]) -> int:
-        return int(self.of_nodes[kind][slots[0].node])
+    def number_at(self, kind: str, placements: Sequence[TaskPlacement]) -> int:
+        return int(self.of_nodes[kind][placements[0].node])
 
     def holding(
         self, shape: Shape, partition: str, kind: str, number: int, siblings: Siblings
@@ -62,9 +62,9 @@ class HostClasses:
         able = self.able(shape, partition, kind, siblings)
         return [own for own in able if number in (UNCOMMITTED, own)]
 
-    def fences(
+    def class_constraints(
         self, shape: Shape, partition: str, kind: str, number: int, siblings: Siblings
-    ) -> list[Fence]:
+    ) -> list[ClassConstraint]:
         """Where to try the job. A lone task cannot span classes, so it tries them all at once."""
         able = self.holding(shape, partition, kind, number, siblings)
         if len(able) > 1 and siblings.waiting > 1:
@@ -72,8 +72,8 @@ class HostClasses:
             one_more = siblings._replace(waiting=siblings.waiting + 1)
             able = self.holding(shape, partition, kind, number, one_more) or able
         if able and task_count(shape) == 1:
-            return [Fence(kind, tuple(able), siblings.nodes)]
-        return [Fence(kind, (own,), siblings.nodes) for own in able]
+            return [ClassConstraint(kind, tuple(able), siblings.nodes)]
+        return [ClassConstraint(kind, (own,), siblings.nodes) for own in able]
 
     def _able(self, shape: Shape, partition: str, kind: str, siblings: Siblings) -> list[int]:
         inside = self.idle.inventory.in_partition(partition)
@@ -81,14 +81,16 @@ class HostClasses:
             number
             for number in sorted(set(self.of_nodes[kind][inside].tolist()) - {0})
             if self._fit_apart(
-                shape, inside & self.mask(Fence(kind, (number,), siblings.nodes)), siblings.waiting
+                shape,
+                inside & self.mask(ClassConstraint(kind, (number,), siblings.nodes)),
+                siblings.waiting,
             )
         ]
 
     def _fit_apart(self, shape: Shape, nodes: Mask, replicas: int) -> bool:
         for _ in range(replicas):
-            ask = ask_for(self.idle.inventory, shape, nodes)
-            if not (placement := BestFit(Tuning()).place(self.idle, [ask])):
+            constrained = constrain(self.idle.inventory, shape, nodes)
+            if not (result := BestFit(Tuning()).place(self.idle, [constrained])):
                 return False
-            nodes[[slot.node for slot in placement.slots[0]]] = False
+            nodes[[placement.node for placement in result.placements[0]]] = False
         return True

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 from cluster.algorithms.host_classes import UNCOMMITTED
 from cluster.algorithms.slots import Window
 from scheduling.algorithms import wording
-from scheduling.algorithms.host_classes.classes import Fence, HostClasses, Siblings
-from scheduling.algorithms.jobs.tasks import Shape, Slot
+from scheduling.algorithms.host_classes.classes import ClassConstraint, HostClasses, Siblings
+from scheduling.algorithms.jobs.tasks import Shape, TaskPlacement
 from scheduling.algorithms.snapshot import Reason, Snapshot, WaitingJob
 
 ALONE = Siblings()
@@ -18,7 +18,7 @@ class ClassGate:
         self.window = Window(classes.quotas)
         self._siblings = dict(snapshot.siblings)
         self._committed: dict[int, int] = {}
-        self._fences: dict[Hashable, list[Fence]] = {}
+        self._class_constraints: dict[Hashable, list[ClassConstraint]] = {}
         self._refusals: dict[tuple[str, int], Reason] = {}
 
     def why_refused(self, job: WaitingJob) -> Reason | None:
@@ -31,28 +31,30 @@ class ClassGate:
         """A job that starts leaves the window at once, so only the others take a slot."""
         self.window.accept(job.class_type, self._class_of(job))
 
-    def fences(self, job: WaitingJob, shape: Shape) -> list[Fence]:
-        own = job.class_type, self._class_of(job), self._siblings.get(job.family, ALONE)
-        if (key := (shape, job.partition, own)) not in self._fences:
+    def class_constraints(self, job: WaitingJob, shape: Shape) -> list[ClassConstraint]:
+        standing = job.class_type, self._class_of(job), self._siblings.get(job.parent, ALONE)
+        if (key := (shape, job.partition, standing)) not in self._class_constraints:
             partition = self.snapshot.partitions[job.partition].name
-            self._fences[key] = self.classes.fences(shape, partition, *own)
-        return self._fences[key]
+            constraints = self.classes.class_constraints(shape, partition, *standing)
+            self._class_constraints[key] = constraints
+        return self._class_constraints[key]
 
-    def placed(self, job: WaitingJob, slots: Sequence[Slot]) -> None:
+    def placed(self, job: WaitingJob, placements: Sequence[TaskPlacement]) -> None:
         """A replica's start or reservation binds its siblings."""
-        if job.family in self._siblings:
-            nodes = self._siblings[job.family].nodes | {slot.node for slot in slots}
-            self._siblings[job.family] = Siblings(1, nodes)
-            self._committed[job.family] = self.classes.of_slots(job.class_type, slots)
+        if job.parent in self._siblings:
+            nodes = self._siblings[job.parent].nodes | {placement.node for placement in placements}
+            self._siblings[job.parent] = Siblings(1, nodes)
+            self._committed[job.parent] = self.classes.number_at(job.class_type, placements)
 
-    def about(self, fence: Fence) -> str:
-        where = f"nodes with a {fence.type} class that can hold it"
-        if len(fence.classes) == 1:
-            where = self.classes.name(fence.type, fence.classes[0])
-        return f" It keeps to {where}{', away from its other replicas' * bool(fence.avoid)}."
+    def about(self, constraint: ClassConstraint) -> str:
+        where = f"nodes with a {constraint.type} class that can hold it"
+        if len(constraint.classes) == 1:
+            where = self.classes.name(constraint.type, constraint.classes[0])
+        apart = ", away from its other replicas" if constraint.avoid else ""
+        return f" It keeps to {where}{apart}."
 
     def _class_of(self, job: WaitingJob) -> int:
-        return job.class_number or self._committed.get(job.family, UNCOMMITTED)
+        return job.class_number or self._committed.get(job.parent, UNCOMMITTED)
 
     def _full_window(self, kind: str, number: int) -> Reason:
         if not (quota := self.classes.quotas[kind].of(number)):

@@ -27,7 +27,7 @@ def billing_for(
 
 def rates_of(start: Start, billing: Billing) -> Rates:
     """A job on whole nodes pays for all of their cores."""
-    _, memory_mib, gpu_milli = totals(start.ask.shape)
+    _, memory_mib, gpu_milli = totals(start.constrained.shape)
     cpus = sum(cores.bit_count() for cores in start.cores)
     return Rates(
         cpus,

@@ -43,7 +43,7 @@ class TaskGroup(NamedTuple):
         return self.gpus > 0 and self.gpu_milli < WHOLE_GPU
 
     @property
-    def is_choosy(self) -> bool:
+    def has_gpu_constraints(self) -> bool:
         """Whether one free GPU may suit it while another does not."""
         return bool(self.gpu_models or self.gpu_memory_mib)
 
@@ -59,7 +59,7 @@ class TaskGroup(NamedTuple):
 Shape = tuple[TaskGroup, ...]
 
 
-class Slot(NamedTuple):
+class TaskPlacement(NamedTuple):
     """One task's place: a position in the inventory, and GPU bays on that node."""
 
     node: int
@@ -78,7 +78,7 @@ class RunningJob(NamedTuple):
     qos: int | None
     limit_s: int | None
     shape: Shape
-    slots: list[Slot]
+    placements: list[TaskPlacement]
     cores: list[int]
     """A bit mask for each task."""
     use: CoreUse
@@ -133,9 +133,11 @@ def totals(shape: Shape) -> Totals:
     )
 
 
-def gpu_milli_by_model(inventory: Inventory, shape: Shape, slots: Sequence[Slot]) -> dict[str, int]:
+def gpu_milli_by_model(
+    inventory: Inventory, shape: Shape, placements: Sequence[TaskPlacement]
+) -> dict[str, int]:
     held: Counter[str] = Counter()
-    for task, (node, bays) in zip(tasks_of(shape), slots, strict=True):
+    for task, (node, bays) in zip(tasks_of(shape), placements, strict=True):
         for bay in bays:
             held[inventory.nodes[node].gpus[bay].model] += task.gpu_milli
     return dict(held)

@@ -18,11 +18,11 @@ RECENT_JOBS: Final = 5000
 COVERAGE: Final = 0.95
 MAX_TYPICAL: Final = 128
 
-Mix = tuple[tuple[TaskGroup, float], ...]
+TaskMix = tuple[tuple[TaskGroup, float], ...]
 """Kinds of task, each with its frequency."""
 
 
-def typical_tasks(groups: Iterable[TaskGroup]) -> Mix:
+def typical_tasks(groups: Iterable[TaskGroup]) -> TaskMix:
     """The commonest kinds, until they cover nearly all of the tasks."""
     counts: Counter[TaskGroup] = Counter()
     for group in groups:
@@ -36,7 +36,7 @@ def typical_tasks(groups: Iterable[TaskGroup]) -> Mix:
     return tuple((kind, count / covered) for kind, count in kept)
 
 
-def stranded_milli(capacity: Capacity, mix: Mix) -> Ints:
+def stranded_milli(capacity: Capacity, mix: TaskMix) -> Ints:
     """[node, bay]: what is free on nodes that are up, yet of use to none of the usual tasks."""
     on_gpus = [task for task, _ in mix if task.gpus]
     is_stranded = capacity.inventory.is_up[:, None] & (capacity.gpu_milli > 0) & bool(on_gpus)
@@ -50,7 +50,7 @@ class Usability:
     each could use. FGD asks only whether the cores suffice for one more task; here half of the
     figure is also capped at what the free cores could feed."""
 
-    def __init__(self, inventory: Inventory, mix: Mix) -> None:
+    def __init__(self, inventory: Inventory, mix: TaskMix) -> None:
         tasks = [(task, frequency) for task, frequency in mix if task.gpus]
         self.frequency = np.array([frequency for _, frequency in tasks])
         self.cpu_milli, self.gpus, self.share = (

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cluster.algorithms.inventory import Floats, Ints, Inventory
-from scheduling.algorithms.jobs.tasks import Shape, Slot, task_count
+from scheduling.algorithms.jobs.tasks import Shape, TaskPlacement, task_count
 
 
 class Distances(NamedTuple):
@@ -54,11 +54,11 @@ def node_traffic(shape: Shape, nodes: Sequence[int]) -> tuple[Ints, Floats]:
 
 
 def network_cost(
-    inventory: Inventory, distances: Distances, shape: Shape, slots: Sequence[Slot]
+    inventory: Inventory, distances: Distances, shape: Shape, placements: Sequence[TaskPlacement]
 ) -> float:
-    if len(slots) == 1:
+    if len(placements) == 1:
         return 0.0
-    used, between = node_traffic(shape, [slot.node for slot in slots])
+    used, between = node_traffic(shape, [placement.node for placement in placements])
     return float((between * distances.between(inventory, used)).sum() / 2)
 
 
@@ -66,10 +66,10 @@ def placement_cost(
     inventory: Inventory,
     distances: Distances,
     shapes: Sequence[Shape],
-    slots: Sequence[Sequence[Slot]],
+    placements: Sequence[Sequence[TaskPlacement]],
 ) -> float:
     """Network cost, plus distinct (job, node) pairs per task so that fewer nodes break ties."""
-    jobs = list(zip(shapes, slots, strict=True))
+    jobs = list(zip(shapes, placements, strict=True))
     network = sum(network_cost(inventory, distances, shape, own) for shape, own in jobs)
-    nodes_used = sum(len({slot.node for slot in own}) for own in slots)
+    nodes_used = sum(len({placement.node for placement in own}) for own in placements)
     return network + nodes_used / max(1, sum(map(task_count, shapes)))

@@ -21,9 +21,9 @@ MAX_GROUPS_SEARCHED: Final = 128
 
 def is_searched(start: Start) -> bool:
     """A lone task has no network cost, and a job whose very cores or nodes matter is not moved."""
-    if start.job.family and start.job.class_type:
+    if start.job.parent and start.job.class_type:
         return False
-    is_movable = len(start.slots) > 1 and start.use is CoreUse.SOLE and not start.suspends
+    is_movable = len(start.placements) > 1 and start.use is CoreUse.SOLE and not start.suspends
     return is_movable and STRATEGIES[start.strategy].searches
 
 
@@ -34,8 +34,8 @@ def with_search(snapshot: Snapshot, plan: Plan) -> Plan:
     joint, groups = defaultdict(list), 0
     room, left = plan.search_room.copy(), plan.capacity.copy()
     for start in filter(is_searched, plan.starts):
-        room.take_all(tasks_of(start.ask.shape), start.slots)
-        if (groups := groups + len(start.ask.shape)) <= MAX_GROUPS_SEARCHED:
+        room.take_all(tasks_of(start.constrained.shape), start.placements)
+        if (groups := groups + len(start.constrained.shape)) <= MAX_GROUPS_SEARCHED:
             joint[start.strategy].append(start)
     moved = {
         start.job.id: start
@@ -46,8 +46,8 @@ def with_search(snapshot: Snapshot, plan: Plan) -> Plan:
     starts = [moved.get(start.job.id, start) for start in plan.starts]
     for before, after in zip(plan.starts, starts, strict=True):
         if after is not before:
-            left.release_all(tasks_of(before.ask.shape), before.slots)
-            left.take_all(tasks_of(after.ask.shape), after.slots)
+            left.release_all(tasks_of(before.constrained.shape), before.placements)
+            left.take_all(tasks_of(after.constrained.shape), after.placements)
     return replace(plan, starts=starts, capacity=left)
 
 
@@ -55,28 +55,30 @@ def with_cores(starts: list[Start], inventory: Inventory, in_use: Sequence[int])
     """Cores for starts that a search has moved."""
     busy, placed = list(in_use), []
     for start in starts:
-        cores = pick_cores(inventory, busy, tasks_of(start.ask.shape), start.slots)
-        for slot, mask in zip(start.slots, cores, strict=True):
-            busy[slot.node] |= mask
+        cores = pick_cores(inventory, busy, tasks_of(start.constrained.shape), start.placements)
+        for placement, mask in zip(start.placements, cores, strict=True):
+            busy[placement.node] |= mask
         placed.append(start._replace(cores=cores))
     return placed
 
 
 def _replaced(capacity: Capacity, name: str, starts: list[Start], tuning: Tuning) -> list[Start]:
     def cost(candidates: Sequence[Start]) -> float:
-        shapes, slots = zip(*((start.ask.shape, start.slots) for start in candidates), strict=True)
-        return placement_cost(capacity.inventory, tuning.distances, shapes, slots)
+        shapes, placements = zip(
+            *((start.constrained.shape, start.placements) for start in candidates), strict=True
+        )
+        return placement_cost(capacity.inventory, tuning.distances, shapes, placements)
 
     for start in starts:
-        capacity.release_all(tasks_of(start.ask.shape), start.slots)
+        capacity.release_all(tasks_of(start.constrained.shape), start.placements)
     seed = tuning.seed + sum(start.job.attempts for start in starts)
     strategy = STRATEGIES[name](replace(tuning, seed=seed))
-    if found := strategy.place(capacity, [start.ask for start in starts]):
+    if found := strategy.place(capacity, [start.constrained for start in starts]):
         moved = [
-            start._replace(slots=slots, best_by_generation=found.best_by_generation)
-            for start, slots in zip(starts, found.slots, strict=True)
+            start._replace(placements=placements, best_by_generation=found.best_by_generation)
+            for start, placements in zip(starts, found.placements, strict=True)
         ]
         starts = min(moved, starts, key=cost)
     for start in starts:
-        capacity.take_all(tasks_of(start.ask.shape), start.slots)
+        capacity.take_all(tasks_of(start.constrained.shape), start.placements)
     return starts

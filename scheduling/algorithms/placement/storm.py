@@ -13,14 +13,14 @@ Port = tuple[str, int]
 """A node and a slot number."""
 
 
-class Supervisor(NamedTuple):
+class Node(NamedTuple):
     id: str
     slots: Sequence[int]
     labels: Collection[str] = ()
 
 
 @dataclass(frozen=True)
-class Workload:
+class Topology:
     id: str
     budget: int
     components: Mapping[str, Sequence[int]]
@@ -39,7 +39,7 @@ Assignments = dict[str, dict[Port, Sequence[int]]]
 
 
 def schedule(
-    nodes: Sequence[Supervisor], workloads: Sequence[Workload], rule: Rule | None = None
+    nodes: Sequence[Node], workloads: Sequence[Topology], rule: Rule | None = None
 ) -> Assignments:
     """One pass: pin, then spread what is left. An executor in no slot is still waiting."""
     assigned: Assignments = {workload.id: dict(workload.assigned) for workload in workloads}
@@ -65,12 +65,12 @@ def schedule(
     return assigned
 
 
-def special_node(nodes: Sequence[Supervisor], label: str) -> Supervisor | None:
+def special_node(nodes: Sequence[Node], label: str) -> Node | None:
     labelled = (node for node in nodes if label in node.labels)
     return min(labelled, key=lambda node: node.id, default=None)
 
 
-def interleaved(nodes: Sequence[Supervisor], taken: Collection[Port]) -> Iterator[Port]:
+def interleaved(nodes: Sequence[Node], taken: Collection[Port]) -> Iterator[Port]:
     """Each node's first free slot, roomiest node first, then each one's second, and so on."""
     free = [(node.id, _free_slots(node, taken)) for node in nodes]
     free.sort(key=lambda group: (-len(group[1]), group[0]))
@@ -81,7 +81,7 @@ def interleaved(nodes: Sequence[Supervisor], taken: Collection[Port]) -> Iterato
 
 
 def _pin(
-    node: Supervisor, workload: str, components: Sequence[Sequence[int]], assigned: Assignments
+    node: Node, workload: str, components: Sequence[Sequence[int]], assigned: Assignments
 ) -> None:
     """Each component's waiting executors get one slot to themselves, by eviction if need be."""
     own, pinned = assigned[workload], set().union(*components)
@@ -103,7 +103,7 @@ def _pin(
             own[port] = waiting
 
 
-def _free_slots(node: Supervisor, taken: Collection[Port]) -> list[int]:
+def _free_slots(node: Node, taken: Collection[Port]) -> list[int]:
     return sorted(slot for slot in node.slots if (node.id, slot) not in taken)
 
 

@@ -6,9 +6,9 @@ from itertools import chain, combinations, islice
 from typing import Final, NamedTuple
 
 from cluster.algorithms.inventory import Inventory, Mask
-from scheduling.algorithms.jobs.tasks import RunningJob, Shape, Slot, TaskGroup, totals
+from scheduling.algorithms.jobs.tasks import RunningJob, Shape, TaskGroup, TaskPlacement, totals
 from scheduling.algorithms.placement import storm
-from scheduling.algorithms.placement.strategies.base import Ask, Tuning, ask_for
+from scheduling.algorithms.placement.strategies.base import ConstrainedShape, Tuning, constrain
 from scheduling.algorithms.placement.strategies.bestfit import BestFit
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.resources.gpu_packing import bays_for
@@ -38,21 +38,25 @@ class Pin(NamedTuple):
 
 def special_node(inventory: Inventory, label: str, partition: str) -> int | None:
     among = inventory.with_label(label) & inventory.in_partition(partition) & inventory.is_up
-    nodes = [storm.Supervisor(inventory.names[at], (), [label]) for at in among.nonzero()[0]]
+    nodes = [storm.Node(inventory.names[at], (), [label]) for at in among.nonzero()[0]]
     found = storm.special_node(nodes, label)
     return None if found is None else inventory.position[found.id]
 
 
-def pinned_ask(inventory: Inventory, shape: Shape, pin: Pin, ordinary: Mask) -> Ask:
+def constrain_pinned(
+    inventory: Inventory, shape: Shape, pin: Pin, ordinary: Mask
+) -> ConstrainedShape:
     """The pinned groups get the special node alone, and the others any ordinary one."""
     special = inventory.named([] if pin.node is None else [inventory.names[pin.node]])
     masks = zip(
         shape,
-        ask_for(inventory, shape, special).allowed,
-        ask_for(inventory, shape, ordinary & ~special).allowed,
+        constrain(inventory, shape, special).allowed,
+        constrain(inventory, shape, ordinary & ~special).allowed,
         strict=True,
     )
-    return Ask(shape, tuple(on if pin.covers(group) else off for group, on, off in masks))
+    return ConstrainedShape(
+        shape, tuple(on if pin.covers(group) else off for group, on, off in masks)
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -60,8 +64,8 @@ def fitted(idle: Capacity, shape: Shape, pin: Pin, partition: str) -> Pin:
     if pin.node is None:
         return pin
     inventory = idle.inventory
-    ask = pinned_ask(inventory, shape, pin, inventory.in_partition(partition))
-    if BestFit(Tuning()).place(idle, [ask]):
+    constrained = constrain_pinned(inventory, shape, pin, inventory.in_partition(partition))
+    if BestFit(Tuning()).place(idle, [constrained]):
         return pin
     misfit = (
         f"falls under pin rule “{pin.rule}”, and does not fit with its pinned tasks on "
@@ -77,8 +81,10 @@ def fewest_victims(
     evictable: Sequence[RunningJob],
 ) -> Sequence[int] | None:
     """Of equally few jobs, those with the fewest tasks, and then those that started last."""
-    there = [run for run in evictable if any(slot.node == node for slot in run.slots)]
-    present = [run.job for run in sorted(there, key=lambda run: (len(run.slots), -run.id))]
+    there = [
+        run for run in evictable if any(placement.node == node for placement in run.placements)
+    ]
+    present = [run.job for run in sorted(there, key=lambda run: (len(run.placements), -run.id))]
 
     def makes_room(jobs: Sequence[int]) -> bool:
         return _take_slots(room_without(jobs).only(node), groups)
@@ -96,13 +102,15 @@ def fewest_victims(
 
 def _take_slots(alone: Capacity, groups: Shape) -> bool:
     """Storm's pinning on a cluster of one node, with each task a component of one executor."""
-    for group in sorted(groups, key=lambda group: (not group.is_choosy, -group.gpu_milli)):
-        node = storm.Supervisor("", range(min(group.size, alone.room(group)[0])), ["special"])
+    for group in sorted(
+        groups, key=lambda group: (not group.has_gpu_constraints, -group.gpu_milli)
+    ):
+        node = storm.Node("", range(min(group.size, alone.room(group)[0])), ["special"])
         components = {str(task): [task] for task in range(group.size)}
-        workload = storm.Workload(group.role, group.size, components)
+        workload = storm.Topology(group.role, group.size, components)
         rule = storm.Rule(group.role, list(components), "special")
         if len(storm.schedule([node], [workload], rule)[group.role]) < group.size:
             return False
         for _ in range(group.size):
-            alone.take(group, Slot(0, bays_for(alone, 0, group)))
+            alone.take(group, TaskPlacement(0, bays_for(alone, 0, group)))
     return True

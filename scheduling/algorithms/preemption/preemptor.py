@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from cluster.algorithms.oversubscribe import CoreUse
 from scheduling.algorithms import reasons
-from scheduling.algorithms.cluster_state import Floor
+from scheduling.algorithms.cluster_state import ClusterState
 from scheduling.algorithms.placement.strategies.base import Strategy
 from scheduling.algorithms.preemption.pins import Pin, fewest_victims
 from scheduling.algorithms.preemption.victims import (
@@ -17,22 +17,29 @@ from scheduling.algorithms.preemption.victims import (
 )
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.resources.cores import across_cluster
-from scheduling.algorithms.snapshot import OVERDUE_MS, Eviction, Need, Reason, Spot, WaitingJob
+from scheduling.algorithms.snapshot import (
+    OVERDUE_MS,
+    Candidate,
+    Eviction,
+    PlacementRequest,
+    Reason,
+    WaitingJob,
+)
 
 # Choosing victims is costly, and the next cycle follows as soon as these have stopped.
 MAX_PREEMPTORS: Final = 50
 
 
 class Room(NamedTuple):
-    spot: Spot | None = None
+    candidate: Candidate | None = None
     """It is later than now if jobs have to stop first."""
     reason: Reason | None = None
     suspends: tuple[int, ...] = ()
 
 
-class RoomMaker:
-    def __init__(self, floor: Floor, placer: Strategy) -> None:
-        self.floor, self.placer, self.snapshot = floor, placer, floor.snapshot
+class Preemptor:
+    def __init__(self, state: ClusterState, placer: Strategy) -> None:
+        self.state, self.placer, self.snapshot = state, placer, state.snapshot
         self.evictions: list[Eviction] = []
         self._leaving = {run.job for run in self.snapshot.running if run.stop_by is not None}
         self._preemptible = preemptible(self.snapshot)
@@ -40,39 +47,41 @@ class RoomMaker:
         self._hopeless: set[Hashable] = set()
         self._tries = 0
 
-    def may_preempt(self, job: WaitingJob, demand: Hashable) -> bool:
+    def may_preempt(self, job: WaitingJob, equivalence: Hashable) -> bool:
         if self._lowest_rank is None or self._tries == MAX_PREEMPTORS:
             return False
         rank = rank_of(self.snapshot, job.partition, job.qos)
-        return rank > self._lowest_rank and (demand, rank) not in self._hopeless
+        return rank > self._lowest_rank and (equivalence, rank) not in self._hopeless
 
-    def for_job(self, job: WaitingJob, need: Need, demand: Hashable) -> Room:
+    def for_job(self, job: WaitingJob, request: PlacementRequest, equivalence: Hashable) -> Room:
         pin = self.snapshot.pins.get(job.id)
         if pin and pin.node is not None:
-            return self._for_pinned(need, pin, pin.node)
+            return self._for_pinned(request, pin, pin.node)
         self._tries += 1
         rank = rank_of(self.snapshot, job.partition, job.qos)
-        candidates = [
+        preemptible_jobs = [
             v for own, v in self._preemptible if own < rank and v.run.job not in self._leaving
         ]
         if not (
-            found := cheapest_victims(self.floor, need, self.placer, candidates, self._leaving)
+            found := cheapest_victims(
+                self.state, request, self.placer, preemptible_jobs, self._leaving
+            )
         ):
-            self._hopeless.add((demand, rank))
+            self._hopeless.add((equivalence, rank))
             return Room()
-        victims, spot = found
+        victims, candidate = found
         for victim in victims:
             if victim.mode != SUSPEND:
                 cause = f"Preempted by job {job.id}."
                 self._evict(
                     Eviction(victim.run.job, cause, victim.mode == "cancel", victim.grace_s)
                 )
-        if at := self._cleared_at(spot):
-            return Room(spot._replace(at=at), reasons.PREEMPTING)
-        return self._suspend(need, spot, victims)
+        if at := self._cleared_at(candidate):
+            return Room(candidate._replace(at=at), reasons.PREEMPTING)
+        return self._suspend(request, candidate, victims)
 
-    def _for_pinned(self, need: Need, pin: Pin, node: int) -> Room:
-        floor, name = self.floor, self.floor.inventory.names[node]
+    def _for_pinned(self, request: PlacementRequest, pin: Pin, node: int) -> Room:
+        state, name = self.state, self.state.inventory.names[node]
         spoken_for = self._leaving | self.snapshot.pins.keys()
         evictable = [
             run
@@ -81,43 +90,54 @@ class RoomMaker:
         ]
 
         def room_without(jobs: Sequence[int]) -> Capacity:
-            return floor.room_without(need, {*self._leaving, *jobs}, ())
+            return state.room_without(request, {*self._leaving, *jobs}, ())
 
         victims = fewest_victims(
-            room_without, tuple(filter(pin.covers, need.ask.shape)), node, evictable
+            room_without, tuple(filter(pin.covers, request.constrained.shape)), node, evictable
         )
         if victims is None:
             return Room(reason=reasons.special_node_full(name))
         # Nobody is evicted for a job that could not then start.
-        is_free = ~floor.promised(need.duration)
-        ask = need.ask._replace(allowed=tuple(mask & is_free for mask in need.ask.allowed))
+        is_free = ~state.promised(request.duration)
+        constrained = request.constrained._replace(
+            allowed=tuple(mask & is_free for mask in request.constrained.allowed)
+        )
         absent = {*self._leaving, *victims}
-        spot = floor.place(need._replace(ask=ask), self.placer, room_without(victims), 0, absent)
-        if not spot:
+        candidate = state.place(
+            request._replace(constrained=constrained), self.placer, room_without(victims), 0, absent
+        )
+        if not candidate:
             return Room(reason=reasons.rest_has_no_room(name))
         for job in victims:
-            self._evict(Eviction(job, f"Evicted from {name} for pinned job {need.job}."))
+            self._evict(Eviction(job, f"Evicted from {name} for pinned job {request.job}."))
         return Room(
-            spot._replace(at=self._cleared_at(spot) or OVERDUE_MS), reasons.making_room(name)
+            candidate._replace(at=self._cleared_at(candidate) or OVERDUE_MS),
+            reasons.making_room(name),
         )
 
     def _evict(self, eviction: Eviction) -> None:
         self.evictions.append(eviction)
         self._leaving.add(eviction.job)
-        end = self.floor.holders[eviction.job].end
-        self.floor.shift_end(eviction.job, min(end, eviction.grace_s * 1000 or OVERDUE_MS))
+        end = self.state.occupants[eviction.job].end
+        self.state.shift_end(eviction.job, min(end, eviction.grace_s * 1000 or OVERDUE_MS))
 
-    def _cleared_at(self, spot: Spot) -> int:
+    def _cleared_at(self, candidate: Candidate) -> int:
         """When the last of the jobs that are leaving these nodes will have gone."""
-        there = {job for slot in spot.slots for job, _ in self.floor.on_node[slot.node]}
-        return max((self.floor.holders[job].end for job in there & self._leaving), default=0)
+        there = {
+            job
+            for placement in candidate.placements
+            for job, _ in self.state.on_node[placement.node]
+        }
+        return max((self.state.occupants[job].end for job in there & self._leaving), default=0)
 
-    def _suspend(self, need: Need, spot: Spot, victims: Sequence[Victim]) -> Room:
-        cores = across_cluster(self.floor.inventory, spot.slots, spot.cores)
-        if need.use is CoreUse.SHARING and not self.floor.shared.has_row_for(need, cores):
+    def _suspend(
+        self, request: PlacementRequest, candidate: Candidate, victims: Sequence[Victim]
+    ) -> Room:
+        cores = across_cluster(self.state.inventory, candidate.placements, candidate.cores)
+        if request.use is CoreUse.SHARING and not self.state.shared.has_row_for(request, cores):
             return Room()
         paused = [victim.run for victim in victims if victim.mode == SUSPEND]
         for run in paused:
-            end = need.duration + self.snapshot.left_ms(run)
-            self.floor.shift_end(run.job, max(end, self.floor.holders[run.job].end))
-        return Room(spot, suspends=tuple(run.job for run in paused))
+            end = request.duration + self.snapshot.left_ms(run)
+            self.state.shift_end(run.job, max(end, self.state.occupants[run.job].end))
+        return Room(candidate, suspends=tuple(run.job for run in paused))

@@ -8,10 +8,10 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from cluster.algorithms.inventory import WHOLE_GPU
-from scheduling.algorithms.cluster_state import Floor
+from scheduling.algorithms.cluster_state import ClusterState
 from scheduling.algorithms.jobs.tasks import RunningJob, totals
-from scheduling.algorithms.placement.strategies.base import Ask, Strategy
-from scheduling.algorithms.snapshot import Need, Snapshot, Spot
+from scheduling.algorithms.placement.strategies.base import ConstrainedShape, Strategy
+from scheduling.algorithms.snapshot import Candidate, PlacementRequest, Snapshot
 
 SUSPEND: Final = "suspend"
 # Among this many candidates or fewer, every set is considered.
@@ -32,7 +32,7 @@ def rank_of(snapshot: Snapshot, partition: int, qos: int | None) -> int:
     """A job may preempt those of a lower rank."""
     if snapshot.preempt_by == "tier":
         return snapshot.partitions[partition].tier
-    rules = snapshot.caps.qos.get(qos or 0)
+    rules = snapshot.limits.qos.get(qos or 0)
     return rules.priority if rules and snapshot.preempt_by == "qos" else 0
 
 
@@ -40,7 +40,7 @@ def preemptible(snapshot: Snapshot) -> list[tuple[int, Victim]]:
     """With their ranks, cheapest first. The cost is the work that would be thrown away."""
     victims = []
     for run in snapshot.running if snapshot.preempt_by != "off" else ():
-        qos = snapshot.caps.qos.get(run.qos or 0) if snapshot.preempt_by == "qos" else None
+        qos = snapshot.limits.qos.get(run.qos or 0) if snapshot.preempt_by == "qos" else None
         rules = qos if qos and qos.preempt_mode else snapshot.partitions[run.partition]
         if rules.preempt_mode == "off" or run.job in snapshot.pins or run.is_mirrored:
             continue
@@ -55,56 +55,71 @@ def preemptible(snapshot: Snapshot) -> list[tuple[int, Victim]]:
 
 
 def cheapest_victims(
-    floor: Floor,
-    need: Need,
+    state: ClusterState,
+    request: PlacementRequest,
     placer: Strategy,
-    candidates: Sequence[Victim],
+    pool: Sequence[Victim],
     leaving: Collection[int],
-) -> tuple[Sequence[Victim], Spot] | None:
+) -> tuple[Sequence[Victim], Candidate] | None:
     """Nodes that are promised to jobs ahead are left alone."""
-    is_free = ~floor.promised(need.duration)
-    need = need._replace(ask=Ask(need.ask.shape, tuple(m & is_free for m in need.ask.allowed)))
-    useful, promised = np.logical_or.reduce(need.ask.allowed).tolist(), floor.promised().tolist()
-    candidates = [
+    is_free = ~state.promised(request.duration)
+    request = request._replace(
+        constrained=ConstrainedShape(
+            request.constrained.shape, tuple(m & is_free for m in request.constrained.allowed)
+        )
+    )
+    useful, promised = (
+        np.logical_or.reduce(request.constrained.allowed).tolist(),
+        state.promised().tolist(),
+    )
+    pool = [
         victim
-        for victim in candidates
-        if any(useful[slot.node] for slot in victim.run.slots)
+        for victim in pool
+        if any(useful[placement.node] for placement in victim.run.placements)
         # A suspended job ends later, which could delay what is reserved after it.
-        and not (victim.mode == SUSPEND and any(promised[slot.node] for slot in victim.run.slots))
+        and not (
+            victim.mode == SUSPEND
+            and any(promised[placement.node] for placement in victim.run.placements)
+        )
     ]
 
-    def spot_without(victims: Sequence[Victim]) -> Spot | None:
+    def candidate_without(victims: Sequence[Victim]) -> Candidate | None:
         gone = {*leaving, *(victim.run.job for victim in victims if victim.mode != SUSPEND)}
         paused = {victim.run.job for victim in victims if victim.mode == SUSPEND}
-        return floor.place(need, placer, floor.room_without(need, gone, paused), 0, gone | paused)
+        return state.place(
+            request, placer, state.room_without(request, gone, paused), 0, gone | paused
+        )
 
-    if not spot_without(candidates):
+    if not candidate_without(pool):
         return None
-    if len(candidates) > MAX_FOR_EXACT_CHOICE:
-        candidates = _narrowed(candidates, spot_without)
-    if len(candidates) > MAX_FOR_EXACT_CHOICE:
-        sets = [candidates]
+    if len(pool) > MAX_FOR_EXACT_CHOICE:
+        pool = _narrowed(pool, candidate_without)
+    if len(pool) > MAX_FOR_EXACT_CHOICE:
+        sets = [pool]
     else:
-        sizes = range(len(candidates) + 1)
-        sets = list(chain.from_iterable(combinations(candidates, size) for size in sizes))
+        sizes = range(len(pool) + 1)
+        sets = list(chain.from_iterable(combinations(pool, size) for size in sizes))
         sets.sort(key=lambda victims: sum(victim.cost for victim in victims))
-    return next(((victims, spot) for victims in sets if (spot := spot_without(victims))), None)
+    return next(
+        ((victims, candidate) for victims in sets if (candidate := candidate_without(victims))),
+        None,
+    )
 
 
 def _narrowed(
-    candidates: Sequence[Victim], spot_without: Callable[[Sequence[Victim]], Spot | None]
+    pool: Sequence[Victim], candidate_without: Callable[[Sequence[Victim]], Candidate | None]
 ) -> Sequence[Victim]:
     """The nodes that the cheapest jobs clear first, and on them the jobs that matter."""
-    enough = bisect_left(
-        range(len(candidates)), True, key=lambda n: bool(spot_without(candidates[:n]))
-    )
-    spot = spot_without(candidates[:enough])
-    nodes = {slot.node for slot in spot.slots} if spot else set()
+    enough = bisect_left(range(len(pool)), True, key=lambda n: bool(candidate_without(pool[:n])))
+    candidate = candidate_without(pool[:enough])
+    nodes = {placement.node for placement in candidate.placements} if candidate else set()
     there = [
-        victim for victim in candidates if any(slot.node in nodes for slot in victim.run.slots)
+        victim
+        for victim in pool
+        if any(placement.node in nodes for placement in victim.run.placements)
     ]
     for dearest in reversed(there.copy()):
-        if len(there) > MAX_FOR_EXACT_CHOICE and spot_without(
+        if len(there) > MAX_FOR_EXACT_CHOICE and candidate_without(
             rest := [v for v in there if v is not dearest]
         ):
             there = rest

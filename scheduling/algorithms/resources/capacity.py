@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 
 from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU, Ints, Inventory, Mask
-from scheduling.algorithms.jobs.tasks import MAX_TASKS, Slot, TaskGroup
+from scheduling.algorithms.jobs.tasks import MAX_TASKS, TaskGroup, TaskPlacement
 
 # In judging how full a node is, GPUs decide and cores break ties.
 CORES_PER_GPU: Final = 1000
@@ -68,7 +68,7 @@ class Capacity:
         fits = (self.cpu_milli >= task.cpu_milli) & (self.memory_mib >= task.memory_mib)
         if not task.gpus:
             return fits
-        if task.is_choosy:
+        if task.has_gpu_constraints:
             return fits & (self.usable_gpus(task).sum(axis=1) >= task.gpus)
         if task.gpu_milli < WHOLE_GPU:
             return fits & (self.largest_share >= task.gpu_milli)
@@ -87,7 +87,9 @@ class Capacity:
         if not task.gpus:
             return np.full(len(self.inventory), MAX_TASKS)
         if not task.shares_gpu:
-            idle = self.usable_gpus(task).sum(axis=1) if task.is_choosy else self.idle_gpus
+            idle = (
+                self.usable_gpus(task).sum(axis=1) if task.has_gpu_constraints else self.idle_gpus
+            )
             return idle // task.gpus
         per_gpu = self.gpu_milli // task.gpu_milli
         if task.gpu_memory_mib:
@@ -103,17 +105,17 @@ class Capacity:
             usable &= self.inventory.gpus_of(task.gpu_models)[nodes]
         return usable
 
-    def take(self, task: TaskGroup, slot: Slot) -> None:
-        self._add(task, slot, -1)
+    def take(self, task: TaskGroup, placement: TaskPlacement) -> None:
+        self._add(task, placement, -1)
 
-    def release(self, task: TaskGroup, slot: Slot) -> None:
-        self._add(task, slot, +1)
+    def release(self, task: TaskGroup, placement: TaskPlacement) -> None:
+        self._add(task, placement, +1)
 
-    def take_all(self, tasks: Sequence[TaskGroup], slots: Sequence[Slot]) -> None:
-        self._add_all(tasks, slots, -1)
+    def take_all(self, tasks: Sequence[TaskGroup], placements: Sequence[TaskPlacement]) -> None:
+        self._add_all(tasks, placements, -1)
 
-    def release_all(self, tasks: Sequence[TaskGroup], slots: Sequence[Slot]) -> None:
-        self._add_all(tasks, slots, +1)
+    def release_all(self, tasks: Sequence[TaskGroup], placements: Sequence[TaskPlacement]) -> None:
+        self._add_all(tasks, placements, +1)
 
     def is_overbooked(self, nodes: Ints | slice = EVERY_NODE) -> Mask:
         return (
@@ -123,12 +125,14 @@ class Capacity:
             | (self.gpu_memory_mib[nodes] < 0).any(axis=1)
         )
 
-    def _add_all(self, tasks: Sequence[TaskGroup], slots: Sequence[Slot], sign: int) -> None:
-        if len(slots) < MANY_TASKS or tasks.count(task := tasks[0]) < len(tasks):
-            for task, slot in zip(tasks, slots, strict=True):
-                self._add(task, slot, sign)
+    def _add_all(
+        self, tasks: Sequence[TaskGroup], placements: Sequence[TaskPlacement], sign: int
+    ) -> None:
+        if len(placements) < MANY_TASKS or tasks.count(task := tasks[0]) < len(tasks):
+            for task, placement in zip(tasks, placements, strict=True):
+                self._add(task, placement, sign)
             return
-        nodes, bays = zip(*slots, strict=True)
+        nodes, bays = zip(*placements, strict=True)
         counts = sign * np.bincount(nodes, minlength=len(self.inventory))
         self.cpu_milli += counts * task.cpu_milli
         self.memory_mib += counts * task.memory_mib
@@ -147,8 +151,8 @@ class Capacity:
             self.idle_gpus[rows] = (free == WHOLE_GPU).sum(axis=1)
             self.largest_share[rows] = free.max(axis=1)
 
-    def _add(self, task: TaskGroup, slot: Slot, sign: int) -> None:
-        node, bays = slot
+    def _add(self, task: TaskGroup, placement: TaskPlacement, sign: int) -> None:
+        node, bays = placement
         self.cpu_milli[node] += sign * task.cpu_milli
         self.memory_mib[node] += sign * task.memory_mib
         self.slack[node] += sign * (task.cpu_milli + CORES_PER_GPU * len(bays) * task.gpu_milli)

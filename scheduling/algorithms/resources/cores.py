@@ -6,7 +6,7 @@ import numpy as np
 
 from cluster.algorithms.inventory import Ints, Inventory
 from cluster.algorithms.oversubscribe import CoreUse
-from scheduling.algorithms.jobs.tasks import Slot, TaskGroup
+from scheduling.algorithms.jobs.tasks import TaskGroup, TaskPlacement
 
 
 def mask_of(cores: Iterable[int]) -> int:
@@ -28,25 +28,31 @@ def pick_cores(
     inventory: Inventory,
     busy: Sequence[int] | dict[int, int],
     tasks: Sequence[TaskGroup],
-    slots: Sequence[Slot],
+    placements: Sequence[TaskPlacement],
     use: CoreUse = CoreUse.SOLE,
 ) -> list[int]:
     """A mask for each task. On a whole node, the cores left over go to its last task."""
     taken: dict[int, int] = {}
     picked = []
-    for task, (node, _) in zip(tasks, slots, strict=True):
+    for task, (node, _) in zip(tasks, placements, strict=True):
         before = taken.get(node, busy[node])
         picked.append(lowest_free(before, task.cpus))
         taken[node] = before | picked[-1]
     if use is CoreUse.WHOLE_NODES:
-        for node, last in {slot.node: task for task, slot in enumerate(slots)}.items():
+        for node, last in {
+            placement.node: task for task, placement in enumerate(placements)
+        }.items():
             picked[last] |= ((1 << inventory.nodes[node].cpus) - 1) & ~taken[node]
     return picked
 
 
-def across_cluster(inventory: Inventory, slots: Sequence[Slot], cores: Sequence[int]) -> int:
+def across_cluster(
+    inventory: Inventory, placements: Sequence[TaskPlacement], cores: Sequence[int]
+) -> int:
     first = inventory.first_core
-    return sum(mask << first[slot.node] for slot, mask in zip(slots, cores, strict=True))
+    return sum(
+        mask << first[placement.node] for placement, mask in zip(placements, cores, strict=True)
+    )
 
 
 def on_node(inventory: Inventory, cluster_mask: int, node: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from cluster.algorithms.inventory import WHOLE_GPU
-from scheduling.algorithms.jobs.tasks import Slot, TaskGroup
+from scheduling.algorithms.jobs.tasks import TaskGroup, TaskPlacement
 from scheduling.algorithms.resources.capacity import Capacity
 
 # Shares of GPUs are a bin-packing problem; past this many retries the node counts as full.
@@ -15,7 +15,7 @@ def bays_for(capacity: Capacity, node: int, task: TaskGroup) -> tuple[int, ...]:
     """The fullest GPUs that suit one task, which is known to fit the node."""
     if not task.gpus:
         return ()
-    if task.is_choosy:
+    if task.has_gpu_constraints:
         return tuple(_Bays(capacity, node).suiting(task)[: task.gpus])
     free = capacity.gpu_milli[node].tolist()
     left = min(milli for milli in free if milli >= task.gpu_milli)
@@ -24,20 +24,22 @@ def bays_for(capacity: Capacity, node: int, task: TaskGroup) -> tuple[int, ...]:
     return tuple([bay for bay, milli in enumerate(free) if milli == left][: task.gpus])
 
 
-def slots_for(capacity: Capacity, task: TaskGroup, counts: Sequence[tuple[int, int]]) -> list[Slot]:
+def placements_for(
+    capacity: Capacity, task: TaskGroup, counts: Sequence[tuple[int, int]]
+) -> list[TaskPlacement]:
     """For so many like tasks on each node, which are known to fit."""
     if not task.gpus:
-        return [Slot(node) for node, count in counts for _ in range(count)]
-    if task.shares_gpu or task.is_choosy:
+        return [TaskPlacement(node) for node, count in counts for _ in range(count)]
+    if task.shares_gpu or task.has_gpu_constraints:
         packed = ((node, pack_gpus(capacity, node, [task] * count)) for node, count in counts)
-        return [Slot(node, bays) for node, own in packed for bays in own or ()]
-    slots, size = [], task.gpus
+        return [TaskPlacement(node, bays) for node, own in packed for bays in own or ()]
+    placements, size = [], task.gpus
     free = capacity.gpu_milli[[node for node, _ in counts]].tolist()
     for (node, count), own in zip(counts, free, strict=True):
         idle = tuple([bay for bay, milli in enumerate(own) if milli == WHOLE_GPU])
         for first in range(0, count * size, size):
-            slots.append(Slot(node, idle[first : first + size]))
-    return slots
+            placements.append(TaskPlacement(node, idle[first : first + size]))
+    return placements
 
 
 def pack_gpus(

@@ -11,7 +11,7 @@ import numpy as np
 
 from cluster.algorithms.inventory import MILLI_PER_CORE, Ints, Mask
 from cluster.algorithms.oversubscribe import CoreUse
-from scheduling.algorithms.jobs.tasks import Slot, TaskGroup
+from scheduling.algorithms.jobs.tasks import TaskGroup, TaskPlacement
 from scheduling.algorithms.resources.capacity import MANY_TASKS, Capacity
 
 NEVER: Final = 2**61
@@ -22,7 +22,7 @@ MAX_KINDS_KEPT: Final = 160
 # follows, and then its free memory if any job asks for that.
 CPU, MEMORY, SHARERS, FIRST_GPU = range(4)
 
-Held = tuple[TaskGroup, Slot, int, CoreUse]
+Held = tuple[TaskGroup, TaskPlacement, int, CoreUse]
 """A task, its slot, the thousandths of cores that it keeps from others, and how."""
 
 

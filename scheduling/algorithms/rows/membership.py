@@ -8,13 +8,13 @@ from cluster.algorithms.inventory import Inventory
 from cluster.algorithms.oversubscribe import CoreUse
 from scheduling.algorithms.jobs.tasks import RunningJob, totals
 from scheduling.algorithms.resources.cores import across_cluster
-from scheduling.algorithms.rows.repack import REPACKS, Member
+from scheduling.algorithms.rows.repack import REPACKS, RowJob
 from scheduling.algorithms.rows.rows import Rows, by_tier
-from scheduling.algorithms.rows.time_slices import Turns, take_turns
+from scheduling.algorithms.rows.time_slices import SliceState, advance_slice
 from scheduling.algorithms.snapshot import PartitionRules
 
 
-class KeptRows(NamedTuple):
+class StoredRows(NamedTuple):
     """As the last cycle left them, so they may list jobs that have ended."""
 
     layout: Sequence[Sequence[int]] = ()
@@ -22,7 +22,7 @@ class KeptRows(NamedTuple):
 
 
 class Pauses(NamedTuple):
-    turns: dict[int, Turns]
+    turns: dict[int, SliceState]
     displaced: set[int]
     """The jobs that have lent their cores to one that preempted them."""
     switching: list[RunningJob]
@@ -33,7 +33,7 @@ def rows_of(
     inventory: Inventory,
     runs: Sequence[RunningJob],
     partitions: Mapping[int, PartitionRules],
-    kept: Mapping[int, KeptRows],
+    kept: Mapping[int, StoredRows],
     *,
     repack: str,
     preempt_by: str,
@@ -45,11 +45,11 @@ def rows_of(
         sharing, own = partitions[key].oversubscribe, members[key]
         if not own and sharing.use_for(CoreUse.SHARING) is not CoreUse.SHARING:
             continue
-        before = kept.get(key, KeptRows())
+        before = kept.get(key, StoredRows())
         layout = [[job for job in row if job not in mirrored] for row in before.layout]
         rows[key] = Rows(
             sharing.row_count(qos_preempts=preempt_by == "qos"),
-            [[own.get(job) or Member(job, 0, 0) for job in row] for row in layout],
+            [[own.get(job) or RowJob(job, 0, 0) for job in row] for row in layout],
             REPACKS[repack],
         )
         rows[key].is_dirty = before.is_dirty
@@ -65,7 +65,7 @@ def rows_of(
 def pauses(
     inventory: Inventory,
     runs: Sequence[RunningJob],
-    before: Mapping[int, Turns],
+    before: Mapping[int, SliceState],
     now: float,
     slice_s: int | None,
 ) -> Pauses:
@@ -75,7 +75,7 @@ def pauses(
     displaced = {run.job for run in staying if not live.isdisjoint(run.displaced_by)}
     members = _members(inventory, (run for run in staying if slice_s and run.job not in displaced))
     turns = {
-        key: take_turns(
+        key: advance_slice(
             own, {job: one.cores for job, one in members[key].items()}, now, slice_s or 0
         )
         for key, own in before.items()
@@ -85,10 +85,10 @@ def pauses(
     return Pauses(turns, displaced, switching)
 
 
-def _members(inventory: Inventory, runs: Iterable[RunningJob]) -> dict[int, dict[int, Member]]:
-    members: dict[int, dict[int, Member]] = defaultdict(dict)
+def _members(inventory: Inventory, runs: Iterable[RunningJob]) -> dict[int, dict[int, RowJob]]:
+    members: dict[int, dict[int, RowJob]] = defaultdict(dict)
     for run in runs:
         if run.use is CoreUse.SHARING:
-            cores = across_cluster(inventory, run.slots, run.cores)
-            members[run.partition][run.job] = Member(run.job, cores, totals(run.shape).cpus)
+            cores = across_cluster(inventory, run.placements, run.cores)
+            members[run.partition][run.job] = RowJob(run.job, cores, totals(run.shape).cpus)
     return members

@@ -9,18 +9,18 @@ from typing import Final, NamedTuple
 MAX_COLOURED: Final = 300
 
 
-class Member(NamedTuple):
+class RowJob(NamedTuple):
     job: int
     cores: int
     """A bit for each core, numbered across the cluster in node order."""
     cpus: int
 
 
-Layout = list[list[Member]]
+Layout = list[list[RowJob]]
 Repack = Callable[[Layout], Layout]
 
 
-def cores_of(row: list[Member]) -> int:
+def cores_of(row: list[RowJob]) -> int:
     return reduce(or_, (member.cores for member in row), 0)
 
 
@@ -69,7 +69,7 @@ def fewest_rows(before: Layout) -> Layout:
     return sorted_rows(min(layouts, key=rows_used))
 
 
-def _coloured(members: list[Member]) -> Layout:
+def _coloured(members: list[RowJob]) -> Layout:
     """DSATUR: the next job is the one that the most rows already turn away."""
     rivals = [[n for n, other in enumerate(members) if one.cores & other.cores] for one in members]
     barred: list[set[int]] = [set() for _ in members]

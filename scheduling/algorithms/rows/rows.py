@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from cluster.algorithms.inventory import Mask
 from scheduling.algorithms.rows.repack import (
     Layout,
-    Member,
     Repack,
+    RowJob,
     cores_of,
     fewest_rows,
     sorted_rows,
@@ -23,7 +23,7 @@ class Rows:
         self.count, self.repack = count, repack
         self.is_dirty = False
 
-    def add(self, member: Member, among: Iterable[int] | None = None) -> bool:
+    def add(self, member: RowJob, among: Iterable[int] | None = None) -> bool:
         """To the first row that it does not overlap. False if there is none."""
         self.refresh()
         for row in range(self.count) if among is None else among:

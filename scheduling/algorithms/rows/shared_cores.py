@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduling.algorithms.rows.repack import Member, cores_of
+from scheduling.algorithms.rows.repack import RowJob, cores_of
 from scheduling.algorithms.rows.rows import Rows, what_if
-from scheduling.algorithms.snapshot import Need, Snapshot, Spot
+from scheduling.algorithms.snapshot import Candidate, PlacementRequest, Snapshot
 
 
 class _Reserved(NamedTuple):
@@ -29,51 +29,53 @@ class SharedCores:
         self._nodes = {key: inventory.in_partition(self.partitions[key].name) for key in self.rows}
         self._reserved: dict[int, list[_Reserved]] = defaultdict(list)
 
-    def choices(self, need: Need, at: int, absent: Collection[int]) -> Iterator[tuple[int, int]]:
+    def choices(
+        self, request: PlacementRequest, at: int, absent: Collection[int]
+    ) -> Iterator[tuple[int, int]]:
         """Cores to avoid, each with a row, from the least sharing to the most.
 
         First come cores that nobody uses, then those that only other partitions of its tier
         use, and then each of its own rows. Tiers never overlap, except by preemption.
         """
-        own, tier = self.rows[need.partition], self.partitions[need.partition].tier
+        own, tier = self.rows[request.partition], self.partitions[request.partition].tier
         own.refresh()
-        if not self._reserved[need.partition]:
+        if not self._reserved[request.partition]:
             # A reservation names its row, so the rows keep their order once there is one.
             own.sort()
         anyones = other_tiers = 0
         taken: list[int] = []
         for key, rows in what_if(
-            self.rows, self._nodes, np.logical_or.reduce(need.ask.allowed)
+            self.rows, self._nodes, np.logical_or.reduce(request.constrained.allowed)
         ).items():
-            used = self._used(key, rows, at, at + need.duration, absent)
+            used = self._used(key, rows, at, at + request.duration, absent)
             for cores in used:
                 anyones |= cores
                 other_tiers |= cores if self.partitions[key].tier != tier else 0
-            taken = used if key == need.partition else taken
+            taken = used if key == request.partition else taken
         if not taken:
             return
         all_own = reduce(or_, taken)
         options = [(anyones, 0), (other_tiers | all_own, 0)]
-        ordinary = taken[: self.partitions[need.partition].rows]
+        ordinary = taken[: self.partitions[request.partition].rows]
         yield from dict.fromkeys(
             options + [(other_tiers | cores, row) for row, cores in enumerate(ordinary)]
         )
 
-    def has_row_for(self, need: Need, cores: int) -> bool:
-        return self.rows[need.partition].copy().add(Member(need.job, cores, 0))
+    def has_row_for(self, request: PlacementRequest, cores: int) -> bool:
+        return self.rows[request.partition].copy().add(RowJob(request.job, cores, 0))
 
-    def add(self, need: Need, spot: Spot, cores: int) -> None:
+    def add(self, request: PlacementRequest, candidate: Candidate, cores: int) -> None:
         """A job that suspends others overlaps them in its row, and so takes any other."""
-        rows = self.rows[need.partition]
+        rows = self.rows[request.partition]
         is_added = rows.add(
-            Member(need.job, cores, cores.bit_count()), [spot.row, *range(rows.count)]
+            RowJob(request.job, cores, cores.bit_count()), [candidate.row, *range(rows.count)]
         )
         assert is_added, "a start that fits no row is refused before it gets here"
-        self.ends[need.job] = need.duration
+        self.ends[request.job] = request.duration
 
-    def reserve(self, need: Need, spot: Spot, cores: int) -> None:
-        self._reserved[need.partition].append(
-            _Reserved(spot.row, cores, spot.at, spot.at + need.duration)
+    def reserve(self, request: PlacementRequest, candidate: Candidate, cores: int) -> None:
+        self._reserved[request.partition].append(
+            _Reserved(candidate.row, cores, candidate.at, candidate.at + request.duration)
         )
 
     def _used(

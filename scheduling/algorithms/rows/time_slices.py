@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 
-class Turns(NamedTuple):
+class SliceState(NamedTuple):
     queue: list[int] = []
     active: list[int] = []
     picked: list[int] = []
@@ -13,7 +13,9 @@ class Turns(NamedTuple):
     """None while no job is suspended."""
 
 
-def take_turns(before: Turns, cores: Mapping[int, int], now: float, slice_s: float) -> Turns:
+def advance_slice(
+    before: SliceState, cores: Mapping[int, int], now: float, slice_s: float
+) -> SliceState:
     """`cores` has each job's bit mask, in the order in which they started."""
     queue = [job for job in dict.fromkeys([*before.queue, *cores]) if job in cores]
     is_new_slice = before.ends_at is not None and now >= before.ends_at
@@ -27,7 +29,7 @@ def take_turns(before: Turns, cores: Mapping[int, int], now: float, slice_s: flo
             used |= cores[job]
 
     if len(active) == len(queue):
-        return Turns(queue, active)
+        return SliceState(queue, active)
     if is_new_slice or before.ends_at is None:
-        return Turns(queue, active, active, now + slice_s)
-    return Turns(queue, active, before.picked, before.ends_at)
+        return SliceState(queue, active, active, now + slice_s)
+    return SliceState(queue, active, before.picked, before.ends_at)

@@ -40,7 +40,7 @@ from scheduling.models import (
 from scheduling.selectors.rules import partition_billing
 from scheduling.services.jobs.charging import credit_runs, spend_gpu_time
 from scheduling.services.jobs.history import record_transitions
-from scheduling.services.jobs.members import set_class
+from scheduling.services.jobs.members import commit_to_class
 
 USUAL_CAUSES: Final = {
     Outcome.SUCCEEDED: "Every task finished.",
@@ -74,14 +74,16 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
             account=accounts[start.job.id],
             strategy=start.strategy,
             network_cost=network_cost(
-                inventory, snapshot.tuning.distances, start.ask.shape, start.slots
+                inventory, snapshot.tuning.distances, start.constrained.shape, start.placements
             ),
             best_by_generation=start.best_by_generation,
             started_at=now,
             use=start.use,
             class_number=_class_number(start, snapshot),
             charged_until=now,
-            gpu_milli_by_model=gpu_milli_by_model(inventory, start.ask.shape, start.slots),
+            gpu_milli_by_model=gpu_milli_by_model(
+                inventory, start.constrained.shape, start.placements
+            ),
             **rates_of(start, billing[start.job.partition])._asdict(),
         )
         for start in starts
@@ -99,9 +101,9 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
         )
         for run, start in zip(runs, starts, strict=True)
         for name, task, (node, bays), cores in zip(
-            task_names(start.ask.shape),
-            tasks_of(start.ask.shape),
-            start.slots,
+            task_names(start.constrained.shape),
+            tasks_of(start.constrained.shape),
+            start.placements,
             start.cores,
             strict=True,
         )
@@ -113,8 +115,8 @@ def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) ->
     pending.update(attempts=F("attempts") + 1)
     for run, start in zip(runs, starts, strict=True):
         if run.class_number != start.job.class_number:
-            head = start.job.family if start.job.family in snapshot.siblings else start.job.id
-            set_class(head, run.class_number)
+            head = start.job.parent if start.job.parent in snapshot.siblings else start.job.id
+            commit_to_class(head, run.class_number)
     record_transitions(
         (start.job.id, State.PENDING, Event.START, now, _placed(start, inventory))
         for start in starts
@@ -198,10 +200,10 @@ def store_queue(plan: Plan, now: datetime, seconds: float) -> None:
 
 def _class_number(start: Start, snapshot: Snapshot) -> int:
     kind = start.job.class_type
-    return snapshot.classes.of_slots(kind, start.slots) if kind and snapshot.classes else 0
+    return snapshot.classes.number_at(kind, start.placements) if kind and snapshot.classes else 0
 
 
 def _placed(start: Start, inventory: Inventory) -> str:
-    nodes = list(dict.fromkeys(inventory.names[slot.node] for slot in start.slots))
+    nodes = list(dict.fromkeys(inventory.names[placement.node] for placement in start.placements))
     where = wording.listed(nodes) if len(nodes) <= 3 else f"{len(nodes)} nodes"
     return f"Placed on {where} by {start.strategy}."

@@ -21,7 +21,7 @@ from scheduling.services.jobs.control import set_hold
 log = logging.getLogger(__name__)
 
 
-class Sieve:
+class FaultyJobGuard:
     """Keeps such jobs from the planner for as long as they are held."""
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class Sieve:
                 waiting = enumerate(snapshot.waiting)
                 snapshot = _only(
                     snapshot,
-                    [at for at, job in waiting if (job.family or job.id) not in self._set_aside],
+                    [at for at, job in waiting if (job.parent or job.id) not in self._set_aside],
                 )
             try:
                 return snapshot, plan_cycle(snapshot)
@@ -43,7 +43,7 @@ class Sieve:
                 if not 0 < count <= len(snapshot.waiting):
                     raise
                 culprit = snapshot.waiting[count - 1]
-                self._set_aside.add(key := culprit.family or culprit.id)
+                self._set_aside.add(key := culprit.parent or culprit.id)
                 _hold(key, "planner", error, now)
 
 

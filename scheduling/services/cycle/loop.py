@@ -18,7 +18,7 @@ from fairshare.models import TREE, USAGE, SharePolicy
 from live.revisions import revision_of
 from scheduling.algorithms.placement.search import is_searched
 from scheduling.algorithms.planner import MAX_STARTS
-from scheduling.algorithms.slurm_reasons import as_foretold
+from scheduling.algorithms.slurm_reasons import without_slurm_starts
 from scheduling.models import JOBS, MIRRORED, POLICY, Run
 from scheduling.selectors.launches import launches_after
 from scheduling.selectors.snapshot import take_snapshot
@@ -28,12 +28,12 @@ from scheduling.services.cycle.commit import (
     record_endings,
     store_queue,
 )
-from scheduling.services.cycle.faults import Sieve, hold_if_it_fails, logging_faults
+from scheduling.services.cycle.faults import FaultyJobGuard, hold_if_it_fails, logging_faults
 from scheduling.services.cycle.searches import Searches
-from scheduling.services.cycle.suspensions import pass_turns
+from scheduling.services.cycle.suspensions import update_suspensions
 from scheduling.services.jobs.charging import charge_runs, sample_history
-from scheduling.services.jobs.parents import review_verified_jobs, tend_families
-from scheduling.services.jobs.verification import release_orphans
+from scheduling.services.jobs.parents import reconcile_parent_jobs, review_verified_jobs
+from scheduling.services.jobs.verification import release_from_lost_classes
 
 # Bounds one cycle's transaction, which makes submissions wait while it lasts.
 MAX_ENDINGS: Final = 2000
@@ -60,7 +60,7 @@ class Scheduler:
         """Runs up to this one may already be running."""
         self._suspended: dict[int, str] = {}
         self._wake_at = math.inf
-        self._sieve = Sieve()
+        self._guard = FaultyJobGuard()
 
     def step(self) -> bool:
         """Run one cycle, unless nothing has changed since the last."""
@@ -102,21 +102,21 @@ class Scheduler:
 
     def _plan(self, now: datetime) -> None:
         began = time.monotonic()
-        tend_families(now)
-        release_orphans(now)
+        reconcile_parent_jobs(now)
+        release_from_lost_classes(now)
         # A job whose turn an ending has brought comes before those that start now.
-        slice_ends = pass_turns(now)
+        slice_ends = update_suspensions(now)
         snapshot = take_snapshot(now)
         self.searches.drop_unless_on(snapshot.capacity.inventory)
         snapshot = replace(snapshot, max_starts=MAX_STARTS, searching=self.searches.held)
-        snapshot, plan = self._sieve.plan(snapshot, now)
-        plan = as_foretold(plan, snapshot)
+        snapshot, plan = self._guard.plan(snapshot, now)
+        plan = without_slurm_starts(plan, snapshot)
         with transaction.atomic():
             commit_starts([start for start in plan.starts if not is_searched(start)], snapshot, now)
             commit_evictions(plan.evictions, now)
             store_queue(plan, now, time.monotonic() - began)
             if any(start.suspends or start.use is CoreUse.SHARING for start in plan.starts):
-                slice_ends = pass_turns(now)
+                slice_ends = update_suspensions(now)
         self._act(now)
         self.searches.begin(snapshot, plan)
         promised = [

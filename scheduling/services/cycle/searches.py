@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from cluster.algorithms.inventory import Inventory
-from scheduling.algorithms.cluster_state import Floor
+from scheduling.algorithms.cluster_state import ClusterState
 from scheduling.algorithms.placement.search import is_searched, with_cores, with_search
 from scheduling.algorithms.snapshot import Plan, Snapshot, Start
 from scheduling.selectors.load import current_load
@@ -61,8 +61,8 @@ class Searches:
             return search.held
         found = list(filter(is_searched, search.result.result().starts))
         # Other jobs have started meanwhile, perhaps just where the search wanted to go.
-        floor = Floor(take_snapshot(now))
+        state = ClusterState(take_snapshot(now))
         for start in self.held + found:
-            if not floor.retake(start):
+            if not state.retake(start):
                 return search.held
         return found

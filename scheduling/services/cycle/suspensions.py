@@ -9,7 +9,7 @@ from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.lifecycle import Event, allows
 from scheduling.algorithms.jobs.tasks import RunningJob
 from scheduling.algorithms.rows.membership import pauses
-from scheduling.algorithms.rows.time_slices import Turns
+from scheduling.algorithms.rows.time_slices import SliceState
 from scheduling.models import RUNS, PartitionRows, QueuePolicy, Run
 from scheduling.selectors.load import current_load
 from scheduling.services.jobs.charging import charge_runs
@@ -17,10 +17,10 @@ from scheduling.services.jobs.history import record_transitions
 
 
 @transaction.atomic
-def pass_turns(now: datetime) -> list[float]:
+def update_suspensions(now: datetime) -> list[float]:
     """Returns when each partition's slice ends."""
     load, stored = current_load(), PartitionRows.objects.in_bulk()
-    before = {key: Turns(*rows.turns) for key, rows in stored.items()}
+    before = {key: SliceState(*rows.turns) for key, rows in stored.items()}
     slice_s = QueuePolicy.current().turn_s
     turns, displaced, switching = pauses(
         load.cluster.inventory, load.runs, before, now.timestamp(), slice_s

@@ -11,7 +11,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 
 from cluster.algorithms.oversubscribe import CoreUse
 from cluster.engines.accounts import why_not_allowed
-from cluster.engines.protocol import Recipe
+from cluster.engines.protocol import ExecSpec
 from cluster.models import EngineName, Partition, SlurmLink
 from cluster.selectors import current_cluster
 from fairshare.algorithms.limits import Measure
@@ -26,11 +26,11 @@ from scheduling.algorithms.jobs.arrays import Array
 from scheduling.algorithms.jobs.dependencies import After
 from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.algorithms.jobs.tasks import Shape, totals
-from scheduling.algorithms.limits import Cap
+from scheduling.algorithms.limits import AppliedLimit
 from scheduling.models import Job, JobShape
 from scheduling.selectors.classes import current_classes
 from scheduling.selectors.pins import PinRules
-from scheduling.selectors.rules import current_caps, idle_cluster, partition_rules
+from scheduling.selectors.rules import current_limits, idle_cluster, partition_rules
 from scheduling.selectors.snapshot import as_waiting
 
 DEFAULT_DURATION_S: Final = 60
@@ -49,7 +49,7 @@ class JobRequest:
     nice: int = 0
     oversubscribe: bool = False
     exclusive: bool = False
-    recipe: Recipe = field(default_factory=Recipe)
+    exec_spec: ExecSpec = field(default_factory=ExecSpec)
     host_class: str = ""
     replicas: int | None = None
     quorum: int | None = None
@@ -63,7 +63,7 @@ class JobRequest:
 
     @property
     def has_command(self) -> bool:
-        return bool(self.command.strip() or self.recipe.arguments)
+        return bool(self.command.strip() or self.exec_spec.arguments)
 
 
 class Admission:
@@ -75,7 +75,7 @@ class Admission:
         self.tree = current_tree()
         self.qos = Qos.objects.in_bulk(field_name="name")
         self.pin_rules = PinRules(self.tree)
-        self.idle, self.caps, self.rules = idle_cluster(), current_caps(), partition_rules()
+        self.idle, self.limits, self.rules = idle_cluster(), current_limits(), partition_rules()
         self._causes: dict[tuple[Shape, str], str | None] = {}
 
     def admit(self, request: JobRequest, user: User) -> Job:
@@ -109,7 +109,9 @@ class Admission:
         if cause := self._causes[shape, partition.name]:
             raise _never_runs(cause)
         qos = self._qos(key, request.qos)
-        time_limit_s = _time_limit_s(request, partition, self.caps.of(key, qos.pk if qos else None))
+        time_limit_s = _time_limit_s(
+            request, partition, self.limits.of(key, qos.pk if qos else None)
+        )
         duration_s = None
         if partition.engine == EngineName.SIMULATED:
             usual_s = min(DEFAULT_DURATION_S, time_limit_s or DEFAULT_DURATION_S)
@@ -133,7 +135,7 @@ class Admission:
             nice=request.nice,
             asked_use=_asked_use(request),
             submitted_at=self.now,
-            stored_recipe={name: own for name, own in asdict(request.recipe).items() if own},
+            stored_recipe={name: own for name, own in asdict(request.exec_spec).items() if own},
             class_type=request.host_class,
             retries=request.retries,
             may_requeue=request.requeue,
@@ -141,7 +143,9 @@ class Admission:
             held_by=user if request.hold else None,
             **_family_fields(request),
         )
-        if cause := why_barred(self.caps, self.rules[partition.pk], as_waiting(job), totals(shape)):
+        if cause := why_barred(
+            self.limits, self.rules[partition.pk], as_waiting(job), totals(shape)
+        ):
             raise _never_runs(cause)
         if (pin := self.pin_rules.of_job(job)) and pin.misfit:
             raise _never_runs(pin.misfit)
@@ -292,10 +296,12 @@ def _asked_use(request: JobRequest) -> CoreUse:
     return CoreUse.SHARING if request.oversubscribe else CoreUse.SOLE
 
 
-def _time_limit_s(request: JobRequest, partition: Partition, caps: Sequence[Cap]) -> int | None:
+def _time_limit_s(
+    request: JobRequest, partition: Partition, limits: Sequence[AppliedLimit]
+) -> int | None:
     asked_s, longest_s = request.time_limit_s, partition.max_time_s
     if asked_s and longest_s and asked_s > longest_s:
         longest = f"{wording.duration(longest_s)} ({longest_s} s)"
         raise ValidationError({"time_limit_s": f"Partition {partition} allows at most {longest}."})
-    walls = [cap.limit.most for cap in caps if cap.limit.measure is Measure.WALL_S]
+    walls = [applied.limit.most for applied in limits if applied.limit.measure is Measure.WALL_S]
     return asked_s or min(filter(None, [partition.default_time_s, longest_s, *walls]), default=None)

@@ -13,7 +13,7 @@ from scheduling.algorithms.jobs.lifecycle import LIVE, PLACED, Event, State, all
 from scheduling.algorithms.placement.strategies import strategy_named
 from scheduling.models import JOBS, POLICY, Job, Policy
 from scheduling.selectors.jobs import may_control
-from scheduling.services.jobs.members import cancel_all, record
+from scheduling.services.jobs.members import cancel_jobs, record
 
 
 @transaction.atomic
@@ -26,7 +26,7 @@ def cancel_job(*, job_id: int, actor: User, now: datetime) -> None:
     if job.state == State.PENDING and job.members.filter(state__in=PLACED).exists():
         record(job, Event.START, "Its first member started.", now)
     live = Job.objects.filter(Q(id=job.pk) | Q(parent=job), state__in=LIVE)
-    cancel_all(live, f"Cancelled by {actor}.", now)
+    cancel_jobs(live, f"Cancelled by {actor}.", now)
     if job.kind != Job.Kind.PLAIN:
         Job.objects.filter(pk=job.pk).update(needs_tending=True)
 

@@ -19,26 +19,26 @@ INHERITED: Final = (
 )
 
 
-def issue(head: Job, indexes: Sequence[int], now: datetime) -> None:
+def issue(parent: Job, indexes: Sequence[int], now: datetime) -> None:
     if not indexes:
         return
-    shared = {name: getattr(head, name) for name in INHERITED}
-    members = Job.objects.bulk_create(Job(parent=head, index=n, **shared) for n in indexes)
-    noun = "Element" if head.array else "Replica"
+    shared = {name: getattr(parent, name) for name in INHERITED}
+    members = Job.objects.bulk_create(Job(parent=parent, index=n, **shared) for n in indexes)
+    noun = "Element" if parent.array else "Replica"
     JobEvent.objects.bulk_create(
         JobEvent(
             job=job,
             at=now,
             event=Event.SUBMIT,
             state=State.PENDING,
-            cause=f"{noun} {job.index} of job {head.pk}.",
+            cause=f"{noun} {job.index} of job {parent.pk}.",
         )
         for job in members
     )
     bump(RUNS)
 
 
-def cancel_all(jobs: QuerySet[Job], cause: str, now: datetime) -> None:
+def cancel_jobs(jobs: QuerySet[Job], cause: str, now: datetime) -> None:
     """The next cycle passes it on to the engines."""
     states = jobs.values_list("id", "state")
     if live := {job: state for job, state in states if allows(state, Event.CANCEL)}:
@@ -51,6 +51,6 @@ def record(job: Job, event: Event | Outcome, cause: str, now: datetime) -> None:
     job.state = advance(job.state, event)
 
 
-def set_class(job_id: int, number: int) -> None:
+def commit_to_class(job_id: int, number: int) -> None:
     """Of a job, or of a verified job and its replicas that have yet to end."""
     Job.objects.filter(Q(id=job_id) | Q(parent=job_id, state__in=LIVE)).update(class_number=number)

@@ -13,32 +13,32 @@ from scheduling.algorithms.jobs.arrays import Array, outcome_of
 from scheduling.algorithms.jobs.lifecycle import LIVE, Event, State
 from scheduling.models import JOBS, RUNS, Job
 from scheduling.services.jobs.members import issue, record
-from scheduling.services.jobs.verification import tend_verified
+from scheduling.services.jobs.verification import reconcile_verified_job
 
 # Keeps the transaction short. The next cycle follows at once.
-MAX_TENDED: Final = 100
+MAX_RECONCILED: Final = 100
 
 
 @transaction.atomic
-def tend_families(now: datetime) -> None:
+def reconcile_parent_jobs(now: datetime) -> None:
     due = Job.objects.filter(needs_tending=True)
-    heads = list(due.select_related("shape", "partition")[:MAX_TENDED])
-    if not heads:
+    parents = list(due.select_related("shape", "partition")[:MAX_RECONCILED])
+    if not parents:
         return
-    Job.objects.filter(id__in=[head.pk for head in heads]).update(needs_tending=False)
-    bump(JOBS if len(heads) == MAX_TENDED else RUNS)
-    for head in heads:
-        if head.state == State.PENDING and head.members.filter(attempts__gt=0).exists():
+    Job.objects.filter(id__in=[parent.pk for parent in parents]).update(needs_tending=False)
+    bump(JOBS if len(parents) == MAX_RECONCILED else RUNS)
+    for parent in parents:
+        if parent.state == State.PENDING and parent.members.filter(attempts__gt=0).exists():
             record(
-                head,
+                parent,
                 Event.START,
-                f"Its first {'element' if head.array else 'replica'} started.",
+                f"Its first {'element' if parent.array else 'replica'} started.",
                 now,
             )
-        if head.array:
-            _tend_array(head, now)
-        elif head.is_live:
-            tend_verified(head, now)
+        if parent.array:
+            _reconcile_array(parent, now)
+        elif parent.is_live:
+            reconcile_verified_job(parent, now)
 
 
 def review_verified_jobs() -> None:
@@ -46,16 +46,16 @@ def review_verified_jobs() -> None:
     Job.objects.filter(kind=Job.Kind.VERIFIED, state__in=LIVE).update(needs_tending=True)
 
 
-def _tend_array(head: Job, now: datetime) -> None:
-    array = Array.parse(head.array)
-    tally = Counter(dict(head.members.order_by().values_list("state").annotate(Count("id"))))
-    is_cancelled = head.state in (State.CANCELLING, State.CANCELLED)
+def _reconcile_array(parent: Job, now: datetime) -> None:
+    array = Array.parse(parent.array)
+    tally = Counter(dict(parent.members.order_by().values_list("state").annotate(Count("id"))))
+    is_cancelled = parent.state in (State.CANCELLING, State.CANCELLED)
     if not is_cancelled:
-        issue(head, array.due(tally), now)
+        issue(parent, array.due(tally), now)
     tally[State.CANCELLED if is_cancelled else State.PENDING] += array.size - tally.total()
     tally = +tally
     unfinished = sum(tally[state] for state in LIVE)
-    Job.objects.filter(pk=head.pk).update(tally=tally, unfinished=unfinished)
-    if head.is_live and (outcome := outcome_of(tally)):
+    Job.objects.filter(pk=parent.pk).update(tally=tally, unfinished=unfinished)
+    if parent.is_live and (outcome := outcome_of(tally)):
         ends = wording.listed([f"{count:,} {state}" for state, count in sorted(tally.items())])
-        record(head, outcome, f"Its elements ended: {ends}.", now)
+        record(parent, outcome, f"Its elements ended: {ends}.", now)

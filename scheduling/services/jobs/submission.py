@@ -18,7 +18,7 @@ from live.revisions import bump, revision_of
 from people.models import User
 from scheduling.algorithms.jobs.dependencies import After, why_blocked
 from scheduling.algorithms.jobs.lifecycle import LIVE, Event, State
-from scheduling.algorithms.limits import Cap
+from scheduling.algorithms.limits import AppliedLimit
 from scheduling.algorithms.snapshot import Reason
 from scheduling.models import (
     JOBS,
@@ -30,7 +30,7 @@ from scheduling.models import (
     QueuePolicy,
     Receipt,
 )
-from scheduling.selectors.rules import current_caps
+from scheduling.selectors.rules import current_limits
 from scheduling.selectors.what_if import Forecast, forecast
 from scheduling.services.jobs.admission import Admission, JobRequest
 
@@ -45,7 +45,7 @@ def submit_jobs(
     """All of them, or none. A repeat with the same `key` gets the jobs of the first."""
     if not key:
         return _submit(requests, user, now)
-    digest = hashlib.sha256(ascii(list(requests)).encode()).hexdigest()
+    digest = _digest(requests)
     with transaction.atomic():
         if not (receipt := Receipt.objects.filter(user=user, key=key).first()):
             jobs = _submit(requests, user, now)
@@ -56,6 +56,12 @@ def submit_jobs(
     if receipt.digest != digest or not jobs:
         raise ValidationError({"idempotency_key": "This key was used for another request."})
     return jobs
+
+
+def _digest(requests: Sequence[JobRequest]) -> str:
+    """Hash the requests as release 0.1.0 spelled them, since its receipts outlive an upgrade."""
+    spelled = ascii(list(requests)).replace("exec_spec=ExecSpec(", "recipe=Recipe(")
+    return hashlib.sha256(spelled.encode()).hexdigest()
 
 
 def _submit(requests: Sequence[JobRequest], user: User, now: datetime) -> list[Job]:
@@ -80,7 +86,7 @@ def try_job(request: JobRequest, *, user: User, now: datetime) -> Forecast | Non
 
 def resubmit_job(job: Job, *, user: User, now: datetime) -> Job:
     """The same request again, less its dependencies. For a member, that of its whole family."""
-    old = job.head
+    old = job.parent_or_self
     if old.user != user:
         raise PermissionDenied("Only its owner may submit a job again.")
     if old.slurm_id:
@@ -94,7 +100,7 @@ def resubmit_job(job: Job, *, user: User, now: datetime) -> Job:
         qos=old.qos.name if old.qos else None,
         oversubscribe=old.asked_use == CoreUse.SHARING,
         exclusive=old.asked_use == CoreUse.WHOLE_NODES,
-        recipe=old.recipe,
+        exec_spec=old.exec_spec,
         requeue=old.may_requeue,
         host_class=old.class_type,
     )
@@ -145,12 +151,16 @@ def check_submit_limits(jobs: Sequence[Job]) -> None:
             raise ValidationError(
                 f"The limit is {most:,} waiting jobs for each user. An array counts as one."
             )
-    caps = current_caps()
+    limits = current_limits()
 
-    def counting(association: int, qos: int | None) -> list[Cap]:
-        return [cap for cap in caps.of(association, qos) if cap.limit.measure is Measure.SUBMITTED]
+    def counting(association: int, qos: int | None) -> list[AppliedLimit]:
+        return [
+            applied
+            for applied in limits.of(association, qos)
+            if applied.limit.measure is Measure.SUBMITTED
+        ]
 
-    counts: Counter[Cap] = Counter()
+    counts: Counter[AppliedLimit] = Counter()
     for job in jobs:
         counts.update(dict.fromkeys(counting(job.association_id, job.qos_id), job.unfinished))
     if counts:
@@ -161,10 +171,12 @@ def check_submit_limits(jobs: Sequence[Job]) -> None:
         )
         used: Counter[Hashable] = Counter()
         for association, qos, count in live.annotate(Sum("unfinished")):
-            used.update({cap.pool: count for cap in counting(association, qos)})
-        for cap, more in counts.items():
-            if used[cap.pool] + more > cap.limit.most:
-                raise ValidationError(f"{cap}, and {used[cap.pool]:,} are waiting or running.")
+            used.update({applied.pool: count for applied in counting(association, qos)})
+        for applied, more in counts.items():
+            if used[applied.pool] + more > applied.limit.most:
+                raise ValidationError(
+                    f"{applied}, and {used[applied.pool]:,} are waiting or running."
+                )
 
 
 def _store(jobs: Sequence[Job], cause: str) -> None:

@@ -18,68 +18,68 @@ from scheduling.selectors.classes import current_classes, nodes_of_replicas
 from scheduling.selectors.load import shapes_by_id
 from scheduling.services.jobs.charging import credit_runs
 from scheduling.services.jobs.history import record_transitions
-from scheduling.services.jobs.members import cancel_all, issue, record, set_class
+from scheduling.services.jobs.members import cancel_jobs, commit_to_class, issue, record
 
 
-def tend_verified(head: Job, now: datetime) -> None:
-    members = list(head.members.prefetch_related("runs__allocations"))
+def reconcile_verified_job(parent: Job, now: datetime) -> None:
+    members = list(parent.members.prefetch_related("runs__allocations"))
     counted = [job for job in members if job.verdict != Verdict.SET_ASIDE]
     replicas = [Replica(job.pk, job.state, job.run.digest if job.run else "") for job in counted]
     is_running = any(job.state in PLACED for job in counted)
-    if head.state == State.CANCELLING:
+    if parent.state == State.CANCELLING:
         if not is_running:
-            record(head, Outcome.STOPPED, "Its replicas have stopped.", now)
+            record(parent, Outcome.STOPPED, "Its replicas have stopped.", now)
         return
 
     valid = (job.run.digest for job in counted if job.run and job.verdict == Verdict.VALID)
-    judgement = judge(replicas, head.replicas or 1, head.quorum or 1, next(valid, ""))
+    judgement = judge(replicas, parent.replicas or 1, parent.quorum or 1, next(valid, ""))
     if judgement.canonical:
-        _validate(head, counted, judgement.canonical, now)
+        _validate(parent, counted, judgement.canonical, now)
         return
     if judgement.failure:
-        record(head, Outcome.FAILED, judgement.failure, now)
+        record(parent, Outcome.FAILED, judgement.failure, now)
         return
-    if judgement.releases and head.class_number:
-        _release(head, "Its replicas have only failed there, so the next may try another.", now)
+    if judgement.releases and parent.class_number:
+        _release(parent, "Its replicas have only failed there, so the next may try another.", now)
 
     waiting = judgement.more + sum(job.state == State.PENDING for job in counted)
-    used = nodes_of_replicas([head.pk])[head.pk]
+    used = nodes_of_replicas([parent.pk])[parent.pk]
     # One that has yet to begin waits for nodes, as any job does.
-    has_begun = used or head.class_number
+    has_begun = used or parent.class_number
     if not (waiting and has_begun) or _holds(
-        head, Siblings(1 if head.class_number else waiting, used)
+        parent, Siblings(1 if parent.class_number else waiting, used)
     ):
-        issue(head, range(len(members) + 1, len(members) + 1 + judgement.more), now)
+        issue(parent, range(len(members) + 1, len(members) + 1 + judgement.more), now)
     elif not is_running:
-        _give_up(head, replicas, now)
+        _give_up(parent, replicas, now)
 
 
-def _holds(head: Job, siblings: Siblings) -> bool:
-    asked = (head.shape.groups, head.partition.name, head.class_type, head.class_number)
+def _holds(parent: Job, siblings: Siblings) -> bool:
+    asked = (parent.shape.groups, parent.partition.name, parent.class_type, parent.class_number)
     return bool(current_classes().holding(*asked, siblings))
 
 
-def _give_up(head: Job, replicas: list[Replica], now: datetime) -> None:
+def _give_up(parent: Job, replicas: list[Replica], now: datetime) -> None:
     """No unused node is left. If the class has shrunk, the job begins again in another."""
-    if head.class_number and not _holds(head, Siblings(head.replicas or 1)):
-        head.members.filter(state__in=ENDED).update(verdict=Verdict.SET_ASIDE)
+    if parent.class_number and not _holds(parent, Siblings(parent.replicas or 1)):
+        parent.members.filter(state__in=ENDED).update(verdict=Verdict.SET_ASIDE)
         _release(
-            head, "Too few nodes are left there, so it begins again, and results may differ.", now
+            parent, "Too few nodes are left there, so it begins again, and results may differ.", now
         )
-        tend_verified(head, now)
+        reconcile_verified_job(parent, now)
         return
-    cancel_all(head.members.filter(state__in=LIVE), "No unused node is left for it.", now)
-    record(head, Outcome.FAILED, f"{why_undecided(replicas)} No unused node is left.", now)
+    cancel_jobs(parent.members.filter(state__in=LIVE), "No unused node is left for it.", now)
+    record(parent, Outcome.FAILED, f"{why_undecided(replicas)} No unused node is left.", now)
 
 
-def _release(head: Job, cause: str, now: datetime) -> None:
-    name = current_classes().name(head.class_type, head.class_number)
-    record(head, Event.NOTE, f"Released from {name}. {cause}", now)
-    set_class(head.pk, 0)
-    head.class_number = 0
+def _release(parent: Job, cause: str, now: datetime) -> None:
+    name = current_classes().name(parent.class_type, parent.class_number)
+    record(parent, Event.NOTE, f"Released from {name}. {cause}", now)
+    commit_to_class(parent.pk, 0)
+    parent.class_number = 0
 
 
-def _validate(head: Job, replicas: list[Job], canonical: str, now: datetime) -> None:
+def _validate(parent: Job, replicas: list[Job], canonical: str, now: datetime) -> None:
     for job in replicas:
         if job.run and job.state == State.COMPLETED and not job.verdict:
             job.verdict = Verdict.VALID if job.run.digest == canonical else Verdict.OUTVOTED
@@ -88,13 +88,13 @@ def _validate(head: Job, replicas: list[Job], canonical: str, now: datetime) -> 
                 credit_runs(Run.objects.filter(pk=job.run.pk))
             else:
                 _flag(job, now)
-    cancel_all(head.members.filter(state=State.PENDING), "The others have a quorum.", now)
+    cancel_jobs(parent.members.filter(state=State.PENDING), "The others have a quorum.", now)
     if not any(job.state in PLACED for job in replicas):
         verdicts = [job.verdict for job in replicas]
         agreed = wording.counted(verdicts.count(Verdict.VALID), "replica")
         outvoted = verdicts.count(Verdict.OUTVOTED)
         against = f", against {outvoted}" if outvoted else ""
-        record(head, Outcome.SUCCEEDED, f"Validated by {agreed}{against}.", now)
+        record(parent, Outcome.SUCCEEDED, f"Validated by {agreed}{against}.", now)
 
 
 def _flag(replica: Job, now: datetime) -> None:
@@ -130,7 +130,7 @@ def clear_disagreements(nodes: list[Node], *, actor: User) -> None:
     bump(NODES, CLASSES)
 
 
-def release_orphans(now: datetime) -> None:
+def release_from_lost_classes(now: datetime) -> None:
     """Reproducible jobs whose class has no node left that could run them."""
     committed = Job.objects.filter(state=State.PENDING, kind=Job.Kind.PLAIN, class_number__gt=0)
     committed = committed.exclude(parent__kind=Job.Kind.VERIFIED).order_by()

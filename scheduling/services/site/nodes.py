@@ -12,7 +12,7 @@ from cluster.formats.slurm.nodes import kind_of_reply, read_partitions
 from cluster.formats.slurm.nodes import read_nodes as read_slurm_nodes
 from cluster.formats.text import Source
 from cluster.models import NODES, EngineName, Partition
-from cluster.services.nodes import NodeRefused, Saved, save_nodes
+from cluster.services.nodes import NodeRefused, SavedNodes, save_nodes
 from fairshare.models import USAGE, SharePolicy
 from live.revisions import bump
 from people.services import audit
@@ -21,7 +21,7 @@ from scheduling.selectors.load import current_load
 from scheduling.selectors.stranded import stranded_jobs
 
 
-def import_nodes(source: Source, *, dry_run: bool = False) -> Saved:
+def import_nodes(source: Source, *, dry_run: bool = False) -> SavedNodes:
     conf = _from_reply(source) or (read_slurm_conf(source) if is_slurm_conf(source) else None)
     if conf:
         specs = list(conf.nodes.values())

@@ -9,7 +9,7 @@ import psutil
 from django.db import transaction
 from django.db.models import F
 
-from cluster.discovery.nvml import Reading, read_gpus
+from cluster.discovery.nvml import GpuReading, read_gpus
 from cluster.engines.local.engine import LocalEngine
 from cluster.engines.local.process_tree import memory_mib
 from cluster.models import NODES, EngineName, Gpu, MachinePolicy
@@ -22,9 +22,9 @@ IDLE_BELOW_PERCENT: Final = 2
 MAX_SAMPLES: Final = 1000
 
 
-class Watcher:
+class GpuMonitor:
     def __init__(
-        self, engine: LocalEngine, read: Callable[[], dict[int, Reading]] = read_gpus
+        self, engine: LocalEngine, read: Callable[[], dict[int, GpuReading]] = read_gpus
     ) -> None:
         self.engine, self.read = engine, read
         self._busy_at: dict[tuple[int, int], datetime] = {}
@@ -82,7 +82,7 @@ def _shares_held(run: Run) -> dict[int, float]:
     return shares
 
 
-def _is_idle(reading: Reading | None) -> bool:
+def _is_idle(reading: GpuReading | None) -> bool:
     return bool(reading and reading.percent is not None and reading.percent < IDLE_BELOW_PERCENT)
 
 
@@ -100,7 +100,7 @@ def _note_outsider(gpu: Gpu, pids: set[int]) -> None:
 
 
 def _sample(
-    run: Run, processes: list[psutil.Process], readings: list[Reading], now: datetime
+    run: Run, processes: list[psutil.Process], readings: list[GpuReading], now: datetime
 ) -> None:
     percents = [reading.percent for reading in readings if reading.percent is not None]
     on_gpus = [own.memory_mib.get(process.pid, 0) for own in readings for process in processes]

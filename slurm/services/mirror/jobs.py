@@ -42,12 +42,12 @@ def digest_of(record: SlurmJob) -> int:
     )
 
 
-class Follower:
+class JobMirror:
     """For use within one transaction."""
 
     def __init__(self, link: SlurmLink, nodes: Mapping[str, SlurmNode], now: datetime) -> None:
         self.link, self.nodes, self.now = link, nodes, now
-        self.heads: set[int] = set()
+        self.parents: set[int] = set()
         """The arrays that have changed."""
 
     def follow(self, records: Sequence[SlurmJob], still_queued: Collection[str] = ()) -> None:
@@ -74,12 +74,12 @@ class Follower:
     def _new_job(self, record: SlurmJob) -> Job:
         job = self._described(Job(slurm_id=record.id, index=record.element, state=""), record)
         if record.id != str(record.number):
-            head = self._arrays.get(key := str(record.number))
-            if not (head and _is_same(head, record)):
-                head = Job(slurm_id=key, kind=Job.Kind.ARRAY, array="?")
-                self._arrays[key] = self._described(head, record)
-                head.save()
-            job.parent = head
+            parent = self._arrays.get(key := str(record.number))
+            if not (parent and _is_same(parent, record)):
+                parent = Job(slurm_id=key, kind=Job.Kind.ARRAY, array="?")
+                self._arrays[key] = self._described(parent, record)
+                parent.save()
+            job.parent = parent
         self._new[Job].append(job)
         self._note(job, job.submitted_at, Event.SUBMIT, State.PENDING, "Submitted to Slurm.")
         return job
@@ -131,7 +131,7 @@ class Follower:
             job.save()
             bump(JOBS, RUNS)
         if job.parent_id:
-            self.heads.add(job.parent_id)
+            self.parents.add(job.parent_id)
 
     def _place(self, job: Job, record: SlurmJob, run: Run | None, began: datetime) -> Run:
         cluster, places = current_cluster(), placed(record, self.nodes)

@@ -17,7 +17,7 @@ from scheduling.models import JOBS, RUNS, Allocation, Job, Run, SlurmQueue
 from slurm.engine.engine import tag_prefix
 from slurm.formats.jobs import SlurmJob
 from slurm.formats.translation import placed
-from slurm.services.mirror.jobs import HIDDEN, Follower, digest_of
+from slurm.services.mirror.jobs import HIDDEN, JobMirror, digest_of
 
 
 def live_in_slurm() -> dict[str, tuple[int, int]]:
@@ -27,7 +27,7 @@ def live_in_slurm() -> dict[str, tuple[int, int]]:
 
 
 @transaction.atomic
-def store_queue(
+def store_squeue(
     link: SlurmLink,
     nodes: Mapping[str, SlurmNode],
     queued: Sequence[SlurmJob],
@@ -36,17 +36,17 @@ def store_queue(
     now: datetime,
 ) -> None:
     """`forgotten` are live here, but certainly known to neither Slurm's queue nor its history."""
-    prefix, follower = tag_prefix(link.site), Follower(link, nodes, now)
+    prefix, mirror = tag_prefix(link.site), JobMirror(link, nodes, now)
     theirs = [record for record in queued if not record.comment.startswith(prefix)]
     _follow_own_runs([record for record in queued if record.comment.startswith(prefix)], nodes)
-    follower.follow(history, {record.id for record in theirs if not record.ended_at})
+    mirror.follow(history, {record.id for record in theirs if not record.ended_at})
     live = live_in_slurm()
-    follower.follow([own for own in theirs if live.get(own.id, (0, None))[1] != digest_of(own)])
+    mirror.follow([own for own in theirs if live.get(own.id, (0, None))[1] != digest_of(own)])
     live = live_in_slurm()
     for job in Job.objects.filter(id__in=[live[key][0] for key in forgotten if key in live]):
-        _forget(job, follower, now)
-    for head in Job.objects.filter(id__in=follower.heads):
-        _sum_up(head, now)
+        _forget(job, mirror, now)
+    for parent in Job.objects.filter(id__in=mirror.parents):
+        _sum_up(parent, now)
     _store_waits(theirs)
 
 
@@ -58,10 +58,10 @@ def store_history(
     live: Sequence[SlurmJob],
     now: datetime,
 ) -> None:
-    follower = Follower(link, nodes, now)
-    follower.follow(ended, {record.id for record in live})
-    for head in Job.objects.filter(id__in=follower.heads):
-        _sum_up(head, now)
+    mirror = JobMirror(link, nodes, now)
+    mirror.follow(ended, {record.id for record in live})
+    for parent in Job.objects.filter(id__in=mirror.parents):
+        _sum_up(parent, now)
     if ended:
         _store_waits(live)
 
@@ -115,24 +115,26 @@ def _deal(tasks: Sequence[Allocation], field: str, real: Sequence[int]) -> None:
     bump(RUNS)
 
 
-def _forget(job: Job, follower: Follower, now: datetime) -> None:
-    follower.heads.update([job.parent_id] if job.parent_id else [])
+def _forget(job: Job, mirror: JobMirror, now: datetime) -> None:
+    mirror.parents.update([job.parent_id] if job.parent_id else [])
     bump(JOBS, RUNS)
     if job.array:
         # The last of an array's elements has become a job of its own.
         job.delete()
         return
     for run in job.runs.filter(ended_at=None):
-        follower.end(run, now, Outcome.LOST)
+        mirror.end(run, now, Outcome.LOST)
     job.state, job.cause = State.FAILED, "Slurm no longer knows it, so how it ended is not known."
     job.save()
     job.history.create(at=now, event=Event.NOTE, state=job.state, cause=job.cause)
 
 
-def _sum_up(head: Job, now: datetime) -> None:
-    tally = Counter(dict(head.members.order_by().values_list("state").annotate(Sum("unfinished"))))
-    ends = head.members.aggregate(Min("index"), Max("index")).values()
-    rests = head.members.exclude(array="").values_list("array", flat=True)
+def _sum_up(parent: Job, now: datetime) -> None:
+    tally = Counter(
+        dict(parent.members.order_by().values_list("state").annotate(Sum("unfinished")))
+    )
+    ends = parent.members.aggregate(Min("index"), Max("index")).values()
+    rests = parent.members.exclude(array="").values_list("array", flat=True)
     numbers = [int(own) for rest in rests for own in re.findall("(?<![:%0-9])[0-9]+", rest)]
     numbers += [own for own in ends if own is not None]
     unfinished = sum(tally[state] for state in LIVE)
@@ -145,9 +147,9 @@ def _sum_up(head: Job, now: datetime) -> None:
     else:
         worst = (own for own in (State.FAILED, State.TIMEOUT, State.CANCELLED) if tally[own])
         state = next(worst, State.COMPLETED)
-    if state != head.state:
-        head.history.create(at=now, event=Event.NOTE, state=state, cause="As its elements stand.")
+    if state != parent.state:
+        parent.history.create(at=now, event=Event.NOTE, state=state, cause="As its elements stand.")
     span = f"{min(numbers, default=0)}-{max(numbers, default=0)}"
-    Job.objects.filter(pk=head.pk).update(
+    Job.objects.filter(pk=parent.pk).update(
         state=state, tally=tally, unfinished=unfinished, array=span
     )

@@ -39,7 +39,7 @@ from slurm.formats.jobs import (
 from slurm.selectors import slurm_of
 from slurm.services.mirror import shares
 from slurm.services.mirror.nodes import store_nodes, store_settings
-from slurm.services.mirror.queue import live_in_slurm, store_history, store_queue
+from slurm.services.mirror.queue import live_in_slurm, store_history, store_squeue
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ def sync(*, is_whole: bool = True) -> list[str]:
     with reading_lock():
         if not (link := SlurmLink.current()).mode:
             raise ValidationError("No Slurm is attached. Run: sharewood slurm connect")
-        reading = Reading(link)
+        reading = SlurmSync(link)
         try:
             reading.read(is_whole)
         except (SlurmError, FormatError, ValidationError) as error:
@@ -138,7 +138,7 @@ def keep_reading(stopping: threading.Event) -> None:
     connection.close()
 
 
-class Reading:
+class SlurmSync:
     def __init__(self, link: SlurmLink) -> None:
         self.link, self.slurm, self.now = link, slurm_of(link), timezone.now()
         self.has_json = tuple(map(int, re.findall("[0-9]+", link.version)[:2])) >= FIRST_WITH_JSON
@@ -170,7 +170,7 @@ class Reading:
             lambda: history.extend(self._sacct(f"--jobs={','.join(asked)}"))
         ):
             forgotten |= set(asked) - {own.id for own in history}
-        store_queue(
+        store_squeue(
             link, self.nodes, queued, [own for own in history if own.ended_at], forgotten, self.now
         )
 
@@ -192,7 +192,7 @@ class Reading:
         try:
             return self.slurm.read("scontrol", "show", "topology")
         except SlurmError as error:
-            if error.may_pass:
+            if error.is_transient:
                 raise
             return Source("scontrol", "")
 

@@ -6,31 +6,31 @@ from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from cluster.algorithms.inventory import Inventory, Mask
-from scheduling.algorithms.jobs.tasks import Shape, Slot, TaskGroup
-from scheduling.algorithms.placement.fragmentation import Mix
+from scheduling.algorithms.jobs.tasks import Shape, TaskGroup, TaskPlacement
+from scheduling.algorithms.placement.fragmentation import TaskMix
 from scheduling.algorithms.placement.network import Distances
 from scheduling.algorithms.resources.capacity import Capacity
 
 
-class Ask(NamedTuple):
+class ConstrainedShape(NamedTuple):
     """A job to place, with the nodes that each of its groups may use."""
 
     shape: Shape
     allowed: tuple[Mask, ...]
 
 
-def ask_for(inventory: Inventory, shape: Shape, among: Mask) -> Ask:
+def constrain(inventory: Inventory, shape: Shape, among: Mask) -> ConstrainedShape:
     def allowed(group: TaskGroup) -> Mask:
         mask = among & inventory.named(group.nodes) if group.nodes else among
         for label in group.labels:
             mask = mask & inventory.with_label(label)
         return mask
 
-    return Ask(shape, tuple(map(allowed, shape)))
+    return ConstrainedShape(shape, tuple(map(allowed, shape)))
 
 
-class Placement(NamedTuple):
-    slots: list[list[Slot]]
+class PlacementResult(NamedTuple):
+    placements: list[list[TaskPlacement]]
     """For each job, a slot for each task."""
     best_by_generation: tuple[float, ...] = ()
 
@@ -40,7 +40,7 @@ class Tuning:
     distances: Distances = field(default_factory=Distances)
     evaluations: int = 600
     seed: int = 0
-    typical_tasks: Mix = ()
+    typical_tasks: TaskMix = ()
     out_of_time: Callable[[], bool] = lambda: False
 
 
@@ -55,4 +55,6 @@ class Strategy(ABC):
         self.tuning = tuning
 
     @abstractmethod
-    def place(self, capacity: Capacity, asks: Sequence[Ask]) -> Placement | None: ...
+    def place(
+        self, capacity: Capacity, jobs: Sequence[ConstrainedShape]
+    ) -> PlacementResult | None: ...

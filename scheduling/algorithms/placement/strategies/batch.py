@@ -11,9 +11,9 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from cluster.algorithms.inventory import Floats, Ints, Mask
-from scheduling.algorithms.jobs.tasks import Slot, TaskGroup
+from scheduling.algorithms.jobs.tasks import TaskGroup, TaskPlacement
 from scheduling.algorithms.placement.network import Distances, traffic
-from scheduling.algorithms.placement.strategies.base import Ask
+from scheduling.algorithms.placement.strategies.base import ConstrainedShape
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.resources.gpu_packing import pack_gpus
 
@@ -29,27 +29,31 @@ class JobSpan(NamedTuple):
 
 
 class Batch:
-    def __init__(self, capacity: Capacity, asks: Sequence[Ask], distances: Distances) -> None:
+    def __init__(
+        self, capacity: Capacity, jobs: Sequence[ConstrainedShape], distances: Distances
+    ) -> None:
         self.capacity = capacity
         self.inventory = capacity.inventory
         self.distances = distances
-        self.kinds = [group for ask in asks for group in ask.shape]
+        self.kinds = [group for constrained in jobs for group in constrained.shape]
         self.sizes = np.array([kind.size for kind in self.kinds])
         self.kind_of_task = np.repeat(np.arange(len(self.kinds)), self.sizes)
-        self.job_of_kind = np.repeat(np.arange(len(asks)), [len(ask.shape) for ask in asks])
+        self.job_of_kind = np.repeat(
+            np.arange(len(jobs)), [len(constrained.shape) for constrained in jobs]
+        )
         self.task_count = len(self.kind_of_task)
 
-        kind_edges = np.cumsum([0, *(len(ask.shape) for ask in asks)]).tolist()
+        kind_edges = np.cumsum([0, *(len(constrained.shape) for constrained in jobs)]).tolist()
         task_edges = np.cumsum([0, *self.sizes])[kind_edges].tolist()
         self.jobs = [
             JobSpan(slice(*kind_edges[job : job + 2]), slice(*task_edges[job : job + 2]))
-            for job in range(len(asks))
+            for job in range(len(jobs))
         ]
         self.traffic = np.zeros((len(self.kinds),) * 2)
-        for ask, job in zip(asks, self.jobs, strict=True):
-            self.traffic[job.kinds, job.kinds] = traffic(ask.shape)
+        for constrained, job in zip(jobs, self.jobs, strict=True):
+            self.traffic[job.kinds, job.kinds] = traffic(constrained.shape)
 
-        allowed = np.array([mask for ask in asks for mask in ask.allowed])
+        allowed = np.array([mask for constrained in jobs for mask in constrained.allowed])
         room = np.array([capacity.room(kind) for kind in self.kinds])
         self.limit = np.minimum(room * allowed, self.sizes[:, None])
         """[kind, node]: how many fit when nothing else of the batch is there."""
@@ -66,7 +70,7 @@ class Batch:
 
         on_gpus = [kind for kind in self.kinds if kind.gpus]
         self.sums_suffice = len(on_gpus) < 2 or not any(
-            kind.shares_gpu or kind.is_choosy for kind in on_gpus
+            kind.shares_gpu or kind.has_gpu_constraints for kind in on_gpus
         )
         """If not, tasks whose totals fit a node may still not fit its individual GPUs."""
         self._packable: dict[bytes, bool] = {}
@@ -139,19 +143,19 @@ class Batch:
     def tasks_of(self, jobs: Sequence[int]) -> Mask:
         return np.isin(self.job_of_kind, jobs)[self.kind_of_task]
 
-    def slots(self, layout: Layout) -> list[list[Slot]]:
+    def placements(self, layout: Layout) -> list[list[TaskPlacement]]:
         """A valid layout, with GPUs chosen."""
         tasks_on = defaultdict(list)
         for task, node in enumerate(layout.tolist()):
             tasks_on[node].append(task)
-        slots = [Slot(UNPLACED)] * self.task_count
+        placements = [TaskPlacement(UNPLACED)] * self.task_count
         for node, tasks in tasks_on.items():
             kinds = [self.kinds[kind] for kind in self.kind_of_task[tasks]]
             bays = pack_gpus(self.capacity, node, kinds)
             assert bays is not None, "only valid layouts are turned into slots"
             for task, own in zip(tasks, bays, strict=True):
-                slots[task] = Slot(node, own)
-        return [slots[job.tasks] for job in self.jobs]
+                placements[task] = TaskPlacement(node, own)
+        return [placements[job.tasks] for job in self.jobs]
 
     def _counts(self, places: Ints) -> Floats:
         """[layout, kind, place], over only the places that some layout uses."""

@@ -6,13 +6,17 @@ from typing import Final
 import numpy as np
 
 from cluster.algorithms.inventory import Ints, Mask
-from scheduling.algorithms.jobs.tasks import Slot, TaskGroup
-from scheduling.algorithms.placement.strategies.base import Ask, Placement, Strategy
+from scheduling.algorithms.jobs.tasks import TaskGroup, TaskPlacement
+from scheduling.algorithms.placement.strategies.base import (
+    ConstrainedShape,
+    PlacementResult,
+    Strategy,
+)
 from scheduling.algorithms.placement.strategies.batch import UNPLACED, Batch, Layout
 from scheduling.algorithms.placement.strategies.exchange import MAX_STEPS, improve
 from scheduling.algorithms.placement.strategies.insertion import insert_jobs, insert_tasks
 from scheduling.algorithms.resources.capacity import Capacity
-from scheduling.algorithms.resources.gpu_packing import bays_for, slots_for
+from scheduling.algorithms.resources.gpu_packing import bays_for, placements_for
 
 NO_FIT: Final = np.iinfo(np.int64).max
 
@@ -20,33 +24,33 @@ NO_FIT: Final = np.iinfo(np.int64).max
 class BestFit(Strategy):
     best_for = "Fast, and close to the lowest network cost. The right choice for most sites."
 
-    def place(self, capacity: Capacity, asks: Sequence[Ask]) -> Placement | None:
-        if len(asks) == 1 and len(asks[0].shape) == 1:
-            (task,), (allowed,) = asks[0]
+    def place(self, capacity: Capacity, jobs: Sequence[ConstrainedShape]) -> PlacementResult | None:
+        if len(jobs) == 1 and len(jobs[0].shape) == 1:
+            (task,), (allowed,) = jobs[0]
             if task.size == 1:
-                slot = fullest_slot(capacity, task, allowed)
-                return slot and Placement([[slot]])
+                placement = fullest_placement(capacity, task, allowed)
+                return placement and PlacementResult([[placement]])
             room = np.minimum(capacity.room(task) * allowed, task.size)
             if room.sum() < task.size:
                 return None
-            if not task.is_server and (slots := within_one_rack(capacity, task, room)):
-                return Placement([slots])
-        batch = Batch(capacity, asks, self.tuning.distances)
+            if not task.is_server and (placements := within_one_rack(capacity, task, room)):
+                return PlacementResult([placements])
+        batch = Batch(capacity, jobs, self.tuning.distances)
         layout = best_fit(batch)
-        return None if layout is None else Placement(batch.slots(layout))
+        return None if layout is None else PlacementResult(batch.placements(layout))
 
 
-def fullest_slot(capacity: Capacity, task: TaskGroup, allowed: Mask) -> Slot | None:
+def fullest_placement(capacity: Capacity, task: TaskGroup, allowed: Mask) -> TaskPlacement | None:
     """A lone task has no network cost, so only the preference for full or empty nodes counts."""
     slack = -capacity.slack if task.is_server else capacity.slack
     score = np.where(capacity.fits(task) & allowed, slack, NO_FIT)
     if not score.size:
         return None
     node = int(score.argmin())
-    return None if score[node] == NO_FIT else Slot(node, bays_for(capacity, node, task))
+    return None if score[node] == NO_FIT else TaskPlacement(node, bays_for(capacity, node, task))
 
 
-def within_one_rack(capacity: Capacity, task: TaskGroup, room: Ints) -> list[Slot] | None:
+def within_one_rack(capacity: Capacity, task: TaskGroup, room: Ints) -> list[TaskPlacement] | None:
     """With no rack to choose, like tasks cost least on the roomiest nodes, so nothing is searched.
 
     Those left over go to the fullest node that holds them.
@@ -64,7 +68,7 @@ def within_one_rack(capacity: Capacity, task: TaskGroup, room: Ints) -> list[Slo
         *zip(nodes[:filled].tolist(), counts[:filled].tolist(), strict=True),
         (int(able[capacity.slack[able].argmin()]), rest),
     ]
-    return slots_for(capacity, task, sorted(shares))
+    return placements_for(capacity, task, sorted(shares))
 
 
 def best_fit(batch: Batch) -> Layout | None:
@@ -76,7 +80,7 @@ def best_fit(batch: Batch) -> Layout | None:
         # The jobs compete for the same racks, so their order matters.
         layouts.append(insert_jobs(batch, batch.unplaced(), by_largest_task(batch, jobs)))
     if whole := [layout for layout in layouts if (layout != UNPLACED).all()]:
-        return min((_polished(batch, layout) for layout in whole), key=batch.cost)
+        return min((_locally_improved(batch, layout) for layout in whole), key=batch.cost)
 
     # The first jobs left gaps that the last cannot use.
     snug = insert_jobs(batch, batch.unplaced(), jobs, waste_price=batch.distances.cluster)
@@ -123,9 +127,9 @@ def _reinsert_each(batch: Batch, layout: Layout, jobs: Sequence[int]) -> Layout:
         moved = insert_jobs(batch, layout, [job])
         if (moved != UNPLACED).all():
             layout = min(layout, moved, key=batch.cost)
-    return _polished(batch, layout)
+    return _locally_improved(batch, layout)
 
 
-def _polished(batch: Batch, valid: Layout) -> Layout:
+def _locally_improved(batch: Batch, valid: Layout) -> Layout:
     improved = improve(batch, valid)
     return valid if improved is None else improved

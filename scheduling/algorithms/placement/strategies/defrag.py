@@ -6,9 +6,14 @@ from typing import Final
 import numpy as np
 
 from cluster.algorithms.inventory import Floats, Ints, Inventory, Mask
-from scheduling.algorithms.jobs.tasks import Slot, TaskGroup, task_count, tasks_of
+from scheduling.algorithms.jobs.tasks import TaskGroup, TaskPlacement, task_count, tasks_of
 from scheduling.algorithms.placement.fragmentation import Usability, typical_tasks
-from scheduling.algorithms.placement.strategies.base import Ask, Placement, Strategy, Tuning
+from scheduling.algorithms.placement.strategies.base import (
+    ConstrainedShape,
+    PlacementResult,
+    Strategy,
+    Tuning,
+)
 from scheduling.algorithms.placement.strategies.bestfit import BestFit
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.resources.gpu_packing import bays_for
@@ -28,32 +33,34 @@ class Defrag(Strategy):
         super().__init__(tuning)
         self._scorer: _Scorer | None = None
 
-    def place(self, capacity: Capacity, asks: Sequence[Ask]) -> Placement | None:
+    def place(self, capacity: Capacity, jobs: Sequence[ConstrainedShape]) -> PlacementResult | None:
         if not self._scorer or self._scorer.inventory is not capacity.inventory:
-            own = typical_tasks(group for ask in asks for group in ask.shape)
+            own = typical_tasks(group for constrained in jobs for group in constrained.shape)
             usability = Usability(capacity.inventory, self.tuning.typical_tasks or own)
             self._scorer = _Scorer(capacity.inventory, usability)
-        if len(asks) == 1 and task_count(asks[0].shape) == 1:
-            slot = self._scorer.best_slot(capacity, asks[0].shape[0], asks[0].allowed[0])
-            return slot and Placement([[slot]])
+        if len(jobs) == 1 and task_count(jobs[0].shape) == 1:
+            placement = self._scorer.best_placement(capacity, jobs[0].shape[0], jobs[0].allowed[0])
+            return placement and PlacementResult([[placement]])
 
         left, placed = capacity.copy(), []
-        for ask in asks:
-            if not (placement := self._place_job(self._scorer, left, ask)):
-                return BestFit(self.tuning).place(capacity, asks) if len(asks) > 1 else None
-            left.take_all(tasks_of(ask.shape), placement.slots[0])
-            placed += placement.slots
-        return Placement(placed)
+        for constrained in jobs:
+            if not (result := self._place_job(self._scorer, left, constrained)):
+                return BestFit(self.tuning).place(capacity, jobs) if len(jobs) > 1 else None
+            left.take_all(tasks_of(constrained.shape), result.placements[0])
+            placed += result.placements
+        return PlacementResult(placed)
 
-    def _place_job(self, scorer: "_Scorer", capacity: Capacity, ask: Ask) -> Placement | None:
+    def _place_job(
+        self, scorer: "_Scorer", capacity: Capacity, constrained: ConstrainedShape
+    ) -> PlacementResult | None:
         """The network decides. Among equal costs, the least loss takes the fullest node's part."""
-        if task_count(ask.shape) == 1:
-            return self.place(capacity, [ask])
-        task = max(ask.shape, key=lambda group: group.size * group.gpus * group.gpu_milli)
+        if task_count(constrained.shape) == 1:
+            return self.place(capacity, [constrained])
+        task = max(constrained.shape, key=lambda group: group.size * group.gpus * group.gpu_milli)
         steps = scorer.losses(capacity, task, capacity.fits(task)).steps
         judged = capacity.copy()
         judged.slack[np.lexsort((capacity.slack, steps))] = np.arange(1, len(steps) + 1)
-        return BestFit(self.tuning).place(judged, [ask])
+        return BestFit(self.tuning).place(judged, [constrained])
 
 
 class _Losses:
@@ -70,7 +77,9 @@ class _Scorer:
         self.inventory, self.usability = inventory, usability
         self._known: dict[TaskGroup, _Losses] = {}
 
-    def best_slot(self, capacity: Capacity, task: TaskGroup, allowed: Mask) -> Slot | None:
+    def best_placement(
+        self, capacity: Capacity, task: TaskGroup, allowed: Mask
+    ) -> TaskPlacement | None:
         fits = capacity.fits(task) & allowed
         if not fits.any():
             return None
@@ -78,7 +87,7 @@ class _Scorer:
         least = np.flatnonzero(fits & (losses.steps == losses.steps[fits].min()))
         node = int(least[capacity.slack[least].argmin()])
         bays = (int(losses.bay[node]),) if task.shares_gpu else bays_for(capacity, node, task)
-        return Slot(node, bays)
+        return TaskPlacement(node, bays)
 
     def losses(self, capacity: Capacity, task: TaskGroup, fits: Mask) -> _Losses:
         """Up to date for the nodes that fit. Only those that have changed are scored again."""

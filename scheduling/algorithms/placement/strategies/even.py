@@ -5,9 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from cluster.algorithms.inventory import Mask
-from scheduling.algorithms.jobs.tasks import Slot, TaskGroup
+from scheduling.algorithms.jobs.tasks import TaskGroup, TaskPlacement
 from scheduling.algorithms.placement import storm
-from scheduling.algorithms.placement.strategies.base import Ask, Placement, Strategy
+from scheduling.algorithms.placement.strategies.base import (
+    ConstrainedShape,
+    PlacementResult,
+    Strategy,
+)
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.resources.gpu_packing import bays_for
 
@@ -18,18 +22,18 @@ class Even(Strategy):
         "disks and memory bandwidth. It ignores the network and leaves few nodes whole."
     )
 
-    def place(self, capacity: Capacity, asks: Sequence[Ask]) -> Placement | None:
+    def place(self, capacity: Capacity, jobs: Sequence[ConstrainedShape]) -> PlacementResult | None:
         left = capacity.copy()
-        placed: list[list[Slot]] = []
-        for ask in asks:
+        placed: list[list[TaskPlacement]] = []
+        for constrained in jobs:
             placed.append([])
-            for group, allowed in zip(*ask, strict=True):
+            for group, allowed in zip(*constrained, strict=True):
                 if (nodes := _spread(left, group, allowed)) is None:
                     return None
                 for node in nodes:
-                    placed[-1].append(Slot(node, bays_for(left, node, group)))
+                    placed[-1].append(TaskPlacement(node, bays_for(left, node, group)))
                     left.take(group, placed[-1][-1])
-        return Placement(placed)
+        return PlacementResult(placed)
 
 
 def _spread(capacity: Capacity, group: TaskGroup, allowed: Mask) -> list[int] | None:
@@ -38,6 +42,6 @@ def _spread(capacity: Capacity, group: TaskGroup, allowed: Mask) -> list[int] | 
         return None
     # Spreading never gets past as many nodes as there are tasks.
     roomiest = inventory.by_name[np.argsort(-room[inventory.by_name], kind="stable")[: group.size]]
-    nodes = [storm.Supervisor(inventory.names[node], range(room[node])) for node in roomiest]
-    workload = storm.Workload(group.role, group.size, {group.role: range(group.size)})
+    nodes = [storm.Node(inventory.names[node], range(room[node])) for node in roomiest]
+    workload = storm.Topology(group.role, group.size, {group.role: range(group.size)})
     return [inventory.position[name] for name, _ in storm.schedule(nodes, [workload])[group.role]]

@@ -41,7 +41,7 @@ def place_exactly(
     if not batch.sums_suffice:
         _drop_unpackable(batch, job, layout, nodes, states, holds)
     price = 1 / batch.task_count + waste_price * (spare > 0).all(axis=0)
-    saving = on_node - price - _reluctance(batch, job, left, nodes, states)
+    saving = on_node - price - _fullness_penalty(batch, job, left, nodes, states)
     tables = np.where(holds, saving, -np.inf)
     tables[:, 0] = 0
 
@@ -56,7 +56,7 @@ def place_exactly(
     return np.concatenate([np.repeat(nodes, of_kind) for of_kind in counts.T])
 
 
-def _reluctance(batch: Batch, job: JobSpan, left: Ints, nodes: Ints, states: Ints) -> Floats:
+def _fullness_penalty(batch: Batch, job: JobSpan, left: Ints, nodes: Ints, states: Ints) -> Floats:
     """[node, state]: workers prefer fuller nodes and, less strongly, servers emptier ones."""
     slack = batch.slack(left, nodes)
     leaning = states @ [-0.5 if kind.is_server else 1.0 for kind in batch.kinds[job.kinds]]

@@ -15,7 +15,12 @@ import numpy as np
 from deap import base, tools
 
 from scheduling.algorithms.jobs.tasks import task_count
-from scheduling.algorithms.placement.strategies.base import Ask, Placement, Strategy, Tuning
+from scheduling.algorithms.placement.strategies.base import (
+    ConstrainedShape,
+    PlacementResult,
+    Strategy,
+    Tuning,
+)
 from scheduling.algorithms.placement.strategies.batch import Batch, Layout
 from scheduling.algorithms.placement.strategies.bestfit import BestFit, best_fit, by_traffic
 from scheduling.algorithms.placement.strategies.exchange import improve
@@ -49,17 +54,17 @@ class Genetic(Strategy):
     searches = True
     min_tasks: ClassVar[int] = 3
 
-    def place(self, capacity: Capacity, asks: Sequence[Ask]) -> Placement | None:
-        if sum(task_count(ask.shape) for ask in asks) < self.min_tasks:
-            return BestFit(self.tuning).place(capacity, asks)
-        batch = Batch(capacity, asks, self.tuning.distances)
+    def place(self, capacity: Capacity, jobs: Sequence[ConstrainedShape]) -> PlacementResult | None:
+        if sum(task_count(constrained.shape) for constrained in jobs) < self.min_tasks:
+            return BestFit(self.tuning).place(capacity, jobs)
+        batch = Batch(capacity, jobs, self.tuning.distances)
         if not batch.could_fit:
             return None
-        search = Evolution(batch, self.tuning, random.Random(_seed(asks, self.tuning.seed)))
+        search = Evolution(batch, self.tuning, random.Random(_seed(jobs, self.tuning.seed)))
         best = search.run(self.head_start(batch))
         if best is None:
             return None
-        return Placement(batch.slots(best), tuple(search.logbook.select("best")))
+        return PlacementResult(batch.placements(best), tuple(search.logbook.select("best")))
 
     def head_start(self, batch: Batch) -> Iterator[Layout | None]:
         yield from ()
@@ -150,6 +155,8 @@ class Evolution:
         )
 
 
-def _seed(asks: Sequence[Ask], seed: int) -> bytes:
+def _seed(jobs: Sequence[ConstrainedShape], seed: int) -> bytes:
     """The same tasks get the same search, in every process."""
-    return hashlib.sha256(repr(([ask.shape for ask in asks], seed)).encode()).digest()
+    return hashlib.sha256(
+        repr(([constrained.shape for constrained in jobs], seed)).encode()
+    ).digest()
