@@ -1,3 +1,5 @@
+"""Admin pages for associations, QOS, and the settings of usage and decay."""
+
 from typing import Any
 
 from django import forms
@@ -28,11 +30,12 @@ class AssociationAdmin(ReadOnly, admin.ModelAdmin):
         return "parent" if association.shares is None else association.shares
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
-        listing, standing = super().get_changelist_instance(request), current_standing()
-        for association in listing.result_list:
+        """Return the list page, with each association's place in the ranking attached."""
+        changelist, standing = super().get_changelist_instance(request), current_standing()
+        for association in changelist.result_list:
             if (position := standing.tree.position.get(association.pk)) is not None:
                 vars(association)["place"] = int(standing.ranking.place[position]) or None
-        return listing
+        return changelist
 
     def place(self, association: Association) -> int | None:
         return vars(association).get("place")
@@ -44,6 +47,8 @@ class AssociationAdmin(ReadOnly, admin.ModelAdmin):
 
 
 class LimitsField(forms.CharField):
+    """A text area of `Name=value` lines, which accepts only the limits that are enforced."""
+
     widget = forms.Textarea({"rows": 4})
 
     def prepare_value(self, value: Any) -> Any:

@@ -1,3 +1,5 @@
+"""Associations, QOS, usage, and the drafts and history of the share tree."""
+
 from typing import Final
 
 from django.core.exceptions import ValidationError
@@ -87,7 +89,7 @@ class Qos(models.Model):
 
 
 class GpuTime(models.Model):
-    """What ended runs have spent of GPU-hour budgets since usage was reset. It does not decay."""
+    """The GPU time that ended runs have charged to budgets since usage was reset, with no decay."""
 
     association = models.ForeignKey(Association, on_delete=models.CASCADE, related_name="+")
     qos = models.ForeignKey(Qos, null=True, on_delete=models.SET_NULL, related_name="+")
@@ -98,6 +100,8 @@ class GpuTime(models.Model):
 
 
 class SharePolicy(SingleRow):
+    """The site's settings for charging usage, decaying it and breaking ties."""
+
     half_life_s = models.PositiveIntegerField(
         "half-life (s)",
         default=7 * 86400,
@@ -129,6 +133,8 @@ class SharePolicy(SingleRow):
 
 
 class Ledger(SingleRow):
+    """The time up to which usage has decayed, and the time of its last reset."""
+
     decayed_until = models.DateTimeField(null=True)
     reset_at = models.DateTimeField(null=True)
 
@@ -137,6 +143,8 @@ class Ledger(SingleRow):
 
 
 class HoldsChanges(models.Model):
+    """A base for models that store a list of changes to the tree."""
+
     stored_changes = models.JSONField(default=list)
 
     class Meta:
@@ -152,6 +160,8 @@ class HoldsChanges(models.Model):
 
 
 class Draft(HoldsChanges):
+    """One user's changes to the tree that are not yet applied."""
+
     owner = models.ForeignKey(User, on_delete=models.CASCADE, related_name="drafts")
 
     class Meta:

@@ -13,6 +13,8 @@ from people.admin import Audited
 
 
 class Announcing(Audited):
+    """An admin page that bumps the revision named by `announces` on every change."""
+
     announces: ClassVar[str]
 
     def changed(self, request: HttpRequest, summary: str) -> None:
@@ -29,7 +31,7 @@ class Announcing(Audited):
 
 
 class SettingsAdmin(Announcing):
-    """A single row, whose list page is its form."""
+    """An admin page for a single row, whose list page is its form."""
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -45,7 +47,10 @@ class SettingsAdmin(Announcing):
 
 
 class LabelledRows(BaseInlineFormSet):
-    """Django's tables of rows label only their columns, which a screen reader does not follow."""
+    """An inline formset that labels every field.
+
+    Django's tables of rows label only their columns, which a screen reader does not follow.
+    """
 
     def add_fields(self, form: Any, index: int | None) -> None:
         super().add_fields(form, index)

@@ -23,22 +23,22 @@ ACCESS_REMOVED: Final = 4401
 
 
 class TopicConsumer(AsyncWebsocketConsumer):
-    """Takes {"subscribe": [topic, …]}, and sends each topic's state and then its patches."""
+    """A socket that takes {"subscribe": [topic, …]}, and sends each topic's state, then patches."""
 
     _tasks: Sequence[asyncio.Task[None]] = ()
 
     async def connect(self) -> None:
-        self.user, key = await self._authenticate()
+        self.user, credential = await self._authenticate()
         if self.user is None or hub.sockets_of(self.user.pk) >= MAX_SOCKETS_PER_USER:
             await self.close()
             return
         self.subscriber = Subscriber(
-            Pass(self.user.pk, self.user.is_admin, self.user.password, **key)
+            Pass(self.user.pk, self.user.is_admin, self.user.password, **credential)
         )
         self.sent: dict[str, int] = {}
         await self.accept()
         self._tasks = [
-            asyncio.create_task(work()) for work in (self._send_news, self._await_expulsion)
+            asyncio.create_task(work()) for work in (self._send_updates, self._close_when_revoked)
         ]
         hub.join(self.subscriber)
 
@@ -65,7 +65,7 @@ class TopicConsumer(AsyncWebsocketConsumer):
         self.subscriber.topics |= names
         hub.join(self.subscriber)
 
-    async def _send_news(self) -> None:
+    async def _send_updates(self) -> None:
         # Only the latest edition is ever looked at, so a slow client builds up no backlog.
         while await self.subscriber.has_news.wait():
             self.subscriber.has_news.clear()
@@ -75,7 +75,7 @@ class TopicConsumer(AsyncWebsocketConsumer):
                     self.sent[name] = edition.revision
                     await self.send(edition.message_after(sent))
 
-    async def _await_expulsion(self) -> None:
+    async def _close_when_revoked(self) -> None:
         await self.subscriber.is_expelled.wait()
         self.user = None
         self._tasks[0].cancel()
@@ -85,31 +85,33 @@ class TopicConsumer(AsyncWebsocketConsumer):
         await self.send(orjson.dumps({"error": cause}).decode())
 
     async def _authenticate(self) -> tuple[User | None, dict[str, str]]:
-        """With the session or the token that it is known by."""
+        """Return the user, or None, and the session or the token that they are known by."""
         headers = {name: value.decode("latin-1") for name, value in self.scope["headers"]}
         host = headers.get(b"host", "")
         if not validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS):
             return None, {}
         # Cookies ignore ports, so a page on another port of this host counts as foreign too.
-        is_own_page = urlsplit(headers.get(b"origin", "")).netloc == host
-        if b"origin" in headers and not is_own_page:
+        is_same_origin = urlsplit(headers.get(b"origin", "")).netloc == host
+        if b"origin" in headers and not is_same_origin:
             return None, {}
         scheme, _, token = headers.get(b"authorization", "").partition(" ")
         if scheme.lower() == "token":
-            return await _owner_of(token)
+            return await _authenticate_token(token)
         user = self.scope["user"]
-        if not (is_own_page and user.is_authenticated):
+        if not (is_same_origin and user.is_authenticated):
             return None, {}
         return user, {"session": self.scope["session"].session_key}
 
 
 class NoSuchSocket(AsyncWebsocketConsumer):
+    """A consumer that refuses the connection, for any other path."""
+
     async def connect(self) -> None:
         await self.close()
 
 
 @database_sync_to_async
-def _owner_of(token: str) -> tuple[User | None, dict[str, str]]:
+def _authenticate_token(token: str) -> tuple[User | None, dict[str, str]]:
     try:
         user, stored = TokenAuthentication().authenticate_credentials(token.encode())
     except AuthenticationFailed:

@@ -1,4 +1,4 @@
-"""Watches the revisions, and builds each topic once for all of this process's sockets."""
+"""The watcher of revisions, which builds each topic once for all of this process's sockets."""
 
 import asyncio
 import itertools
@@ -26,6 +26,8 @@ REST_FACTOR: Final = 3
 
 @dataclass
 class Edition:
+    """One build of a topic's state, with the patch from the build before."""
+
     topic: str
     follows: tuple[int, ...]
     revision: int
@@ -34,15 +36,19 @@ class Edition:
     patch: State = field(default_factory=dict)
 
     def message_after(self, revision: int | None) -> str:
-        """The patch for a client that has the edition before; the whole state for any other."""
-        return self._patch if revision is not None and revision == self.since else self._whole
+        """Return the patch for a client with the edition before, or else the whole state."""
+        return (
+            self._patch_message
+            if revision is not None and revision == self.since
+            else self._state_message
+        )
 
     @cached_property
-    def _whole(self) -> str:
+    def _state_message(self) -> str:
         return self._encode(state=self.state)
 
     @cached_property
-    def _patch(self) -> str:
+    def _patch_message(self) -> str:
         return self._encode(since=self.since, patch=self.patch)
 
     def _encode(self, **body: Any) -> str:
@@ -51,6 +57,8 @@ class Edition:
 
 @dataclass(eq=False)
 class Subscriber:
+    """One socket's credentials and topics, and the events that wake it."""
+
     admitted_by: Pass
     topics: set[str] = field(default_factory=set)
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
@@ -58,15 +66,18 @@ class Subscriber:
 
 
 class Hub:
+    """This process's subscribers, and the latest edition of each topic that they want."""
+
     def __init__(self) -> None:
         self.latest: dict[str, Edition] = {}
         self._subscribers: set[Subscriber] = set()
-        self._rests_until: dict[str, float] = {}
-        self._serial = itertools.count(1)
+        self._next_build_at: dict[str, float] = {}
+        self._edition_numbers = itertools.count(1)
         self._checked_at = 0.0
         self._watcher: asyncio.Task[None] | None = None
 
     def join(self, subscriber: Subscriber) -> None:
+        """Add or wake the subscriber, and start the watcher if it is not running."""
         self._subscribers.add(subscriber)
         subscriber.has_news.set()
         if self._watcher is None or self._watcher.done():
@@ -76,25 +87,28 @@ class Hub:
         self._subscribers.discard(subscriber)
 
     def sockets_of(self, user: int | None = None) -> int:
-        return sum(user in (None, own.admitted_by.user) for own in self._subscribers.copy())
+        """Return how many sockets the user has open, or everyone if no user is given."""
+        return sum(
+            user in (None, subscriber.admitted_by.user) for subscriber in self._subscribers.copy()
+        )
 
-    async def _expel_the_lapsed(self) -> None:
+    async def _revoke_lapsed_subscribers(self) -> None:
         if time.monotonic() < self._checked_at + CHECK_PASSES_S:
             return
         self._checked_at = time.monotonic()
         check = database_sync_to_async(lapsed, thread_sensitive=False)
-        gone = await check({subscriber.admitted_by for subscriber in self._subscribers})
+        lapsed_passes = await check({subscriber.admitted_by for subscriber in self._subscribers})
         for subscriber in self._subscribers:
-            if subscriber.admitted_by in gone:
+            if subscriber.admitted_by in lapsed_passes:
                 subscriber.is_expelled.set()
 
     async def _watch(self) -> None:
-        build = database_sync_to_async(self._new_editions, thread_sensitive=False)
+        build = database_sync_to_async(self._build_editions, thread_sensitive=False)
         while self._subscribers:
             wanted = set().union(*(subscriber.topics for subscriber in self._subscribers))
             self.latest = {name: self.latest[name] for name in wanted & self.latest.keys()}
             try:
-                await self._expel_the_lapsed()
+                await self._revoke_lapsed_subscribers()
                 editions = await build(wanted)
             except Exception as error:
                 log.error(
@@ -109,19 +123,22 @@ class Hub:
             await asyncio.sleep(POLL_S)
         self.latest = {}
 
-    def _new_editions(self, wanted: set[str]) -> dict[str, Edition]:
+    def _build_editions(self, wanted: set[str]) -> dict[str, Edition]:
+        """Build the wanted topics that are new, or that have changed and are no longer resting."""
         revisions = all_revisions()
         editions = {}
         for name in wanted:
             topic, old, began = TOPICS[name], self.latest.get(name), time.monotonic()
             follows = tuple(revisions.get(subject, 0) for subject in topic.follows)
-            if old and (follows == old.follows or began < self._rests_until[name]):
+            if old and (follows == old.follows or began < self._next_build_at[name]):
                 continue
-            edition = editions[name] = Edition(name, follows, next(self._serial), topic.build())
+            edition = editions[name] = Edition(
+                name, follows, next(self._edition_numbers), topic.build()
+            )
             if old:
                 edition.since, edition.patch = old.revision, difference(old.state, edition.state)
             ended = time.monotonic()
-            self._rests_until[name] = ended + REST_FACTOR * (ended - began)
+            self._next_build_at[name] = ended + REST_FACTOR * (ended - began)
         return editions
 
 

@@ -1,10 +1,12 @@
+"""Revision numbers, and the base of tables with one row."""
+
 from typing import Any, Self
 
 from django.db import models
 
 
 class Revision(models.Model):
-    """Rises in every transaction that changes its subject."""
+    """A number that rises in every transaction that changes its subject."""
 
     subject = models.CharField(max_length=40, primary_key=True)
     number = models.BigIntegerField()
@@ -25,4 +27,5 @@ class SingleRow(models.Model):
 
     @classmethod
     def current(cls) -> Self:
+        """Return the stored row, or an unsaved one with the defaults."""
         return cls._default_manager.first() or cls()

@@ -1,4 +1,4 @@
-"""What browsers can subscribe to. Each app registers its own topics."""
+"""The topics that browsers can subscribe to. Each app registers its own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,11 +12,13 @@ State = dict[str, dict[str, Any]]
 
 @dataclass(frozen=True)
 class Topic:
+    """A named state that is rebuilt and pushed to subscribers when its subjects change."""
+
     name: str
     follows: tuple[str, ...]
     """The subjects whose revisions it changes with."""
     build: Callable[[], State] = dict
-    """A topic with no state only tells pages when to refetch."""
+    """The builder of its state. A topic with no state only tells pages when to refetch."""
     may_read: Callable[[User], bool] = lambda user: user.is_active
 
 
@@ -28,7 +30,7 @@ def register(topic: Topic) -> None:
 
 
 def difference(old: State, new: State) -> State:
-    """The patch that turns one state of a topic into a later one."""
+    """Return the patch that turns one state of a topic into a later one."""
     patch = {}
     for name, table in new.items():
         before = old[name]

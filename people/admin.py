@@ -1,3 +1,5 @@
+"""Admin pages for users, tokens and the audit log, and the bases of other apps' pages."""
+
 from typing import Any
 
 import knox.admin  # noqa: F401
@@ -17,7 +19,7 @@ admin.site.unregister([Group, AuthToken])
 
 
 class ReadOnly:
-    """For rows that only services write."""
+    """A mixin that forbids adding, changing and deleting, for rows that only services write."""
 
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
@@ -30,7 +32,7 @@ class ReadOnly:
 
 
 class Audited(admin.ModelAdmin):
-    """Copies what Django notes of each change into the site's audit log."""
+    """An admin page that copies what Django notes of each change into the site's audit log."""
 
     def log_addition(self, request: HttpRequest, obj: Any, message: Any) -> Any:
         self.changed(request, f"Added {obj}.")
@@ -52,6 +54,7 @@ class Audited(admin.ModelAdmin):
         self.changed(request, summary)
 
     def changed(self, request: HttpRequest, summary: str) -> None:
+        """Record an addition, a change or a deletion in the audit log."""
         audit(actor=user_of(request), subject=str(self.opts.verbose_name), summary=summary)
 
 
@@ -101,7 +104,7 @@ class UserAdmin(Audited, DjangoUserAdmin):
 
 @admin.register(AuthToken)
 class TokenAdmin(Audited):
-    """Deleting one revokes it."""
+    """The admin page of API tokens. Deleting one revokes it."""
 
     list_display = ["token_key", "user", "created", "expiry"]
     fields = readonly_fields = ("token_key", "user", "created", "expiry")

@@ -1,3 +1,5 @@
+"""Users and the audit log."""
+
 from django.contrib.auth.models import AbstractUser
 from django.db import models
 from django.utils import timezone

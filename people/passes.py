@@ -1,4 +1,4 @@
-"""What lets a long-lived connection stay: it is checked again and again."""
+"""The credentials of long-lived connections, which are checked again and again."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -11,22 +11,32 @@ from people.models import User
 
 
 class Pass(NamedTuple):
+    """The user's rights and credentials as they were when a connection was admitted."""
+
     user: int
     is_admin: bool
     password: str
-    """Its hash."""
+    """The password's hash."""
     session: str = ""
     token: str = ""
-    """Its digest."""
+    """The token's digest."""
 
 
 def lapsed(passes: Collection[Pass]) -> set[Pass]:
+    """Return the passes whose user was barred or changed, or whose session or token has ended."""
     now = timezone.now()
-    users = User.objects.filter(id__in={own.user for own in passes}, is_active=True)
-    sessions = Session.objects.filter(pk__in={own.session for own in passes}, expire_date__gt=now)
-    tokens = AuthToken.objects.filter(pk__in={own.token for own in passes}).exclude(expiry__lt=now)
-    standing = set(users.values_list("id", "is_superuser", "password"))
-    keys = {*sessions.values_list("pk", flat=True), *tokens.values_list("pk", flat=True)}
+    users = User.objects.filter(id__in={credential.user for credential in passes}, is_active=True)
+    sessions = Session.objects.filter(
+        pk__in={credential.session for credential in passes}, expire_date__gt=now
+    )
+    tokens = AuthToken.objects.filter(pk__in={credential.token for credential in passes}).exclude(
+        expiry__lt=now
+    )
+    active_users = set(users.values_list("id", "is_superuser", "password"))
+    valid_keys = {*sessions.values_list("pk", flat=True), *tokens.values_list("pk", flat=True)}
     return {
-        own for own in passes if own[:3] not in standing or (own.session or own.token) not in keys
+        credential
+        for credential in passes
+        if credential[:3] not in active_users
+        or (credential.session or credential.token) not in valid_keys
     }

@@ -1,3 +1,5 @@
+"""Writes of logins, tokens and the audit log."""
+
 import logging
 from collections.abc import Collection
 from datetime import timedelta
@@ -22,6 +24,7 @@ TOKEN_DAYS: Final = 365
 
 
 def audit(*, actor: User | None, subject: str, summary: str) -> None:
+    """Add an entry to the audit log, and to the server's log once the transaction commits."""
     AuditEntry.objects.create(actor=actor, subject=subject, summary=summary)
     transaction.on_commit(
         lambda: log.info("%s, by %s: %r", subject, actor or "the server", summary)
@@ -51,7 +54,10 @@ def enable_login(
 
 
 def ids_for_names(names: Collection[str]) -> dict[str, int]:
-    """User ids by name. A user made here cannot log in until an admin says so."""
+    """Create the named users that are missing, and return every user's id by name.
+
+    A user made here cannot log in until an admin says so.
+    """
     known = set(User.objects.values_list("username", flat=True))
     User.objects.bulk_create(
         User(username=name, is_active=False, password=UNUSABLE_PASSWORD_PREFIX)
@@ -62,6 +68,7 @@ def ids_for_names(names: Collection[str]) -> dict[str, int]:
 
 
 def user_named(name: str) -> User:
+    """Return the user with this name, or raise ValidationError."""
     try:
         return User.objects.get(username=name)
     except User.DoesNotExist:
@@ -89,17 +96,20 @@ def revoke_tokens(tokens: QuerySet[AuthToken], *, actor: User) -> None:
 
 @transaction.atomic
 def shut_out(ids: Collection[int]) -> None:
-    """Their tokens and sessions go too, or letting them in again would revive a stolen one."""
+    """Deactivate the users, and delete their tokens and sessions.
+
+    Otherwise letting them in again would revive a stolen one.
+    """
     User.objects.filter(id__in=ids).update(is_active=False)
     AuthToken.objects.filter(user__in=ids).delete()
-    theirs = set(map(str, ids))
+    session_user_ids = set(map(str, ids))
     for session in Session.objects.all():
-        if session.get_decoded().get(SESSION_KEY) in theirs:
+        if session.get_decoded().get(SESSION_KEY) in session_user_ids:
             session.delete()
 
 
 def invitation_path(*, user: User, actor: User | None) -> str:
-    """Where they can set a password: once, and within three days."""
+    """Return the path at which the user can set a password: once, and within three days."""
     _check_is_active(user)
     audit(actor=actor, subject="people", summary=f"Made a link for {user} to set a password.")
     key = urlsafe_base64_encode(str(user.pk).encode())

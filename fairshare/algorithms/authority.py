@@ -1,4 +1,4 @@
-"""What a coordinator may change."""
+"""The rules for what a coordinator may change."""
 
 from collections.abc import Iterable
 
@@ -7,15 +7,17 @@ from fairshare.algorithms.tree import Tree
 
 
 def why_unauthorized(name: str, old: Tree, new: Tree, changes: Iterable[Change]) -> str | None:
-    """Why this user may not make the changes, or None if they may."""
-    own = old.coordinated.get(name, set())
+    """Return why the named user may not make the changes, or None if they may."""
+    coordinated = old.coordinated.get(name, set())
     for change in changes:
-        sides = [tree for tree, entry in ((old, change.before), (new, change.after)) if entry]
-        subject = sides[0].label(change.key)
+        trees = [tree for tree, entry in ((old, change.before), (new, change.after)) if entry]
+        subject = trees[0].label(change.key)
         # One account must cover both ends of a move, or usage could be shifted out of it.
-        if not own.intersection(*(tree.ancestors(change.key) for tree in sides)):
+        if not coordinated.intersection(*(tree.ancestors(change.key) for tree in trees)):
             return f"{subject} is not strictly below an account that you coordinate"
-        if not own.intersection(*(_arenas(tree, change.key) for tree in sides)):
+        if not coordinated.intersection(
+            *(_competing_ancestors(tree, change.key) for tree in trees)
+        ):
             return f"{subject} competes outside your account, whose shares are `parent`"
         options_before = change.before.options if change.before else {}
         if change.after and change.after.options != options_before:
@@ -25,8 +27,8 @@ def why_unauthorized(name: str, old: Tree, new: Tree, changes: Iterable[Change])
     return None
 
 
-def _arenas(tree: Tree, key: int) -> list[int]:
-    """The account that the entry competes under, and that one's ancestors."""
+def _competing_ancestors(tree: Tree, key: int) -> list[int]:
+    """Return the account that the entry competes under, and that account's ancestors."""
     ancestors = list(tree.ancestors(key))
     while tree.entries[ancestors[0]].shares is None:
         ancestors.pop(0)

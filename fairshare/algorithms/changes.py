@@ -16,6 +16,8 @@ MAX_TEXT: Final = 1000
 
 
 class Change(NamedTuple):
+    """One entry before and after an edit. None stands for an entry that is not there."""
+
     key: int
     before: Entry | None
     after: Entry | None
@@ -24,12 +26,14 @@ class Change(NamedTuple):
 
     @property
     def entry(self) -> Entry:
+        """Return the entry after the change, or before it if it is removed."""
         entry = self.after or self.before
         assert entry is not None
         return entry
 
     @property
     def fields(self) -> list[str]:
+        """Return the names of the fields that change; none for an addition or a removal."""
         if not (self.before and self.after):
             return []
         pairs = zip(Entry._fields, self.before, self.after, strict=True)
@@ -47,7 +51,7 @@ class Change(NamedTuple):
 
 
 def combined(earlier: Iterable[Change], later: Iterable[Change]) -> list[Change]:
-    """One change per entry. Those that cancel out are dropped."""
+    """Merge the changes into one per entry, and drop those that cancel out."""
     changes = {change.key: change for change in earlier}
     for change in later:
         first = changes.get(change.key, change)
@@ -57,7 +61,7 @@ def combined(earlier: Iterable[Change], later: Iterable[Change]) -> list[Change]
 
 
 def overtaken(tree: Tree, changes: Iterable[Change]) -> list[Change]:
-    """What others did to these entries since the changes were drafted."""
+    """Return what others did to these entries since the changes were drafted."""
     return [
         Change(change.key, change.before, tree.entries.get(change.key))
         for change in changes
@@ -66,7 +70,7 @@ def overtaken(tree: Tree, changes: Iterable[Change]) -> list[Change]:
 
 
 def applied(tree: Tree, changes: Sequence[Change]) -> Tree:
-    """The tree after the changes, or TreeError if it would break a rule."""
+    """Return the tree after the changes, or raise TreeError if it would break a rule."""
     entries = dict(tree.entries)
     for change in changes:
         if change.key == tree.root:
@@ -93,42 +97,44 @@ def applied(tree: Tree, changes: Sequence[Change]) -> Tree:
 def reverted(
     tree: Tree, changes: Iterable[Change], usage_of: Callable[[int], float]
 ) -> tuple[list[Change], list[Change]]:
-    """Changes that undo these, and the later edits that they would overwrite."""
+    """Return the changes that undo these, and the later edits that they would overwrite."""
     undoing, overwritten = [], []
     for change in changes:
-        now = tree.entries.get(change.key)
-        if change.before and change.after and now:
-            wanted: Entry | None = now._replace(
+        current = tree.entries.get(change.key)
+        if change.before and change.after and current:
+            wanted: Entry | None = current._replace(
                 **{name: getattr(change.before, name) for name in change.fields}
             )
-            since = Change(change.key, change.after, now)
-            if set(since.fields) & set(change.fields):
-                overwritten.append(since)
+            later_change = Change(change.key, change.after, current)
+            if set(later_change.fields) & set(change.fields):
+                overwritten.append(later_change)
         else:
             wanted = change.before
-            if now != change.after:
-                overwritten.append(Change(change.key, change.after, now))
-        usage, used = None, usage_of(change.key)
-        if change.usage and wanted and not _is_about(used, change.usage[0]):
-            usage = (used, change.usage[0])
-            if now and not _is_about(used, change.usage[1]):
-                overwritten.append(Change(change.key, now, now, (change.usage[1], used)))
-        undoing.append(Change(change.key, now, wanted, usage))
+            if current != change.after:
+                overwritten.append(Change(change.key, change.after, current))
+        usage, current_usage = None, usage_of(change.key)
+        if change.usage and wanted and not _is_same_usage(current_usage, change.usage[0]):
+            usage = (current_usage, change.usage[0])
+            if current and not _is_same_usage(current_usage, change.usage[1]):
+                overwritten.append(
+                    Change(change.key, current, current, (change.usage[1], current_usage))
+                )
+        undoing.append(Change(change.key, current, wanted, usage))
     return combined([], undoing), overwritten
 
 
-def _is_about(usage: float, figure: float) -> bool:
-    """Usage decays all the time, which is nobody's change."""
-    return math.isclose(usage, figure, rel_tol=1e-3)
+def _is_same_usage(usage: float, recorded: float) -> bool:
+    """Return whether the two nearly match. Usage decays all the time, which is nobody's change."""
+    return math.isclose(usage, recorded, rel_tol=1e-3)
 
 
 def without(changes: Sequence[Change], key: int) -> list[Change]:
-    """Less the change to one entry, and those that stand or fall with it."""
+    """Return the changes less the one to this entry, and those that stand or fall with it."""
     removed = {c.key: c.before.parent for c in changes if c.before and not c.after}
     added = {change.key for change in changes if not change.before}
     dropped = {key}
     while (
-        more := {
+        dependents := {
             c.key
             for c in changes
             if (c.key in removed and removed[c.key] in dropped and removed[c.key] in removed)
@@ -136,14 +142,14 @@ def without(changes: Sequence[Change], key: int) -> list[Change]:
         }
         - dropped
     ):
-        dropped |= more
+        dropped |= dependents
     while (key := removed.get(key) or 0) in removed:
         dropped.add(key)
     return [change for change in changes if change.key not in dropped]
 
 
 def describe(change: Change, entries: Mapping[int, Entry]) -> str:
-    """`entries` must hold the parents on both sides of the change."""
+    """Return the change in words. `entries` must hold the parents on both sides of it."""
     before, after = change.before, change.after
     if not before:
         return f"Add {label(change.entry, entries)} with shares {change.entry.shown_shares}"

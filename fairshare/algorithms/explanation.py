@@ -1,4 +1,4 @@
-"""Why a user ranks where they do, and what time alone would do for them."""
+"""Explanations of why a user ranks where they do, and of what time alone would do for them."""
 
 from itertools import pairwise
 from typing import Final, NamedTuple
@@ -21,18 +21,23 @@ class Step(NamedTuple):
     share: float
     usage: float
     level_fs: float | None
-    """None for infinite."""
+    """The level fair share, or None if it is infinite."""
     users_ahead: int
-    """Those who outrank the entry, and whose paths part from its own at this level."""
+    """How many users outrank the entry on paths that part from its own at this level."""
 
 
 class Recovery(NamedTuple):
+    """The place that a user would reach after running nothing for this long."""
+
     after_s: float
     place: int
 
 
 def path_to(standing: Standing, key: int) -> list[Step]:
-    """Accounts whose shares are `parent` are left out, as they take no part in the ranking."""
+    """Return the steps from the root down to the entry.
+
+    Accounts whose shares are `parent` are left out, as they take no part in the ranking.
+    """
     tree, ranking = standing.tree, standing.ranking
     under = ranking.competes_under
     positions = [tree.position[key]]
@@ -43,19 +48,22 @@ def path_to(standing: Standing, key: int) -> list[Step]:
     ahead = subtree_sums(under, levels_below_root(under), outranks.astype(np.int64))
     return [
         Step(
-            id=int(tree.keys[at]),
-            name=tree.entries[tree.keys[at]].name,
-            under=tree.entries[tree.keys[above]].name,
-            share=float(ranking.norm_shares[at]),
-            usage=float(ranking.effective_usage[at]),
-            level_fs=None if ranking.level_fs[at] > 1e300 else float(ranking.level_fs[at]),
-            users_ahead=int(ahead[above] - ahead[at]),
+            id=int(tree.keys[position]),
+            name=tree.entries[tree.keys[position]].name,
+            under=tree.entries[tree.keys[parent_position]].name,
+            share=float(ranking.norm_shares[position]),
+            usage=float(ranking.effective_usage[position]),
+            level_fs=None
+            if ranking.level_fs[position] > 1e300
+            else float(ranking.level_fs[position]),
+            users_ahead=int(ahead[parent_position] - ahead[position]),
         )
-        for above, at in pairwise(reversed(positions))
+        for parent_position, position in pairwise(reversed(positions))
     ]
 
 
 def what_holds_back(path: list[Step]) -> str:
+    """Return a sentence about the level that costs the user the most places."""
     user = path[-1].name
     # Of two levels that cost as many places, the lower is the one that the user can influence.
     step = max(reversed(path), key=lambda step: step.users_ahead)
@@ -64,32 +72,34 @@ def what_holds_back(path: list[Step]) -> str:
         return f"Nobody ranks ahead of {user}."
     ahead = f"{step.users_ahead:,} of the {total:,} users ahead are"
     return (
-        f"{user} is held back most within {step.under}: there {_served(step)}, and "
+        f"{user} is held back most within {step.under}: there {_describe_step(step)}, and "
         f"{'the one user ahead is' if total == 1 else ahead} on less served branches."
     )
 
 
-def where_they_part(standing: Standing, one: list[Step], other: list[Step]) -> str:
+def where_they_part(standing: Standing, path: list[Step], versus_path: list[Step]) -> str:
+    """Return text that compares two users at the level where their paths part."""
     parting = next(
-        (pair for pair in zip(one, other, strict=False) if pair[0].id != pair[1].id), None
+        (pair for pair in zip(path, versus_path, strict=False) if pair[0].id != pair[1].id), None
     )
     if parting is None:
         return "That is the same association."
     first, second = parting
-    rank_one, rank_other = (
-        standing.ranking.rank[standing.tree.position[path[-1].id]] for path in (one, other)
+    rank, versus_rank = (
+        standing.ranking.rank[standing.tree.position[steps[-1].id]] for steps in (path, versus_path)
     )
-    ahead = one if rank_one > rank_other else other
-    verdict = "They share a rank." if rank_one == rank_other else f"So {ahead[-1].name} is ahead."
-    if first.level_fs == second.level_fs and rank_one != rank_other:
+    ahead = path if rank > versus_rank else versus_path
+    verdict = "They share a rank." if rank == versus_rank else f"So {ahead[-1].name} is ahead."
+    if first.level_fs == second.level_fs and rank != versus_rank:
         verdict = f"That is a tie, and the levels below put {ahead[-1].name} ahead."
     return (
-        f"Their paths part within {first.under}: {_served(first)}, and {_served(second)}. {verdict}"
+        f"Their paths part within {first.under}: {_describe_step(first)}, "
+        f"and {_describe_step(second)}. {verdict}"
     )
 
 
 def recovery(standing: Standing, key: int, half_life_s: float) -> list[Recovery]:
-    """Each gain in place if the user ran nothing more, while everyone else kept their usage up."""
+    """Return each gain in place if the user ran nothing more, while others kept their usage up."""
     position = standing.tree.position[key]
     place = standing.ranking.place[position]
     usage = standing.own_usage.copy()
@@ -103,5 +113,5 @@ def recovery(standing: Standing, key: int, half_life_s: float) -> list[Recovery]
     return gains
 
 
-def _served(step: Step) -> str:
+def _describe_step(step: Step) -> str:
     return f"{step.name} has {step.share:.1%} of the shares and {step.usage:.1%} of the usage"

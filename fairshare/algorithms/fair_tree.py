@@ -30,6 +30,8 @@ SLURM_NO_VALUE: Final = 2**32 - 2
 
 
 class Ties(StrEnum):
+    """The mode of ranking, which decides how tied siblings are treated."""
+
     DOCUMENTED = "documented"
     SLURM = "slurm"
 
@@ -45,6 +47,8 @@ class ShareArrays:
 
 @dataclass(frozen=True)
 class Ranking:
+    """The result of Fair Tree, as arrays in the tree's stored order."""
+
     competes_under: Ints
     usage: Numbers
     """Own usage plus all that is below."""
@@ -52,23 +56,24 @@ class Ranking:
     effective_usage: Numbers
     level_fs: Numbers
     rank: Ints
-    """From the number of users for the best, downwards; 0 for accounts."""
+    """Each user's rank, from the number of users for the best, downwards; 0 for accounts."""
     users: int
 
     @property
     def fairshare(self) -> Floats:
+        """Return each entry's fair-share factor: 1 for the best user; 0 for accounts."""
         return self.rank / max(1, self.users)
 
     @property
     def place(self) -> Ints:
-        """1 for the best user, as people count; 0 for accounts."""
+        """Return each entry's place as people count: 1 for the best user; 0 for accounts."""
         return np.where(self.rank > 0, self.users + 1 - self.rank, 0)
 
 
 def fair_tree(tree: ShareArrays, own_usage: Numbers, ties: Ties = Ties.DOCUMENTED) -> Ranking:
-    """Usage given as Fractions is ranked exactly in mode `documented`."""
-    defers = tree.shares == FROM_PARENT
-    under = nearest_ancestor(tree.parent, defers & ~tree.is_user)
+    """Rank the users. Usage given as Fractions is ranked exactly in mode `documented`."""
+    uses_parent_shares = tree.shares == FROM_PARENT
+    under = nearest_ancestor(tree.parent, uses_parent_shares & ~tree.is_user)
     stored_levels = levels_below_root(tree.parent)
     levels = stored_levels if (under == tree.parent).all() else levels_below_root(under)
 
@@ -89,23 +94,32 @@ def fair_tree(tree: ShareArrays, own_usage: Numbers, ties: Ties = Ties.DOCUMENTE
     else:
         level_fs = _ratio(norm_shares, effective_usage)
     level_fs[(effective_usage == 0) & (norm_shares > 0)] = np.inf
-    level_fs[defers] = np.inf
-    norm_shares[defers] = norm_shares[under[defers]]
+    level_fs[uses_parent_shares] = np.inf
+    norm_shares[uses_parent_shares] = norm_shares[under[uses_parent_shares]]
 
     if ties is Ties.SLURM:
-        level_fs[defers & ~tree.is_user] = SLURM_NO_VALUE
+        level_fs[uses_parent_shares & ~tree.is_user] = SLURM_NO_VALUE
         rank = _slurm_ranks(under, levels, tree.is_user, _descending_order(level_fs, 0))
     else:
         tolerance = 0 if usage.dtype == object else TIE_TOLERANCE
         rank = _merged_ranks(under, levels, tree.is_user, _descending_order(level_fs, tolerance))
     users = int(tree.is_user.sum())
-    return Ranking(under, usage, norm_shares, effective_usage, level_fs, rank, users)
+    return Ranking(
+        competes_under=under,
+        usage=usage,
+        norm_shares=norm_shares,
+        effective_usage=effective_usage,
+        level_fs=level_fs,
+        rank=rank,
+        users=users,
+    )
 
 
 def _merged_ranks(under: Ints, levels: list[Ints], is_user: Mask, order: Ints) -> Ints:
-    """Tied siblings form one *band*, and the children of a band's accounts form one list.
+    """Rank the users with tied siblings merged, as Slurm's documentation says.
 
-    A band's own users come first, and share their rank with the first band below it.
+    Tied siblings form one *band*, and the children of a band's accounts form one list. A band's own
+    users come first, and share their rank with the first band below it.
     """
     users_below = subtree_sums(under, levels, is_user.astype(np.int64))
     rank = np.zeros(len(under), dtype=np.int64)
@@ -119,23 +133,27 @@ def _merged_ranks(under: Ints, levels: list[Ints], is_user: Mask, order: Ints) -
             break
         keys = band[under[level]] * keys_per_band + order[level]
         keys, band[level] = np.unique(keys, return_inverse=True)
-        above = keys // keys_per_band
-        ahead = sums_before(above, np.bincount(band[level], users_below[level]).astype(np.int64))
-        band_rank = np.where(ahead == 0, band_rank[above], counter[above] - ahead)
-        counter = counter[above] - ahead - np.bincount(band[level], is_user[level]).astype(np.int64)
+        parent_band = keys // keys_per_band
+        ahead = sums_before(
+            parent_band, np.bincount(band[level], users_below[level]).astype(np.int64)
+        )
+        band_rank = np.where(ahead == 0, band_rank[parent_band], counter[parent_band] - ahead)
+        counter = (
+            counter[parent_band] - ahead - np.bincount(band[level], is_user[level]).astype(np.int64)
+        )
         rank[level] = band_rank[band[level]]
     return rank * is_user
 
 
 def _slurm_ranks(under: Ints, levels: list[Ints], is_user: Mask, order: Ints) -> Ints:
-    """A plain depth-first walk, in which a tied user repeats the last rank given to anyone."""
+    """Rank in a plain depth-first walk. A tied user repeats the last rank given to anyone."""
     position = preorder_positions(under, levels, order * 2 + ~is_user)
     is_tied = np.zeros(len(under), dtype=bool)
     for level in levels:
         level = level[np.argsort(position[level])]
         is_first = position[level] == position[under[level]] + 1
-        as_before = order[level] == order[np.roll(level, 1)]
-        is_tied[level] = np.where(is_first, is_tied[under[level]], as_before)
+        ties_with_previous = order[level] == order[np.roll(level, 1)]
+        is_tied[level] = np.where(is_first, is_tied[under[level]], ties_with_previous)
     users = np.flatnonzero(is_user)
     users = users[np.argsort(position[users])]
     rank = np.zeros(len(under), dtype=np.int64)
@@ -144,7 +162,7 @@ def _slurm_ranks(under: Ints, levels: list[Ints], is_user: Mask, order: Ints) ->
 
 
 def _slurm_usage(tree: ShareArrays, levels: list[Ints], own_usage: Numbers) -> Numbers:
-    """Slurm adds each subtree up one entry at a time in stored order, in 80-bit floats."""
+    """Sum each subtree as Slurm does: one entry at a time in stored order, in 80-bit floats."""
     if own_usage.dtype == object:
         exact = [(str(value.numerator), str(value.denominator)) for value in own_usage]
         own_usage = np.divide(*np.array(exact).astype(np.longdouble).T)
@@ -159,15 +177,15 @@ def _slurm_usage(tree: ShareArrays, levels: list[Ints], own_usage: Numbers) -> N
     return usage
 
 
-def _ratio(top: Numbers, bottom: Numbers) -> Numbers:
-    """0 where the bottom is."""
-    is_zero = bottom == 0
+def _ratio(numerator: Numbers, denominator: Numbers) -> Numbers:
+    """Divide element by element, giving 0 where the denominator is 0."""
+    is_zero = denominator == 0
     with np.errstate(over="ignore"):
-        return top * ~is_zero / (bottom + is_zero)
+        return numerator * ~is_zero / (denominator + is_zero)
 
 
 def _descending_order(values: Numbers, tolerance: float) -> Ints:
-    """0 for the highest value, 1 for the next and so on, with one number for tied values."""
+    """Number the values from 0 for the highest, with one number for tied values."""
     by_value = np.argsort(values)[::-1]
     ordered = values[by_value]
     threshold = ordered[:-1] * (1 - tolerance) if tolerance else ordered[:-1]

@@ -10,6 +10,8 @@ from cluster.formats.slurm.values import parse_mib, parse_time_s
 
 
 class Measure(StrEnum):
+    """The quantity that a limit caps."""
+
     GPU_MILLI = "GPUs"
     CPUS = "cores"
     MEMORY_MIB = "memory"
@@ -20,6 +22,8 @@ class Measure(StrEnum):
 
 
 class Over(StrEnum):
+    """The scope of a limit: whose jobs count towards it."""
+
     GROUP = "group"
     """All the jobs below the association, or in the QOS, together."""
     USER = "user"
@@ -27,73 +31,84 @@ class Over(StrEnum):
 
 
 class Limit(NamedTuple):
+    """One cap, with the name of the option that sets it."""
+
     option: str
     over: Over
     measure: Measure
     most: int
 
 
-_RESOURCES: Final = {"GrpTRES": Over.GROUP, "MaxTRESPerUser": Over.USER, "MaxTRESPerJob": Over.JOB}
-_COUNTS: Final = {
+_TRES_OPTIONS: Final = {
+    "GrpTRES": Over.GROUP,
+    "MaxTRESPerUser": Over.USER,
+    "MaxTRESPerJob": Over.JOB,
+}
+_JOB_COUNT_OPTIONS: Final = {
     "GrpJobs": (Over.GROUP, Measure.RUNNING),
     "GrpSubmitJobs": (Over.GROUP, Measure.SUBMITTED),
     "MaxJobs": (Over.USER, Measure.RUNNING),
     "MaxSubmitJobs": (Over.USER, Measure.SUBMITTED),
 }
 _BUDGET, _WALL = "GrpTRESMins", "MaxWallDurationPerJob"
-ENFORCED: Final = (*_RESOURCES, *_COUNTS, _BUDGET, _WALL)
+ENFORCED: Final = (*_TRES_OPTIONS, *_JOB_COUNT_OPTIONS, _BUDGET, _WALL)
 UNSET: Final = "-1"
 
 
 def limits_in(options: Mapping[str, str]) -> list[Limit]:
-    """Raises ValueError for a value that cannot be read."""
+    """Return the enforced limits that the options set. Raise ValueError for an unreadable value."""
     limits: list[Limit] = []
     for option in ENFORCED if options else ():
         try:
             if options.get(option, UNSET) != UNSET:
-                limits += _read(option, options[option])
+                limits += _parse_limits(option, options[option])
         except ValueError as error:
             raise ValueError(f"{option}: {error}") from None
     return limits
 
 
 def not_enforced(options: Mapping[str, str]) -> set[str]:
+    """Return the names of the limits that the options set but that are not enforced."""
     names = {name for name in options if name.startswith(("Grp", "Max")) and name not in ENFORCED}
-    for option in options.keys() & {*_RESOURCES, _BUDGET}:
+    for option in options.keys() & {*_TRES_OPTIONS, _BUDGET}:
         known = {"gres/gpu"} if option == _BUDGET else {"gres/gpu", "cpu", "mem"}
-        names |= {f"{option} for {name}" for name in _amounts(options[option]).keys() - known}
+        names |= {f"{option} for {name}" for name in _parse_tres(options[option]).keys() - known}
     return names
 
 
-def _read(option: str, text: str) -> Iterator[Limit]:
-    if option in _COUNTS:
-        yield Limit(option, *_COUNTS[option], _whole(text))
+def _parse_limits(option: str, text: str) -> Iterator[Limit]:
+    if option in _JOB_COUNT_OPTIONS:
+        yield Limit(option, *_JOB_COUNT_OPTIONS[option], _parse_count(text))
     elif option == _WALL:
         if seconds := parse_time_s(text):
             yield Limit(option, Over.JOB, Measure.WALL_S, seconds)
     elif option == _BUDGET:
-        if minutes := _amounts(text).get("gres/gpu"):
-            yield Limit(option, Over.GROUP, Measure.GPU_MILLI_S, _whole(minutes) * 60 * WHOLE_GPU)
+        if minutes := _parse_tres(text).get("gres/gpu"):
+            yield Limit(
+                option, Over.GROUP, Measure.GPU_MILLI_S, _parse_count(minutes) * 60 * WHOLE_GPU
+            )
     else:
-        amounts, over = _amounts(text), _RESOURCES[option]
+        amounts, over = _parse_tres(text), _TRES_OPTIONS[option]
         if "gres/gpu" in amounts:
-            yield Limit(option, over, Measure.GPU_MILLI, _whole(amounts["gres/gpu"]) * WHOLE_GPU)
+            yield Limit(
+                option, over, Measure.GPU_MILLI, _parse_count(amounts["gres/gpu"]) * WHOLE_GPU
+            )
         if "cpu" in amounts:
-            yield Limit(option, over, Measure.CPUS, _whole(amounts["cpu"]))
+            yield Limit(option, over, Measure.CPUS, _parse_count(amounts["cpu"]))
         if "mem" in amounts:
             yield Limit(
                 option, over, Measure.MEMORY_MIB, min(2**60, int(parse_mib(amounts["mem"])))
             )
 
 
-def _amounts(text: str) -> dict[str, str]:
+def _parse_tres(text: str) -> dict[str, str]:
     pairs = [item.strip().lower().partition("=") for item in text.split(",") if text != UNSET]
     if not all(name and amount for name, _, amount in pairs):
         raise ValueError(f"{text[:40]!r} is not a list such as gres/gpu=8,cpu=64,mem=256G")
     return {"gres/gpu" if name == "gpu" else name: n for name, _, n in pairs if n != UNSET}
 
 
-def _whole(text: str) -> int:
+def _parse_count(text: str) -> int:
     if not re.fullmatch("[0-9]{1,12}", text.strip()):
         raise ValueError(f"{text[:40]!r} is not a whole number")
     return int(text)

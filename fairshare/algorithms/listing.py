@@ -12,11 +12,13 @@ from fairshare.algorithms.tree import ROOT, Entry, Tree, TreeError
 
 @dataclass
 class Listed:
+    """An association as a file gives it, by names rather than keys."""
+
     line: int
     account: str
     user: str = ""
     parent: str = ""
-    """Of an account. If it is not given, a stored account stays where it is."""
+    """An account's parent. If it is not given, a stored account stays where it is."""
     partition: str = ""
     fields: dict[str, Any] = field(default_factory=dict)
     """Only the fields of Entry that the file speaks of."""
@@ -27,30 +29,32 @@ class Listed:
 
 
 class ListingError(ValueError):
+    """A fault in a listing, with its line if that is known."""
+
     def __init__(self, line: int | None, message: str) -> None:
         super().__init__(message)
         self.line = line
 
 
 def keys_for(tree: Tree, listing: Sequence[Listed]) -> list[int]:
-    """Each listed entry's key in the tree, or a new one."""
-    fresh = count(min(0, int(tree.keys.min())) - 1, -1)
+    """Return each listed entry's key in the tree, or a new, negative one."""
+    new_keys = count(min(0, int(tree.keys.min())) - 1, -1)
     stored: dict[object, int] = {
         (tree.account_of(key).lower(), entry.name if entry.is_user else "", entry.partition): key
         for key, entry in tree.entries.items()
     }
-    first: dict[object, Listed] = {}
+    first_listed: dict[object, Listed] = {}
     keys = []
     for item in listing:
         identity = (item.account.lower(), item.user, item.partition)
-        if first.setdefault(identity, item) is not item:
+        if first_listed.setdefault(identity, item) is not item:
             raise ListingError(item.line, f"{item} is listed twice")
-        keys.append(stored[identity] if identity in stored else next(fresh))
+        keys.append(stored[identity] if identity in stored else next(new_keys))
     return keys
 
 
 def merged(tree: Tree, listing: Sequence[Listed], usage_of: Callable[[int], float]) -> list[Change]:
-    """The changes that bring the tree in line with the listing. Nothing is removed."""
+    """Return the changes that bring the tree in line with the listing. Nothing is removed."""
     listed = dict(zip(keys_for(tree, listing), listing, strict=True))
     accounts = tree.accounts | {
         item.account.lower(): key for key, item in listed.items() if not item.user
@@ -78,7 +82,7 @@ def merged(tree: Tree, listing: Sequence[Listed], usage_of: Callable[[int], floa
 
 
 def replaced(tree: Tree, listing: Sequence[Listed]) -> list[Change]:
-    """The changes that leave the tree with exactly what is listed."""
+    """Return the changes that leave the tree with exactly what is listed."""
     unlisted = tree.entries.keys() - {tree.root, *keys_for(tree, listing)}
     return merged(tree, listing, lambda key: 0) + [
         Change(key, tree.entries[key], None) for key in unlisted
@@ -86,8 +90,8 @@ def replaced(tree: Tree, listing: Sequence[Listed]) -> list[Change]:
 
 
 def standalone(listing: Sequence[Listed]) -> tuple[Tree, list[Fraction]]:
-    """The listing as a tree of its own, in the listed order, and each entry's own usage."""
-    bare = Tree({1: Entry(None, ROOT)})
-    tree = applied(bare, merged(bare, listing, lambda key: 0))
-    usage = dict(zip(keys_for(bare, listing), (item.usage for item in listing), strict=True))
+    """Return the listing as a tree of its own, in the listed order, and each entry's own usage."""
+    root_only = Tree({1: Entry(None, ROOT)})
+    tree = applied(root_only, merged(root_only, listing, lambda key: 0))
+    usage = dict(zip(keys_for(root_only, listing), (item.usage for item in listing), strict=True))
     return tree, [usage.get(key) or Fraction(0) for key in tree.entries]

@@ -1,4 +1,4 @@
-"""Which QOS an association may use. Lists are inherited down the tree, as in Slurm."""
+"""The QOS that an association may use. Lists are inherited down the tree, as in Slurm."""
 
 from typing import Final
 
@@ -8,10 +8,13 @@ NORMAL: Final = "normal"
 
 
 def allowed_qos(tree: Tree, key: int) -> set[str]:
-    """`a,b` replaces the inherited list, while `+a` and `-a` amend it."""
+    """Return the QOS that the association may use.
+
+    `a,b` replaces the inherited list, while `+a` and `-a` amend it.
+    """
     allowed = {NORMAL}
-    for step in tree.path(key):
-        listed = _listed(tree.entries[step], "QOS")
+    for path_key in tree.path(key):
+        listed = _names_in_option(tree.entries[path_key], "QOS")
         allowed = {name for name in listed if name[0] not in "+-"} or allowed
         allowed |= {name[1:] for name in listed if name[0] == "+"}
         allowed -= {name[1:] for name in listed if name[0] == "-"}
@@ -19,8 +22,13 @@ def allowed_qos(tree: Tree, key: int) -> set[str]:
 
 
 def default_qos(tree: Tree, key: int) -> str | None:
+    """Choose among the allowed QOS: the nearest DefaultQOS, else `normal`, else the only one."""
     allowed = allowed_qos(tree, key)
-    stated = [name for step in tree.path(key) for name in _listed(tree.entries[step], "DefaultQOS")]
+    stated = [
+        name
+        for path_key in tree.path(key)
+        for name in _names_in_option(tree.entries[path_key], "DefaultQOS")
+    ]
     for name in [*reversed(stated), NORMAL]:
         if name in allowed:
             return name
@@ -28,8 +36,12 @@ def default_qos(tree: Tree, key: int) -> str | None:
 
 
 def qos_named(entry: Entry) -> set[str]:
-    return {name.lstrip("+-") for name in _listed(entry, "QOS") + _listed(entry, "DefaultQOS")}
+    """Return every QOS that the entry's own options mention."""
+    return {
+        name.lstrip("+-")
+        for name in _names_in_option(entry, "QOS") + _names_in_option(entry, "DefaultQOS")
+    }
 
 
-def _listed(entry: Entry, option: str) -> list[str]:
+def _names_in_option(entry: Entry, option: str) -> list[str]:
     return [name.strip() for name in entry.options.get(option, "").split(",") if name.strip()]

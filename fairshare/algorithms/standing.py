@@ -15,6 +15,8 @@ from fairshare.algorithms.tree import Tree
 
 @dataclass(frozen=True)
 class Standing:
+    """A share tree with each entry's own usage, from which the ranking follows."""
+
     tree: Tree
     own_usage: Floats
     ties: Ties = Ties.DOCUMENTED
@@ -27,7 +29,7 @@ class Standing:
 
     @cached_property
     def promised(self) -> Floats:
-        """Each entry's share of the whole cluster; 0 for one whose shares are `parent`."""
+        """Return each entry's share of the whole cluster; 0 for one whose shares are `parent`."""
         under = self.ranking.competes_under
         promised = np.where(self.tree.arrays.shares < 0, 0, self.ranking.norm_shares)
         promised[0] = 1
@@ -37,11 +39,12 @@ class Standing:
 
     @cached_property
     def received(self) -> Floats:
-        """Each entry's part of all usage."""
+        """Return each entry's fraction of all usage."""
         usage = self.ranking.usage.astype(float)
         return usage / (usage[0] or 1)
 
     def usage_of(self, key: int) -> float:
+        """Return the entry's own usage, or 0 if it is not in the tree."""
         position = self.tree.position.get(key)
         return 0.0 if position is None else float(self.own_usage[position])
 
@@ -49,17 +52,23 @@ class Standing:
         return values_for(keys, self.tree.keys, self.ranking.fairshare)
 
     def after(self, changes: Sequence[Change]) -> "Standing":
-        """A removed entry leaves its usage to its account, and a restored one takes it back."""
+        """Return the standing after the changes.
+
+        A removed entry leaves its usage to its account, and a restored one takes it back.
+        """
         tree = applied(self.tree, changes)
         usage = values_for(tree.keys, self.tree.keys, self.own_usage)
         parents = {key: parent for key, parent, _ in self.usage_of_removed}
         parents |= {c.key: c.before.parent or 0 for c in changes if c.before and not c.after}
         restored = {change.key for change in changes if not change.before}
         for key, _, amount in self.usage_of_removed if restored & parents.keys() else ():
-            was, now = nearest_in_tree(key, parents, self.tree), nearest_in_tree(key, parents, tree)
-            if was != now and was in tree.position:
-                usage[tree.position[was]] -= amount
-                usage[tree.position[now]] += amount
+            old_holder, new_holder = (
+                nearest_in_tree(key, parents, self.tree),
+                nearest_in_tree(key, parents, tree),
+            )
+            if old_holder != new_holder and old_holder in tree.position:
+                usage[tree.position[old_holder]] -= amount
+                usage[tree.position[new_holder]] += amount
         for change in changes:
             if not change.after:
                 usage[tree.position[nearest_in_tree(change.key, parents, tree)]] += self.usage_of(
@@ -72,14 +81,14 @@ class Standing:
 
 
 def nearest_in_tree(key: int, parents_of_removed: dict[int, int], tree: Tree) -> int:
-    """The entry itself if the tree has it, or else its nearest ancestor that the tree has."""
+    """Return the key itself if the tree has it, or else its nearest ancestor that the tree has."""
     while key not in tree.entries:
         key = parents_of_removed.get(key, tree.root)
     return key
 
 
 def values_for(wanted: Ints, keys: Ints, values: np.ndarray) -> np.ndarray:
-    """The value of each wanted key, or 0 for one that is not among the keys."""
+    """Return the value of each wanted key, or 0 for one that is not among the keys."""
     order = np.argsort(keys, kind="stable")
-    found = order[np.searchsorted(keys, wanted, sorter=order).clip(max=len(keys) - 1)]
-    return np.where(keys[found] == wanted, values[found], 0)
+    positions = order[np.searchsorted(keys, wanted, sorter=order).clip(max=len(keys) - 1)]
+    return np.where(keys[positions] == wanted, values[positions], 0)

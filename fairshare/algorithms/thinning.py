@@ -1,4 +1,4 @@
-"""Keeps a history bounded: the older the samples, the further apart."""
+"""Thinning that keeps a history bounded: the older the samples, the further apart."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ SAMPLES_PER_DOUBLING: Final = 6
 
 
 def surplus(times: Sequence[float], now: float) -> list[int]:
-    """Positions of the samples to drop, given their times in ascending order.
+    """Return the positions of the samples to drop, given their times in ascending order.
 
     Time is cut into cells whose width doubles as their age does, and each cell keeps its first
     sample. Wide cells are unions of narrow ones, so no sample that is needed later is dropped.

@@ -25,7 +25,7 @@ class Entry(NamedTuple):
     is_user: bool = False
     partition: str = ""
     shares: int | None = 1
-    """None stands for `parent`."""
+    """The raw shares. None stands for `parent`."""
     description: str = ""
     organization: str = ""
     options: Mapping[str, str] = {}
@@ -43,6 +43,8 @@ class Entry(NamedTuple):
 
 
 class TreeError(ValueError):
+    """A broken rule of the tree, with the key of the entry at fault."""
+
     def __init__(self, key: int, message: str) -> None:
         super().__init__(message)
         self.key = key
@@ -61,6 +63,7 @@ class Tree:
 
     @cached_property
     def position(self) -> dict[int, int]:
+        """Return each key's position in stored order, which indexes the arrays."""
         return dict(zip(self.entries, range(len(self.entries)), strict=True))
 
     @cached_property
@@ -81,11 +84,12 @@ class Tree:
 
     @cached_property
     def accounts(self) -> dict[str, int]:
-        """By name in lower case, since Slurm ignores an account's case."""
+        """Return account keys by name in lower case, since Slurm ignores an account's case."""
         return {entry.name.lower(): key for key, entry in self.entries.items() if not entry.is_user}
 
     @cached_property
     def users(self) -> dict[str, list[int]]:
+        """Return the keys of each user's associations, by user name."""
         users = defaultdict(list)
         for key, entry in self.entries.items():
             if entry.is_user:
@@ -94,6 +98,7 @@ class Tree:
 
     @cached_property
     def coordinated(self) -> dict[str, set[int]]:
+        """Return the keys of the accounts that each coordinator has, by user name."""
         accounts = defaultdict(set)
         for key, entry in self.entries.items():
             for name in entry.coordinators:
@@ -101,23 +106,24 @@ class Tree:
         return dict(accounts)
 
     def ancestors(self, key: int) -> Iterator[int]:
-        """From the entry's parent up to the root."""
+        """Yield the keys from the entry's parent up to the root."""
         while (parent := self.entries[key].parent) is not None:
             yield parent
             key = parent
 
     def path(self, key: int) -> list[int]:
-        """From the root down to the entry."""
+        """Return the keys from the root down to the entry."""
         return [key, *self.ancestors(key)][::-1]
 
     def subtree(self, key: int) -> Iterator[int]:
-        """The entry and all below it, depth first: users before accounts, each by name."""
+        """Yield the key and all below it, depth first: users before accounts, each by name."""
         stack = [key]
         while stack:
             yield (key := stack.pop())
             stack.extend(sorted(self.children.get(key, ()), key=self._listing_order, reverse=True))
 
     def account_of(self, key: int) -> str:
+        """Return the name of a user's account, or an account's own name."""
         entry = self.entries[key]
         return self.entries[entry.parent].name if entry.is_user and entry.parent else entry.name
 
@@ -130,6 +136,7 @@ class Tree:
 
 
 def label(entry: Entry, entries: Mapping[int, Entry]) -> str:
+    """Return how messages name the entry, such as "user ann in physics"."""
     if not entry.is_user:
         return f"account {entry.name}"
     parent = entries.get(entry.parent or 0)
@@ -139,6 +146,7 @@ def label(entry: Entry, entries: Mapping[int, Entry]) -> str:
 
 
 def parse_shares(text: str) -> int | None:
+    """Return the number of shares, or None for `parent`. Raise ValueError for anything else."""
     text = text.strip()
     if text.lower() in (PARENT_SHARES, str(MAX_SHARES + 1)):
         return None

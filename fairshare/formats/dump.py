@@ -39,7 +39,7 @@ def is_dump(source: Source) -> bool:
 
 
 def option_name(name: str) -> str:
-    """In Slurm's own letter case, if it is known."""
+    """Return the option's standard spelling, or the name as given if it is not known."""
     return _SPELLING.get(name.lower(), name)
 
 
@@ -77,7 +77,7 @@ def read_dump(source: Source) -> list[Listed]:
 
 
 def write_dump(tree: Tree, cluster: str) -> tuple[str, list[str]]:
-    """The text, and a warning for each value that had to be altered for Slurm to load it."""
+    """Return the dump, and a warning for each value altered or left out for Slurm to load it."""
     warnings = [
         f"Coordinator {name} is left out, because Slurm needs them to be in some account."
         for name in tree.coordinated
@@ -94,7 +94,7 @@ def write_dump(tree: Tree, cluster: str) -> tuple[str, list[str]]:
             return f"'{loadable}'"
 
         fields = [
-            f"{field}={value if _is_bare(field, value) else quoted(field.lower(), value)}"
+            f"{field}={value if _is_unquoted(field, value) else quoted(field.lower(), value)}"
             for field, value in options.items()
             if value
         ]
@@ -111,8 +111,8 @@ def write_dump(tree: Tree, cluster: str) -> tuple[str, list[str]]:
     return "\n".join(lines) + "\n", list(dict.fromkeys(warnings))
 
 
-def _is_bare(field: str, value: str) -> bool:
-    """Slurm quotes text, but not shares and limits."""
+def _is_unquoted(field: str, value: str) -> bool:
+    """Return whether the value goes unquoted. Slurm quotes text, but not shares and limits."""
     is_figure = field.startswith(("Fairshare", "Grp", "Max", "Min", "Priority"))
     return is_figure and re.fullmatch(r"[\w/=,.-]+", value) is not None
 
@@ -123,17 +123,19 @@ def _dump_order(entry: Entry) -> tuple[bool, str, str]:
 
 def _options(tree: Tree, key: int) -> dict[str, str]:
     entry = tree.entries[key]
-    of_user = {}
+    user_options = {}
     if entry.is_user:
-        defaults = [own for own in tree.users[entry.name] if tree.entries[own].is_default]
+        defaults = [
+            user_key for user_key in tree.users[entry.name] if tree.entries[user_key].is_default
+        ]
         coordinated = sorted(map(tree.account_of, tree.coordinated.get(entry.name, ())))
-        of_user = {
+        user_options = {
             "Partition": entry.partition,
             "DefaultAccount": tree.account_of(defaults[0]) if defaults else "",
             "Coordinator": ",".join(coordinated),
         }
     return {
-        **of_user,
+        **user_options,
         "Description": entry.description,
         "Organization": entry.organization,
         "Fairshare": str(MAX_SHARES + 1 if entry.shares is None else entry.shares),
@@ -142,6 +144,7 @@ def _options(tree: Tree, key: int) -> dict[str, str]:
 
 
 def _statements(source: Source) -> Iterator[tuple[int, str, str, dict[str, str]]]:
+    """Yield each statement's line number, kind, name and options."""
     for line, text in enumerate(source.lines(), start=1):
         if not text.strip() or text.lstrip().startswith("#"):
             continue

@@ -61,17 +61,22 @@ QOS_COLUMNS: Final = (
 
 
 class SlurmQos(NamedTuple):
+    """A QOS as Slurm lists it, with its settings under the field names of the Qos model."""
+
     name: str
     fields: dict[str, Any]
 
 
 def read_associations(listed: Source, accounts: Source, users: Source) -> list[Listed]:
-    """In the order in which Slurm made them. Each source's header must be its columns above."""
-    described = {record["account"]: record for record in column_records(accounts)}
+    """Return the associations in the order in which Slurm made them.
+
+    The sources' headers must be ASSOCIATION_COLUMNS, ACCOUNT_COLUMNS and USER_COLUMNS.
+    """
+    account_records = {record["account"]: record for record in column_records(accounts)}
     defaults = {record.get("user"): record["defaultaccount"] for record in column_records(users)}
 
     def coordinators(account: str) -> set[str]:
-        return set(described.get(account, {}).get("coordinators", "").split(",")) - {""}
+        return set(account_records.get(account, {}).get("coordinators", "").split(",")) - {""}
 
     def association(record: Record) -> Listed:
         account, user, parent = record["account"], record["user"], record["parentname"]
@@ -83,12 +88,19 @@ def read_associations(listed: Source, accounts: Source, users: Source) -> list[L
             fields["is_default"] = defaults.get(user) == account
         else:
             fields |= {
-                name: described.get(account, {}).get(name, "")
+                name: account_records.get(account, {}).get(name, "")
                 for name in ("description", "organization")
             }
             # Slurm also lists those of the accounts above.
             fields["coordinators"] = tuple(sorted(coordinators(account) - coordinators(parent)))
-        return Listed(int(record["id"]), account, user, parent, record["partition"], fields)
+        return Listed(
+            line=int(record["id"]),
+            account=account,
+            user=user,
+            parent=parent,
+            partition=record["partition"],
+            fields=fields,
+        )
 
     return sorted(readable(listed, column_records(listed), association), key=lambda item: item.line)
 
@@ -97,11 +109,18 @@ def read_associations_json(source: Source) -> list[Listed]:
     def association(record: Record) -> Listed:
         fields = {
             "shares": parse_shares(str(record["shares_raw"])),
-            "options": _options(_columns(record, OF_ASSOCIATIONS), OF_ASSOCIATIONS),
+            "options": _options(_json_as_columns(record, OF_ASSOCIATIONS), OF_ASSOCIATIONS),
             "is_default": bool(record["user"] and record.get("is_default")),
         }
         parent, partition = record["parent_account"] or "", record["partition"] or ""
-        return Listed(0, record["account"], record["user"] or "", parent, partition, fields)
+        return Listed(
+            line=0,
+            account=record["account"],
+            user=record["user"] or "",
+            parent=parent,
+            partition=partition,
+            fields=fields,
+        )
 
     return readable(source, json_records(source, "associations"), association)
 
@@ -118,13 +137,15 @@ def read_qos(source: Source) -> list[SlurmQos]:
         return SlurmQos(record["name"], fields)
 
     def from_json(record: Record) -> SlurmQos:
-        own = {
+        columns = {
             "name": record["name"],
             "priority": record["priority"],
             "preemptmode": ",".join(record["preempt"]["mode"]),
         }
         return qos(
-            _columns(record, OF_QOS) | own | {"gracetime": f"0:{record['limits']['grace_time']}"}
+            _json_as_columns(record, OF_QOS)
+            | columns
+            | {"gracetime": f"0:{record['limits']['grace_time']}"}
         )
 
     if source.is_json:
@@ -133,7 +154,9 @@ def read_qos(source: Source) -> list[SlurmQos]:
 
 
 def _options(record: Record, known: Mapping[str, tuple[str, str]]) -> dict[str, str]:
-    options = {name: own for name, (column, _) in known.items() if (own := record[column.lower()])}
+    options = {
+        name: value for name, (column, _) in known.items() if (value := record[column.lower()])
+    }
     if WALL in options:
         # In minutes, as a dump has it.
         options[WALL] = str((parse_span_s(options[WALL]) or 0) // 60)
@@ -141,7 +164,9 @@ def _options(record: Record, known: Mapping[str, tuple[str, str]]) -> dict[str, 
     return options
 
 
-def _columns(record: Record, known: Mapping[str, tuple[str, str]]) -> Record:
+def _json_as_columns(record: Record, known: Mapping[str, tuple[str, str]]) -> Record:
+    """Return a JSON record's options as the columns of the text listing would give them."""
+
     def text(path: str) -> str:
         value: Any = record
         for name in path.split("."):

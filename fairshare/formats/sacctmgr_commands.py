@@ -18,29 +18,35 @@ Command = list[str]
 
 
 def commands_for(old: Tree, new: Tree, changes: Sequence[Change], cluster: str) -> list[Command]:
-    """In an order that Slurm accepts. Raises TreeError for what it cannot do."""
+    """Return commands in an order that Slurm accepts. Raise TreeError for what it cannot do."""
     for change in changes:
-        _check(change, new if change.after else old)
-    here = f"cluster={cluster}"
-    kept = [change for change in changes if change.after]
-    kept.sort(key=lambda change: (change.entry.is_user, len(new.path(change.key))))
-    gone = [change for change in changes if not change.after or _is_replaced(change)]
-    gone.sort(key=lambda change: (not change.entry.is_user, -len(old.path(change.key))))
+        _check_slurm_can_apply(change, new if change.after else old)
+    cluster_arg = f"cluster={cluster}"
+    written = [change for change in changes if change.after]
+    written.sort(key=lambda change: (change.entry.is_user, len(new.path(change.key))))
+    deleted = [change for change in changes if not change.after or _is_replaced(change)]
+    deleted.sort(key=lambda change: (not change.entry.is_user, -len(old.path(change.key))))
     commands = [
-        *(command for change in kept for command in _writes(change, new, here)),
-        *_defaults(old, new, changes, here),
-        *(command for change in kept for command in _coordinators(change)),
-        *(["delete", *_which(old, change.key), here] for change in gone),
+        *(
+            command
+            for change in written
+            for command in _add_or_modify_commands(change, new, cluster_arg)
+        ),
+        *_default_account_commands(old, new, changes, cluster_arg),
+        *(command for change in written for command in _coordinator_commands(change)),
+        *(["delete", *_where_clause(old, change.key), cluster_arg] for change in deleted),
     ]
     return [["sacctmgr", "-i", *command] for command in commands]
 
 
-def _check(change: Change, tree: Tree) -> None:
+def _check_slurm_can_apply(change: Change, tree: Tree) -> None:
     entry, fault = change.entry, None
     names = [entry.name, tree.account_of(change.key), *entry.coordinators, entry.partition]
     old = change.before.options if change.before else {}
-    options = {name: own for name, own in entry.options.items() if old.get(name) != own}
-    texts = [getattr(entry, name) for name in _changed(change) & {"description", "organization"}]
+    options = {name: value for name, value in entry.options.items() if old.get(name) != value}
+    texts = [
+        getattr(entry, name) for name in _changed_fields(change) & {"description", "organization"}
+    ]
     if "name" in change.fields and not entry.is_user:
         fault = "rename an account. Add a new one, and move everything into it"
     elif change.usage:
@@ -53,26 +59,29 @@ def _check(change: Change, tree: Tree) -> None:
         fault = "describe a user"
     elif bad := [
         name
-        for name, own in options.items()
-        if name not in OF_ASSOCIATIONS or not SAFE_VALUE.fullmatch(own)
+        for name, value in options.items()
+        if name not in OF_ASSOCIATIONS or not SAFE_VALUE.fullmatch(value)
     ]:
         fault = f"be given this {bad[0]} from here"
     if fault:
         raise TreeError(change.key, f"for {tree.label(change.key)}, Slurm cannot {fault}")
 
 
-def _changed(change: Change) -> set[str]:
+def _changed_fields(change: Change) -> set[str]:
     if change.before or not change.after:
         return set(change.fields)
-    return {name for name, own in change.after._asdict().items() if own}
+    return {name for name, value in change.after._asdict().items() if value}
 
 
 def _is_replaced(change: Change) -> bool:
-    """Slurm cannot move a user's association, only add one and delete the other."""
+    """Return whether the change moves or renames a user's association.
+
+    Slurm cannot do that in place, only add one and delete the other.
+    """
     return change.entry.is_user and bool({"parent", "name", "partition"} & set(change.fields))
 
 
-def _which(tree: Tree, key: int) -> list[str]:
+def _where_clause(tree: Tree, key: int) -> list[str]:
     entry = tree.entries[key]
     if not entry.is_user:
         return ["account", "where", f"name={entry.name}"]
@@ -86,39 +95,57 @@ def _which(tree: Tree, key: int) -> list[str]:
     ]
 
 
-def _writes(change: Change, tree: Tree, here: str) -> Iterator[Command]:
+def _add_or_modify_commands(change: Change, tree: Tree, cluster_arg: str) -> Iterator[Command]:
     entry, before = change.entry, None if _is_replaced(change) else change.before
-    above = tree.entries[entry.parent].name if entry.parent else ""
-    settings = _settings(before, entry)
+    parent_name = tree.entries[entry.parent].name if entry.parent else ""
+    settings = _changed_settings(before, entry)
     texts = [
         f"{name}={getattr(entry, name)}"
         for name in ("description", "organization")
-        if name in _changed(change)
+        if name in _changed_fields(change)
     ]
     if not before and entry.is_user:
-        partition = [f"partition={entry.partition}"] * bool(entry.partition)
-        yield ["add", "user", f"name={entry.name}", f"account={above}", *partition, here, *settings]
+        partition = [f"partition={entry.partition}"] if entry.partition else []
+        yield [
+            "add",
+            "user",
+            f"name={entry.name}",
+            f"account={parent_name}",
+            *partition,
+            cluster_arg,
+            *settings,
+        ]
     elif not before:
-        yield ["add", "account", f"name={entry.name}", f"parent={above}", here, *settings, *texts]
+        yield [
+            "add",
+            "account",
+            f"name={entry.name}",
+            f"parent={parent_name}",
+            cluster_arg,
+            *settings,
+            *texts,
+        ]
     else:
-        if settings := [f"parent={above}"] * ("parent" in change.fields) + settings:
-            yield ["modify", *_which(tree, change.key), here, "set", *settings]
+        if settings := ([f"parent={parent_name}"] if "parent" in change.fields else []) + settings:
+            yield ["modify", *_where_clause(tree, change.key), cluster_arg, "set", *settings]
         if texts:
-            yield ["modify", *_which(tree, change.key), "set", *texts]
+            yield ["modify", *_where_clause(tree, change.key), "set", *texts]
 
 
-def _settings(before: Entry | None, after: Entry) -> list[str]:
+def _changed_settings(before: Entry | None, after: Entry) -> list[str]:
     old: Mapping[str, str] = before.options if before else {}
-    settings = [f"fairshare={after.shown_shares}"] * (not before or before.shares != after.shares)
+    settings = (
+        [f"fairshare={after.shown_shares}"] if not before or before.shares != after.shares else []
+    )
     for name in {**old, **after.options}:
-        was, wanted = old.get(name, ""), after.options.get(name, "")
-        if was == wanted:
+        current, wanted = old.get(name, ""), after.options.get(name, "")
+        if current == wanted:
             continue
         if "TRES" in name:
             # A resource keeps its limit until that is cleared by name.
             cleared = {
                 item.partition("=")[0]: f"{item.partition('=')[0]}={UNSET}"
-                for item in was.split(",")
+                for item in current.split(",")
             }
             given = {item.partition("=")[0]: item for item in wanted.split(",")}
             wanted = ",".join(item for resource, item in (cleared | given).items() if resource)
@@ -126,8 +153,13 @@ def _settings(before: Entry | None, after: Entry) -> list[str]:
     return settings
 
 
-def _defaults(old: Tree, new: Tree, changes: Sequence[Change], here: str) -> Iterator[Command]:
-    """A user's default account must move before its association can be deleted."""
+def _default_account_commands(
+    old: Tree, new: Tree, changes: Sequence[Change], cluster_arg: str
+) -> Iterator[Command]:
+    """Yield the commands that change users' default accounts.
+
+    A user's default account must move before its association can be deleted.
+    """
 
     def default(tree: Tree, user: str) -> str:
         keys = sorted(tree.users.get(user, ()), key=lambda key: not tree.entries[key].is_default)
@@ -140,13 +172,13 @@ def _defaults(old: Tree, new: Tree, changes: Sequence[Change], here: str) -> Ite
                 "user",
                 "where",
                 f"name={user}",
-                here,
+                cluster_arg,
                 "set",
                 f"defaultaccount={account}",
             ]
 
 
-def _coordinators(change: Change) -> Iterator[Command]:
+def _coordinator_commands(change: Change) -> Iterator[Command]:
     old, new = (
         set(change.before.coordinators if change.before else ()),
         set(change.entry.coordinators),

@@ -1,4 +1,4 @@
-"""Reads a share tree in whichever form the file has."""
+"""The reader of a share tree in whichever form the file has."""
 
 from fractions import Fraction
 
@@ -13,6 +13,7 @@ from fairshare.formats.sshare import is_sshare, read_sshare
 
 
 def read_shares(source: Source) -> list[Listed]:
+    """Read the associations from JSON, a `sacctmgr` dump, `sshare` output or CSV."""
     if source.is_json:
         if '"shares_raw"' in source.text:
             return read_associations_json(source)
@@ -28,7 +29,13 @@ def _from_json(record: Record) -> Listed:
     user, parent, partition = (
         record.text(name) if record.has(name) else "" for name in ("user", "parent", "partition")
     )
-    item = Listed(0, record.text("account"), user, "" if user else parent, partition)
+    item = Listed(
+        line=0,
+        account=record.text("account"),
+        user=user,
+        parent="" if user else parent,
+        partition=partition,
+    )
     try:
         item.fields["shares"] = parse_shares(str(record.fields.get("shares", 1)))
     except ValueError as error:

@@ -61,28 +61,28 @@ def write_sshare(tree: Tree, ranking: Ranking) -> str:
     total = ranking.usage[0]
     depth = {tree.root: 0}
     for key in tree.subtree(tree.root):
-        entry, at = tree.entries[key], tree.position[key]
+        entry, position = tree.entries[key], tree.position[key]
         is_root = entry.parent is None
         depth[key] = 0 if entry.parent is None else depth[entry.parent] + 1
-        usage = ranking.usage[at]
+        usage = ranking.usage[position]
         cells = [
             " " * depth[key] + tree.account_of(key),
             entry.name if entry.is_user else "",
             entry.partition,
             "" if is_root else str(entry.shown_shares),
-            _digits(ranking.norm_shares[at]),
+            _format_figure(ranking.norm_shares[position]),
             str(int(usage)),
-            "" if is_root else _digits(usage / total if total else 0),
-            _digits(1 if is_root else ranking.effective_usage[at]),
-            _digits(ranking.rank[at] / ranking.users) if entry.is_user else "",
-            "" if is_root or entry.shares is None else _digits(ranking.level_fs[at]),
+            "" if is_root else _format_figure(usage / total if total else 0),
+            _format_figure(1 if is_root else ranking.effective_usage[position]),
+            _format_figure(ranking.rank[position] / ranking.users) if entry.is_user else "",
+            "" if is_root or entry.shares is None else _format_figure(ranking.level_fs[position]),
         ]
         lines.append("|".join(cells))
     return "\n".join(lines) + "\n"
 
 
-def _digits(value: float | Fraction | np.floating) -> str:
-    """Slurm passes each figure through a double on its way to the screen."""
+def _format_figure(value: float | Fraction | np.floating) -> str:
+    """Format a figure to six decimals, by way of a double as Slurm does."""
     try:
         return f"{float(value):.6f}"
     except OverflowError:
@@ -106,9 +106,12 @@ def _is_header(text: str) -> bool:
 
 
 def _rows(source: Source) -> Iterator[tuple[int, dict[str, str]]]:
-    """Not read_table, which would strip the indents that say who is under whom."""
+    """Yield each row's line number and its cells by column.
+
+    read_table would strip the indents that say who is under whom.
+    """
     lines = [(line, text) for line, text in enumerate(source.lines(), start=1) if text.strip()]
-    start = next(at for at, (_, text) in enumerate(lines) if _is_header(text))
+    start = next(position for position, (_, text) in enumerate(lines) if _is_header(text))
     (header_line, header), body = lines[start], lines[start + 1 :]
     separator = max(SEPARATORS, key=header.count)
     spans = []

@@ -1,3 +1,5 @@
+"""Reads of the stored samples of past standings."""
+
 from datetime import datetime, timedelta
 from typing import Final, NamedTuple
 
@@ -12,6 +14,8 @@ MOVEMENT_WINDOW: Final = timedelta(hours=1)
 
 
 class Moment(NamedTuple):
+    """One association's standing in one sample."""
+
     at: datetime
     place: int
     promised: float
@@ -19,22 +23,23 @@ class Moment(NamedTuple):
 
 
 def movement(standing: Standing, now: datetime) -> Ints:
-    """Places gained in the last hour, or since the first sample if that is later."""
+    """Return each entry's places gained in the last hour, or since the first sample if later."""
     samples = ShareSample.objects.all()
     sample = samples.filter(at__lte=now - MOVEMENT_WINDOW).last() or samples.first()
     place = standing.ranking.place
     if sample is None:
         return np.zeros_like(place)
     arrays = from_blob(sample.arrays)
-    then = values_for(standing.tree.keys, arrays["keys"], arrays["place"])
-    return np.where(then > 0, then - place, 0)
+    earlier_place = values_for(standing.tree.keys, arrays["keys"], arrays["place"])
+    return np.where(earlier_place > 0, earlier_place - place, 0)
 
 
 def history_of(key: int) -> list[Moment]:
+    """Return the association's standing in each sample that has it, oldest first."""
     moments = []
     for sample in ShareSample.objects.iterator(chunk_size=4):
         arrays = from_blob(sample.arrays)
-        for at in np.flatnonzero(arrays["keys"] == key):
-            figures = (arrays[name][at].item() for name in Moment._fields[1:])
+        for position in np.flatnonzero(arrays["keys"] == key):
+            figures = (arrays[name][position].item() for name in Moment._fields[1:])
             moments.append(Moment(sample.at, *figures))
     return moments

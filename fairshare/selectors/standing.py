@@ -1,3 +1,5 @@
+"""Reads of the stored share tree, its usage and its ranks."""
+
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
@@ -33,8 +35,16 @@ def current_tree() -> Tree:
     )
     entries = {}
     for key, parent, name, user, *plain, options, is_default in rows:
-        named = tuple(sorted(coordinators[key])) if key in coordinators else ()
-        fields = (parent, name, user is not None, *plain, orjson.loads(options), is_default, named)
+        coordinator_names = tuple(sorted(coordinators[key])) if key in coordinators else ()
+        fields = (
+            parent,
+            name,
+            user is not None,
+            *plain,
+            orjson.loads(options),
+            is_default,
+            coordinator_names,
+        )
         entries[key] = Entry._make(fields)
     return Tree(entries)
 
@@ -52,17 +62,24 @@ def current_standing() -> Standing:
 
 
 def edits_shares(user: User) -> bool:
+    """Return whether the user is an admin or coordinates some account."""
     return user.is_admin or user.username in current_tree().coordinated
 
 
 def coordinates(user: User, association_id: int) -> bool:
+    """Return whether the association is strictly below an account that the user coordinates."""
     tree = current_tree()
-    own = tree.coordinated.get(user.username, set())
-    return association_id in tree.entries and not own.isdisjoint(tree.ancestors(association_id))
+    coordinated = tree.coordinated.get(user.username, set())
+    return association_id in tree.entries and not coordinated.isdisjoint(
+        tree.ancestors(association_id)
+    )
 
 
 def spent_gpu_time() -> dict[tuple[int, int | None], float]:
-    """By association and QOS. A removed association's still counts for its account."""
+    """Return the GPU time spent, by association and QOS.
+
+    A removed association's time still counts for its account.
+    """
     standing = current_standing()
     parents = {key: parent for key, parent, _ in standing.usage_of_removed}
     spent: dict[tuple[int, int | None], float] = defaultdict(float)
@@ -73,7 +90,7 @@ def spent_gpu_time() -> dict[tuple[int, int | None], float]:
 
 @per_revision(TREE, USAGE)
 def slurm_factors() -> dict[int, float]:
-    """On a mirror, Slurm's fair-share factors where they differ from those worked out here."""
+    """Return, on a mirror, Slurm's fair-share factors that differ from those computed here."""
     standing, reported = current_standing(), Association.objects.exclude(slurm_fairshare=None)
     position = standing.tree.position
     return {
@@ -85,6 +102,7 @@ def slurm_factors() -> dict[int, float]:
 
 
 def shown_places(standing: Standing) -> Ints:
+    """Return each entry's place, taken from Slurm's factor where that differs on a mirror."""
     ranking, factors = standing.ranking, slurm_factors()
     places = ranking.place.copy()
     for key in factors.keys() & standing.tree.position.keys():
@@ -94,7 +112,10 @@ def shown_places(standing: Standing) -> Ints:
 
 
 def slurm_commands(changes: Sequence[Change]) -> list[str]:
-    """On a mirror, those that would make the changes. Raises TreeError if none could."""
+    """Return the shell commands that would make the changes on a mirror, and none elsewhere.
+
+    Raise TreeError if Slurm could not make them.
+    """
     if not (link := SlurmLink.current()).is_mirror:
         return []
     tree = current_tree()

@@ -21,19 +21,20 @@ def open_draft(*, owner: User) -> Draft:
 
 
 def add_entry(draft: Draft, fields: Mapping[str, Any]) -> None:
-    _extend(draft, lambda tree: edits.add(tree, min(0, int(tree.keys.min())) - 1, fields))
+    _extend_draft(draft, lambda tree: edits.add(tree, min(0, int(tree.keys.min())) - 1, fields))
 
 
 def update_entry(draft: Draft, key: int, fields: Mapping[str, Any]) -> None:
-    _extend(draft, lambda tree: edits.update(tree, key, fields))
+    _extend_draft(draft, lambda tree: edits.update(tree, key, fields))
 
 
 def remove_entry(draft: Draft, key: int) -> None:
-    _extend(draft, lambda tree: edits.remove(tree, key))
+    _extend_draft(draft, lambda tree: edits.remove(tree, key))
 
 
 def add_file(draft: Draft, source: Source) -> None:
-    _extend(draft, lambda _: changes_in_file(source, current_standing().after(draft.changes)))
+    """Add to the draft the changes that importing the file would make."""
+    _extend_draft(draft, lambda _: changes_in_file(source, current_standing().after(draft.changes)))
 
 
 @transaction.atomic
@@ -48,24 +49,25 @@ def undo_entry(draft: Draft, key: int) -> None:
 def keep_entry(draft: Draft, key: int) -> None:
     """Settle a conflict by redoing the draft's change on top of the other person's."""
     draft.refresh_from_db()
-    theirs = current_tree().entries.get(key)
+    stored = current_tree().entries.get(key)
 
     def rebased(change: Change) -> Change:
         after = change.after
-        if theirs and after and change.before:
-            after = theirs._replace(**{name: getattr(after, name) for name in change.fields})
-        return change._replace(before=theirs, after=after)
+        if stored and after and change.before:
+            after = stored._replace(**{name: getattr(after, name) for name in change.fields})
+        return change._replace(before=stored, after=after)
 
     draft.changes = combined([], (rebased(c) if c.key == key else c for c in draft.changes))
     draft.save()
 
 
 @transaction.atomic
-def _extend(draft: Draft, more: Callable[[Tree], Sequence[Change]]) -> None:
+def _extend_draft(draft: Draft, make_changes: Callable[[Tree], Sequence[Change]]) -> None:
+    """Add changes to the draft, if the tree stays sound and its owner and Slurm may make them."""
     draft.refresh_from_db()
     tree, changes = current_tree(), draft.changes
     with refusing_bad_trees():
-        changes = combined(changes, more(applied(tree, changes) if changes else tree))
+        changes = combined(changes, make_changes(applied(tree, changes) if changes else tree))
         checked(tree, changes, draft.owner)
         slurm_commands(changes)
     draft.changes = changes

@@ -33,12 +33,15 @@ ROWS_PER_QUERY: Final = 5000
 
 
 class Conflict(ValidationError):
-    def __init__(self, others: Sequence[Change], tree: Tree) -> None:
-        super().__init__([f"Changed meanwhile: {line}." for line in lines_for(others, tree)])
+    """The refusal of changes to entries that someone else has changed meanwhile."""
+
+    def __init__(self, conflicts: Sequence[Change], tree: Tree) -> None:
+        super().__init__([f"Changed meanwhile: {line}." for line in lines_for(conflicts, tree)])
 
 
 @contextmanager
 def refusing_bad_trees() -> Iterator[None]:
+    """Turn a TreeError into a ValidationError."""
     try:
         yield
     except TreeError as error:
@@ -46,6 +49,7 @@ def refusing_bad_trees() -> Iterator[None]:
 
 
 def lines_for(changes: Sequence[Change], tree: Tree, most: int | None = LINES_KEPT) -> list[str]:
+    """Describe the first `most` changes, a line each."""
     entries = ChainMap(tree.entries, {change.key: change.entry for change in changes})
     return [describe(change, entries) for change in islice(changes, most)]
 
@@ -56,7 +60,7 @@ def check_is_editor(user: User) -> None:
 
 
 def checked(tree: Tree, changes: Sequence[Change], actor: User | None) -> Tree:
-    """The tree after the changes, if it is sound and the actor may make them."""
+    """Return the tree after the changes. Raise unless it is sound and the actor may make them."""
     with refusing_bad_trees():
         new = applied(tree, changes)
     if (
@@ -72,10 +76,10 @@ def checked(tree: Tree, changes: Sequence[Change], actor: User | None) -> Tree:
 def apply_changes(
     changes: Sequence[Change], *, actor: User | None, busy: Collection[int], note: str = ""
 ) -> Edit:
-    """All or nothing. `busy` are the associations that have live jobs."""
+    """Check and store the changes, all or nothing. `busy` are the associations with live jobs."""
     tree = current_tree()
-    if others := overtaken(tree, changes):
-        raise Conflict(others, tree)
+    if conflicts := overtaken(tree, changes):
+        raise Conflict(conflicts, tree)
     checked(tree, changes, actor)
     check_none_busy(tree, changes, busy)
     return record_changes(changes, actor=actor, note=note)
@@ -83,7 +87,7 @@ def apply_changes(
 
 @transaction.atomic
 def record_changes(changes: Sequence[Change], *, actor: User | None, note: str) -> Edit:
-    """Unchecked, for what has already been made so."""
+    """Store the changes and their history unchecked, for what has already been made so."""
     lines = lines_for(changes, current_tree())
     changes = _with_stored_keys(changes)
     _store(changes)
@@ -98,6 +102,7 @@ def record_changes(changes: Sequence[Change], *, actor: User | None, note: str) 
 
 
 def check_none_busy(tree: Tree, changes: Iterable[Change], busy: Collection[int]) -> None:
+    """Refuse to remove or rename an association with live jobs, or to change its partition."""
     for change in changes:
         if change.key in busy and (not change.after or {"name", "partition"} & set(change.fields)):
             raise ValidationError(
@@ -115,13 +120,14 @@ def add_member(*, user: User, account: str | None) -> None:
     parent = tree.accounts.get(account.lower()) if account else tree.root
     if parent is None:
         raise ValidationError(f"There is no account {account!r}.")
-    own = [tree.entries[key] for key in tree.users.get(user.username, ())]
-    if not any(account is None or entry.parent == parent for entry in own):
-        entry = Entry(parent, user.username, is_user=True, is_default=not own)
+    memberships = [tree.entries[key] for key in tree.users.get(user.username, ())]
+    if not any(account is None or entry.parent == parent for entry in memberships):
+        entry = Entry(parent, user.username, is_user=True, is_default=not memberships)
         apply_changes([Change(-1, None, entry)], actor=None, busy=())
 
 
 def changes_in_file(source: Source, standing: Standing) -> list[Change]:
+    """Return the changes that merge a file of shares into the tree."""
     try:
         return merged(standing.tree, read_shares(source), standing.usage_of)
     except ListingError as error:
@@ -129,13 +135,14 @@ def changes_in_file(source: Source, standing: Standing) -> list[Change]:
 
 
 def warnings_for(changes: Iterable[Change]) -> list[str]:
+    """Return warnings of limits that are not enforced, and of unknown partitions and QOS."""
     entries = [change.after for change in changes if change.after]
     partitions = {entry.partition for entry in entries if entry.partition}
     partitions -= set(Partition.objects.values_list("name", flat=True))
     qos = set().union(*map(qos_named, entries)) - {NORMAL}
     qos -= set(Qos.objects.values_list("name", flat=True))
-    unused = sorted(set().union(*(not_enforced(entry.options) for entry in entries)))
-    return [f"The limit {name} is kept, but not enforced." for name in unused] + [
+    unenforced = sorted(set().union(*(not_enforced(entry.options) for entry in entries)))
+    return [f"The limit {name} is kept, but not enforced." for name in unenforced] + [
         f"This site has no {kind} {name}. The name is kept, and takes effect once it does."
         for kind, names in (("partition", partitions), ("QOS", qos))
         for name in sorted(names)
@@ -143,11 +150,12 @@ def warnings_for(changes: Iterable[Change]) -> list[str]:
 
 
 def new_keys() -> Iterator[int]:
-    """Rows are never deleted, so counting on from the last id reuses none."""
+    """Return keys that count on from the last id. Rows are never deleted, so none is reused."""
     return count(Association.objects.aggregate(last=Max("id"))["last"] + 1)
 
 
 def _with_stored_keys(changes: Sequence[Change]) -> list[Change]:
+    """Return the changes with new ids in place of their negative keys."""
     ids = new_keys()
     stored = {change.key: next(ids) for change in changes if change.key < 0}
 

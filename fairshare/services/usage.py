@@ -1,3 +1,5 @@
+"""Writes of usage: charging, decay, resets and samples."""
+
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
@@ -18,6 +20,7 @@ from people.services import audit
 
 @transaction.atomic
 def decay_until(now: datetime) -> None:
+    """Decay all stored usage up to `now`, unless it has already decayed that far."""
     bump(USAGE)
     ledger = Ledger.current()
     if ledger.decayed_until and now <= ledger.decayed_until:
@@ -42,7 +45,7 @@ def set_slurm_factors(factors: Mapping[int, float]) -> None:
 
 
 def add_gpu_time(amounts: Mapping[tuple[int, int | None], float]) -> None:
-    """By association and QOS."""
+    """Add to the GPU time spent, by association and QOS."""
     stored = GpuTime.objects.filter(association__in={key for key, _ in amounts})
     totals = defaultdict(float, amounts)
     for key, qos, amount in stored.values_list("association_id", "qos_id", "gpu_milli_s"):
@@ -65,6 +68,7 @@ def reset_usage(*, actor: User, now: datetime) -> None:
 
 @transaction.atomic
 def sample_standing(now: datetime) -> None:
+    """Store a sample of everyone's standing, and thin out the older samples."""
     standing = current_standing()
     arrays = to_blob(
         keys=standing.tree.keys.astype(np.int32),
@@ -77,6 +81,7 @@ def sample_standing(now: datetime) -> None:
 
 
 def thin_out(samples: QuerySet, now: datetime) -> None:
+    """Delete samples so that the older they are, the further apart."""
     rows = list(samples.order_by("at").values_list("id", "at"))
     dropped = surplus([at.timestamp() for _, at in rows], now.timestamp())
     samples.filter(id__in=[rows[position][0] for position in dropped]).delete()

@@ -1,4 +1,4 @@
-"""Reading the tree. `scheduling` adds the writes, since they must look at live jobs."""
+"""The API's reads of the tree. `scheduling` adds the writes, since they must look at live jobs."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -51,10 +51,10 @@ class AssociationReads(viewsets.GenericViewSet):
         answer: dict[str, Any] = {"path": path, "history": history_of(key), "text": None}
         answer |= {"recovery": [], "versus_path": [], "versus_text": None}
         if standing.tree.entries[key].is_user:
-            answer["text"] = what_holds_back(path) + _slurm_differs(standing, key)
+            answer["text"] = what_holds_back(path) + _slurm_factor_note(standing, key)
             answer["recovery"] = recovery(standing, key, SharePolicy.current().half_life_s)
         if (versus := validated(VersusSerializer, request.query_params).get("versus")) is not None:
-            entries = [standing.tree.entries.get(one) for one in (key, versus)]
+            entries = [standing.tree.entries.get(user_key) for user_key in (key, versus)]
             if not all(entry and entry.is_user for entry in entries):
                 raise ValidationError({"versus": ["Only two user associations can be compared."]})
             answer["versus_path"] = path_to(standing, versus)
@@ -75,27 +75,30 @@ class AssociationReads(viewsets.GenericViewSet):
         return key
 
 
-def _slurm_differs(standing: Standing, key: int) -> str:
-    if (theirs := slurm_factors().get(key)) is None:
+def _slurm_factor_note(standing: Standing, key: int) -> str:
+    if (slurm_factor := slurm_factors().get(key)) is None:
         return ""
-    ours = standing.ranking.fairshare[standing.tree.position[key]]
+    computed_factor = standing.ranking.fairshare[standing.tree.position[key]]
     return (
-        f" The rank shown is Slurm's own: its factor is {theirs:.6f}, where these shares and this "
-        f"usage give {ours:.6f}."
+        f" The rank shown is Slurm's own: its factor is {slurm_factor:.6f}, where these shares "
+        f"and this usage give {computed_factor:.6f}."
     )
 
 
 def associations(standing: Standing, keys: Iterable[int]) -> list[dict[str, Any]]:
+    """Return the API's records of these associations."""
     places, factors = shown_places(standing), slurm_factors()
     return [_association(standing, key, places, factors.get(key)) for key in keys]
 
 
 def _association(
-    standing: Standing, key: int, places: Ints, slurms: float | None
+    standing: Standing, key: int, places: Ints, slurm_factor: float | None
 ) -> dict[str, Any]:
     tree, ranking = standing.tree, standing.ranking
-    entry, at = tree.entries[key], tree.position[key]
-    factor = int(ranking.rank[at]) / (ranking.users or 1) if slurms is None else slurms
+    entry, position = tree.entries[key], tree.position[key]
+    factor = (
+        int(ranking.rank[position]) / (ranking.users or 1) if slurm_factor is None else slurm_factor
+    )
     return {
         "id": key,
         "account": tree.account_of(key),
@@ -103,10 +106,10 @@ def _association(
         "parent": entry.parent and tree.entries[entry.parent].name,
         "partition": entry.partition or None,
         "shares": entry.shown_shares,
-        "usage": float(ranking.usage[at]),
+        "usage": float(ranking.usage[position]),
         "fairshare": factor if entry.is_user else None,
-        "place": int(places[at]) if entry.is_user else None,
-        "is_slurms_figure": slurms is not None,
+        "place": int(places[position]) if entry.is_user else None,
+        "is_slurms_figure": slurm_factor is not None,
         "description": entry.description,
         "organization": entry.organization,
         "options": entry.options,

@@ -1,3 +1,5 @@
+"""The API's serializers for associations, drafts, edits and explanations."""
+
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
@@ -97,10 +99,12 @@ class DraftSerializer(serializers.Serializer):
 
     def to_representation(self, draft: Draft) -> dict[str, Any]:
         tree, changes = current_tree(), draft.changes
-        others = overtaken(tree, changes)
-        conflicts = dict(zip((c.key for c in others), lines_for(others, tree, None), strict=True))
+        conflicting = overtaken(tree, changes)
+        conflicts = dict(
+            zip((c.key for c in conflicting), lines_for(conflicting, tree, None), strict=True)
+        )
         try:
-            applied(tree, [] if others else changes)
+            applied(tree, [] if conflicting else changes)
         except TreeError as error:
             moves = [c.key for c in changes if c.key == error.key or "parent" in c.fields]
             conflicts = dict.fromkeys(

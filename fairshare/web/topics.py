@@ -1,3 +1,5 @@
+"""The live topics of the share tree and its ranks."""
+
 import numpy as np
 from django.utils import timezone
 
@@ -22,7 +24,10 @@ def tree_state() -> State:
 
 
 def ranks_state() -> State:
-    """Fractions rather than amounts, so that decay alone changes no row."""
+    """Return each entry's effective usage, level fair share, place and movement.
+
+    Usage is a fraction rather than an amount, so that decay alone changes no row.
+    """
     standing = current_standing()
     ranking = standing.ranking
     level_fs = np.minimum(ranking.level_fs, 1e9).astype(float).round(3)

@@ -12,6 +12,8 @@ WRITE_LOCK: Final = 0x5348_0001
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
+    """A PostgreSQL backend that takes one advisory lock at the start of every transaction."""
+
     # SQLite limits neither text nor integers by their column, and all that it holds must fit here.
     data_types = {
         **base.DatabaseWrapper.data_types,

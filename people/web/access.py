@@ -1,3 +1,5 @@
+"""Permissions for pages and the API."""
+
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, cast
@@ -11,11 +13,13 @@ from people.models import User
 
 
 def user_of(request: HttpRequest | Request) -> User:
-    """The logged-in user. Middleware and the API's default permission turn others away."""
+    """Return the logged-in user. Middleware and the API's default permission turn others away."""
     return cast(User, request.user)
 
 
 class AdminWrites(IsAuthenticated):
+    """A permission that lets any logged-in user read, and only admins write."""
+
     message = "Only an admin may change this."
 
     def has_permission(self, request: Request, view: Any) -> bool:

@@ -21,6 +21,8 @@ class LoginView(views.LoginView):
 
 
 class WelcomeView(views.PasswordResetConfirmView):
+    """The page on which an invited user sets a password, and is then logged in."""
+
     template_name = "welcome.html"
     success_url = "/"
     post_reset_login = True
@@ -36,6 +38,7 @@ class WelcomeView(views.PasswordResetConfirmView):
 
 
 def account(request: HttpRequest) -> HttpResponse:
+    """Show the user's account page, and change their password or tokens if they ask."""
     user, posted = user_of(request), request.POST
     form = PasswordChangeForm(user, posted if "old_password" in posted else None)
     form.fields["old_password"].widget.attrs.pop("autofocus")

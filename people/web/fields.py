@@ -27,12 +27,15 @@ class StrictSerializer(serializers.Serializer):
 def validated(
     serializer: type[serializers.Serializer], data: Any, context: dict[str, Any] | None = None
 ) -> dict[str, Any]:
+    """Return the data as the serializer parses it, or raise ValidationError."""
     parsed = serializer(data=data, context=context or {})
     parsed.is_valid(raise_exception=True)
     return parsed.validated_data
 
 
 class JsonParser(parsers.JSONParser):
+    """A JSON parser that refuses too deep a nesting as a bad request."""
+
     def parse(self, stream: Any, media_type: Any = None, parser_context: Any = None) -> Any:
         try:
             return super().parse(stream, media_type, parser_context)
@@ -49,7 +52,7 @@ class Finite(serializers.FloatField):
 
 
 class AnyAccept(DefaultContentNegotiation):
-    """For a route that answers with a file, whatever type the caller asks for."""
+    """Content negotiation that accepts any type asked for, for routes that answer with a file."""
 
     def select_renderer(self, request: Request, renderers: Any, format_suffix: Any = None) -> Any:
         return renderers[0], renderers[0].media_type

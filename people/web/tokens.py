@@ -1,3 +1,5 @@
+"""The API's routes that issue and revoke tokens, and that say who the caller is."""
+
 from drf_spectacular.utils import extend_schema
 from knox.models import AuthToken
 from rest_framework import serializers, status
@@ -27,8 +29,8 @@ class OwnTokenView(APIView):
     @extend_schema(request=None, responses={204: None})
     def post(self, request: Request) -> Response:
         """Revokes the token that this request carries."""
-        own = AuthToken.objects.filter(pk=getattr(request.auth, "pk", ""))
-        revoke_tokens(own, actor=user_of(request))
+        tokens = AuthToken.objects.filter(pk=getattr(request.auth, "pk", ""))
+        revoke_tokens(tokens, actor=user_of(request))
         return Response(status=status.HTTP_204_NO_CONTENT)
 
 
