@@ -1,4 +1,7 @@
-"""Nodes and partitions are edited in `scheduling`, which knows what runs on them."""
+"""Read-only admin pages for GPUs and host classes.
+
+Nodes and partitions are edited in `scheduling`, which knows what runs on them.
+"""
 
 from django.contrib import admin
 from django.db.models import Count, QuerySet

@@ -1,4 +1,4 @@
-"""Running Slurm's commands. No shell ever reads their arguments."""
+"""The runner of Slurm's commands. No shell ever reads their arguments."""
 
 import os
 import re
@@ -18,14 +18,18 @@ _UNREACHABLE = re.compile("contact|connect|timed out|zero bytes|munge|temporaril
 
 
 class SlurmError(OSError):
+    """The failure of one of Slurm's commands."""
+
     @property
     def is_transient(self) -> bool:
-        """Whether Slurm gave no answer, as opposed to refusing."""
+        """Return whether Slurm gave no answer, as opposed to refusing."""
         return bool(_UNREACHABLE.search(str(self)))
 
 
 @dataclass(frozen=True)
 class Slurm:
+    """One installation of Slurm, reached through its commands."""
+
     programs: str
     """The folder of sinfo and the rest."""
     conf: str = ""
@@ -36,6 +40,7 @@ class Slurm:
         return {"SLURM_CONF": self.conf} if self.conf else {}
 
     def read(self, *words: str) -> Source:
+        """Run a query with plain output, and return its reply. Raise if the reply is cut off."""
         text = self.run(*words, environment={"PATH": os.defpath, **PLAIN_OUTPUT})
         if text and not text.endswith(("\n", "}")):
             raise SlurmError(f"{words[0]} was cut off in mid-reply.")
@@ -49,8 +54,9 @@ class Slurm:
         account: UnixAccount | None = None,
         text: str = "",
     ) -> str:
+        """Run a command with `text` as its input, and return its output or raise SlurmError."""
         try:
-            done = subprocess.run(
+            result = subprocess.run(
                 [Path(self.programs, program), *arguments],
                 input=text.encode(),
                 capture_output=True,
@@ -63,8 +69,8 @@ class Slurm:
             raise SlurmError(f"{program} gave no answer in {self.timeout_s:g} s.") from None
         except OSError as error:
             raise SlurmError(f"{program} cannot be run: {error.strerror}.") from None
-        output, errors = (data.decode(errors="replace") for data in (done.stdout, done.stderr))
+        output, errors = (data.decode(errors="replace") for data in (result.stdout, result.stderr))
         # Some of them exit with 0 when they have reached nothing.
-        if done.returncode or ("error:" in errors and _UNREACHABLE.search(errors)):
+        if result.returncode or ("error:" in errors and _UNREACHABLE.search(errors)):
             raise SlurmError(f"{program} failed: {' '.join((errors or output).split())[:500]}")
         return output

@@ -16,16 +16,20 @@ SLOWEST_FLOPS: Final = 1e7
 FASTEST_FLOPS: Final = 1e18
 
 Credit = Mapping[ClassType, Mapping[int, float]]
-"""By type and class."""
+"""Credit per day, by class type and class number."""
 
 
 class Host(NamedTuple):
+    """A node as the census sees it: its classes, its speed and its average credit per day."""
+
     classes: Mapping[ClassType, int]
     flops: float | None
     average: float
 
 
 class Speeds(NamedTuple):
+    """The mean and standard deviation of the hosts' speeds, in FLOPS."""
+
     mean: float = 3e9
     deviation: float = 1e9
 
@@ -33,17 +37,18 @@ class Speeds(NamedTuple):
 def new_average(
     average: float, updated_at: float | None, now: float, work: float = 0, began_at: float = 0
 ) -> float:
-    """Credit per day, after some more work. With none, it only decays."""
+    """Return the average credit per day after some more work. With none, it only decays."""
     if not updated_at:
         return work * DAY_S / max(1, now - began_at) if work else average
     elapsed_s = max(0, now - updated_at)
-    kept = 2 ** (-elapsed_s / HALF_LIFE_S)
-    if 1 - kept > 1e-6:
-        return average * kept + (1 - kept) * work * DAY_S / elapsed_s
-    return average * kept + work * DAY_S * math.log(2) / HALF_LIFE_S
+    decay = 2 ** (-elapsed_s / HALF_LIFE_S)
+    if 1 - decay > 1e-6:
+        return average * decay + (1 - decay) * work * DAY_S / elapsed_s
+    return average * decay + work * DAY_S * math.log(2) / HALF_LIFE_S
 
 
 def census(hosts: Iterable[Host], fastest_flops: float = FASTEST_FLOPS) -> tuple[Credit, Speeds]:
+    """Total the active hosts' credit by class, and summarize their plausible speeds."""
     credit: dict[ClassType, dict[int, float]] = {kind: defaultdict(float) for kind in ClassType}
     speeds = []
     for classes, flops, average in hosts:

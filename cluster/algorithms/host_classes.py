@@ -1,4 +1,4 @@
-"""Which machines round alike, after BOINC's homogeneous redundancy."""
+"""Classes of machines that round alike, after BOINC's homogeneous redundancy."""
 
 import re
 from collections.abc import Sequence
@@ -10,6 +10,8 @@ from cluster.algorithms.inventory import NodeSpec
 
 
 class ClassType(StrEnum):
+    """A way to divide nodes into classes: by CPU or by GPU, finely or coarsely."""
+
     FINE = "fine"
     COARSE = "coarse"
     GPU_FINE = "gpu-fine"
@@ -59,10 +61,10 @@ _CPU_NAMES: Final = (
 
 @lru_cache(maxsize=4096)
 def cpu_classes(os: str, vendor: str, model: str) -> dict[ClassType, int]:
-    """BOINC's numbers. A type under which the host is unknown is left out."""
+    """Return BOINC's class number by type, omitting types under which the host is unknown."""
     system = _first_match(os, _SYSTEMS, OTHER_OS)
     coarse = _first_match(vendor, _VENDORS, ARM if "ARM" in model else OTHER_CPU)
-    fine, classes = _fine_cpu(vendor, model), {}
+    fine, classes = _fine_cpu_number(vendor, model), {}
     if system != OTHER_OS and fine != OTHER_CPU:
         classes[ClassType.FINE] = system + fine
     if system in (LINUX, WINDOWS) or (system == DARWIN and coarse in (X86, MACINTOSH)):
@@ -71,7 +73,8 @@ def cpu_classes(os: str, vendor: str, model: str) -> dict[ClassType, int]:
 
 
 def cpu_traits(kind: ClassType, number: int) -> str:
-    cpu, systems = number % OTHER_OS, {own: name for name, own in _SYSTEMS}
+    """Describe a CPU class in words, such as `Linux / Xeon`."""
+    cpu, systems = number % OTHER_OS, {code: name for name, code in _SYSTEMS}
     name = _CPU_NAMES[cpu] if 0 < cpu < len(_CPU_NAMES) else f"CPU {cpu}"
     if kind is ClassType.COARSE and cpu == X86:
         name = "Intel or AMD"
@@ -79,7 +82,7 @@ def cpu_traits(kind: ClassType, number: int) -> str:
 
 
 def gpu_traits(node: NodeSpec) -> dict[ClassType, str]:
-    """A missing fact, or a mix of GPU models, leaves the node unknown."""
+    """Describe the node's GPU classes. A missing fact, or a mix of models, leaves it unknown."""
     models = {gpu.model for gpu in node.gpus}
     if len(models) != 1:
         return {}
@@ -91,11 +94,11 @@ def gpu_traits(node: NodeSpec) -> dict[ClassType, str]:
     return {kind: " / ".join(parts) for kind, parts in traits.items() if all(parts)}
 
 
-def _fine_cpu(vendor: str, model: str) -> int:
+def _fine_cpu_number(vendor: str, model: str) -> int:
     for maker, families in _FAMILIES.items():
-        for family, variants, rest in families if maker in vendor.lower() else ():
+        for family, variants, default in families if maker in vendor.lower() else ():
             if family.lower() in model.lower():
-                return _first_match(model, variants, rest)
+                return _first_match(model, variants, default)
     return _first_match(vendor, _VENDORS, OTHER_CPU)
 
 

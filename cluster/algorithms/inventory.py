@@ -34,7 +34,7 @@ class GpuSpec:
 
 @dataclass(frozen=True, slots=True)
 class HostFacts:
-    """What decides how a machine rounds, and how fast it is."""
+    """The facts that decide how a machine rounds, and how fast it is."""
 
     os: str = ""
     cpu_vendor: str = ""
@@ -84,41 +84,46 @@ class Inventory:
             gpu.memory_mib or UNKNOWN_GPU_MEMORY_MIB for gpu in gpus
         ]
 
-        self._labelled = self._masks([node.labels for node in nodes])
-        self._partitions = self._masks([node.partitions for node in nodes])
+        self._label_masks = self._masks_by_tag([node.labels for node in nodes])
+        self._partition_masks = self._masks_by_tag([node.partitions for node in nodes])
 
     def __len__(self) -> int:
         return len(self.nodes)
 
     @cached_property
     def by_name(self) -> Ints:
-        """The positions, in order of name as text."""
+        """Return the nodes' positions, in order of name as text."""
         return np.array([self.position[name] for name in sorted(self.names)], dtype=np.int64)
 
     @cached_property
     def first_core(self) -> list[int]:
-        """Of each node, when cores are numbered across the cluster; then the number of cores."""
+        """Return each node's first core, numbered across the cluster, then the number of cores."""
         return [0, *np.cumsum(self.cpus).tolist()]
 
     def with_label(self, label: str) -> Mask:
-        return self._labelled[label] if label in self._labelled else self.named(())
+        return self._label_masks[label] if label in self._label_masks else self.named(())
 
     def in_partition(self, partition: str) -> Mask:
-        return self._partitions[partition] if partition in self._partitions else self.named(())
+        return (
+            self._partition_masks[partition]
+            if partition in self._partition_masks
+            else self.named(())
+        )
 
     def named(self, names: Iterable[str]) -> Mask:
+        """Return a mask of the nodes with these names. Unknown names are ignored."""
         mask = np.zeros(len(self), dtype=bool)
         mask[[self.position[name] for name in names if name in self.position]] = True
         return mask
 
     def gpus_of(self, models: Sequence[str]) -> Mask:
-        """The bays that hold one of these models; with none given, any GPU."""
+        """Return a mask of the bays that hold one of these models; with none given, any GPU."""
         if not models:
             return self.has_gpu
         # The extra last entry answers for absent bays, whose model is -1.
         return np.array([*(model in models for model in self.models), False])[self.gpu_model]
 
-    def _masks(self, tags_by_node: Sequence[Sequence[str]]) -> dict[str, Mask]:
+    def _masks_by_tag(self, tags_by_node: Sequence[Sequence[str]]) -> dict[str, Mask]:
         masks: dict[str, Mask] = {}
         for position, tags in enumerate(tags_by_node):
             for tag in tags:
@@ -129,5 +134,6 @@ class Inventory:
 
 
 def _numbered(values: Iterable[Hashable]) -> Ints:
+    """Give each distinct value a number, in order of first appearance."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(value, len(numbers)) for value in values], dtype=np.int64)

@@ -7,6 +7,7 @@ MAX_NAME: Final = 150
 
 
 def name_fault(name: str) -> str | None:
+    """Return what is wrong with a name, as the end of a sentence, or None if it is valid."""
     if not name.strip():
         return "is empty"
     if len(name) > MAX_NAME:

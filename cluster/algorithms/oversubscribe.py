@@ -9,12 +9,16 @@ MAX_ROWS: Final = 64
 
 
 class CoreUse(IntEnum):
+    """A job's use of cores: it has its own, shares them, or takes whole nodes."""
+
     SOLE = 0
     SHARING = 1
     WHOLE_NODES = 2
 
 
 class Oversubscribe(NamedTuple):
+    """A partition's OverSubscribe setting. `rows` is how many jobs may share a core."""
+
     kind: str = "NO"
     rows: int = 1
 
@@ -34,10 +38,11 @@ class Oversubscribe(NamedTuple):
         return f"{self.kind}:{self.rows}" if self.kind in ("YES", "FORCE") else self.kind
 
     def row_count(self, *, qos_preempts: bool) -> int:
-        """The extra row is for a job that suspends others of its own partition."""
+        """Count the rows. The extra one is for a job that suspends others of its partition."""
         return self.rows + (qos_preempts and self.kind != "EXCLUSIVE")
 
     def use_for(self, asked: int) -> CoreUse:
+        """Return how a job uses cores here, given the use that it asked for."""
         if self.kind == "FORCE" or (self.kind == "YES" and asked == CoreUse.SHARING):
             return CoreUse.SHARING
         is_whole = self.kind == "EXCLUSIVE" or asked == CoreUse.WHOLE_NODES

@@ -1,1 +1,1 @@
-"""Finding out what this machine is made of."""
+"""Discovery of what this machine is made of."""

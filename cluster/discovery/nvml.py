@@ -22,20 +22,23 @@ class DiscoveredGpus(NamedTuple):
 
 
 class GpuReading(NamedTuple):
+    """One GPU's utilization and memory use at a moment."""
+
     percent: int | None
     memory_mib: dict[int, int]
-    """Of each process that computes on it, by id."""
+    """The memory of each process that computes on it, by process id."""
 
 
 def find_gpus() -> DiscoveredGpus:
+    """List this machine's GPUs. The driver's errors are returned as problems, not raised."""
     gpus, architectures, problems = [], set(), []
     try:
-        with _session():
+        with _nvml_session():
             driver = pynvml.nvmlSystemGetDriverVersion()
             for index in range(pynvml.nvmlDeviceGetCount()):
                 try:
                     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-                    gpus.append(_described(index, handle))
+                    gpus.append(_gpu_spec(index, handle))
                 except pynvml.NVMLError as error:
                     problems.append(f"GPU {index} is left out: {error}.")
                     continue
@@ -52,16 +55,16 @@ def find_gpus() -> DiscoveredGpus:
 
 
 def read_gpus() -> dict[int, GpuReading]:
-    """By index. One that does not answer is left out."""
+    """Return each GPU's current use, by index. One that does not answer is left out."""
     readings = {}
-    with contextlib.suppress(pynvml.NVMLError), _session():
+    with contextlib.suppress(pynvml.NVMLError), _nvml_session():
         for index in range(pynvml.nvmlDeviceGetCount()):
             with contextlib.suppress(pynvml.NVMLError):
-                readings[index] = _reading(pynvml.nvmlDeviceGetHandleByIndex(index))
+                readings[index] = _read_gpu(pynvml.nvmlDeviceGetHandleByIndex(index))
     return readings
 
 
-def _described(index: int, handle: Any) -> GpuSpec:
+def _gpu_spec(index: int, handle: Any) -> GpuSpec:
     memory_mib = None
     # A GPU that shares the machine's memory has no figure of its own.
     with contextlib.suppress(pynvml.NVMLError_NotSupported):
@@ -70,16 +73,18 @@ def _described(index: int, handle: Any) -> GpuSpec:
     return GpuSpec(index, model, memory_mib, pynvml.nvmlDeviceGetUUID(handle))
 
 
-def _reading(handle: Any) -> GpuReading:
+def _read_gpu(handle: Any) -> GpuReading:
     percent = None
     with contextlib.suppress(pynvml.NVMLError_NotSupported):
         percent = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
     processes = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
-    return GpuReading(percent, {one.pid: (one.usedGpuMemory or 0) // 2**20 for one in processes})
+    return GpuReading(
+        percent, {process.pid: (process.usedGpuMemory or 0) // 2**20 for process in processes}
+    )
 
 
 @contextlib.contextmanager
-def _session() -> Iterator[None]:
+def _nvml_session() -> Iterator[None]:
     pynvml.nvmlInit()
     try:
         yield

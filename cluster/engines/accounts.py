@@ -30,6 +30,7 @@ class UnixAccount(NamedTuple):
 
 
 def why_not_allowed(name: str, uids: range) -> str | None:
+    """Return why jobs may not run under this Unix account, or None if they may."""
     if not name:
         return "No Unix account is mapped to its owner. An admin can set one."
     try:
@@ -43,7 +44,10 @@ def why_not_allowed(name: str, uids: range) -> str | None:
 
 @contextlib.contextmanager
 def acting_as(account: UnixAccount | None) -> Iterator[None]:
-    """For paths that the job's owner controls, which root must never follow."""
+    """Take on the account's effective ids within the block. With None, change nothing.
+
+    This is for paths that the job's owner controls, which root must never follow.
+    """
     if account is None:
         yield
         return

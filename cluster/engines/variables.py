@@ -13,6 +13,7 @@ TENSORFLOW_ROLES: Final = ("ps", "chief", "evaluator")
 
 
 def job_variables(launch: Launch) -> dict[str, str]:
+    """Return the variables that all of a job's tasks share."""
     metadata = launch.metadata
     variables: dict[str, object] = {
         "SHAREWOOD_JOB_ID": launch.job_id,
@@ -27,13 +28,16 @@ def job_variables(launch: Launch) -> dict[str, str]:
 def task_variables(
     launch: Launch, rank: int, hosts: Mapping[str, str], ports: Sequence[int]
 ) -> dict[str, str]:
-    """`hosts` has each node's address. `ports` has the master's, and then one for each task."""
+    """Return one task's variables, including those that PyTorch and TensorFlow read.
+
+    `hosts` has each node's address. `ports` has the master's, and then one for each task.
+    """
     tasks, task = launch.tasks, launch.tasks[rank]
-    roles = [one.role if one.role in TENSORFLOW_ROLES else "worker" for one in tasks]
+    roles = [peer.role if peer.role in TENSORFLOW_ROLES else "worker" for peer in tasks]
     addresses: dict[str, list[str]] = {role: [] for role in roles}
-    for one, role, port in zip(tasks, roles, ports[1:], strict=True):
-        addresses[role].append(f"{hosts[one.node]}:{port}")
-    own = {"type": roles[rank], "index": roles[:rank].count(roles[rank])}
+    for peer, role, port in zip(tasks, roles, ports[1:], strict=True):
+        addresses[role].append(f"{hosts[peer.node]}:{port}")
+    tf_task = {"type": roles[rank], "index": roles[:rank].count(roles[rank])}
     return _as_text(
         {
             "SHAREWOOD_TASK": task.name,
@@ -41,23 +45,23 @@ def task_variables(
             "SHAREWOOD_NODE": task.node,
             "RANK": rank,
             # PyTorch code takes it as the index of its GPU, and a task sees only its own GPUs.
-            "LOCAL_RANK": 0 if task.gpus else [one.node for one in tasks[:rank]].count(task.node),
+            "LOCAL_RANK": 0 if task.gpus else [peer.node for peer in tasks[:rank]].count(task.node),
             "WORLD_SIZE": len(tasks),
             "MASTER_ADDR": hosts[tasks[0].node],
             "MASTER_PORT": ports[0],
-            "TF_CONFIG": json.dumps({"cluster": addresses, "task": own}),
+            "TF_CONFIG": json.dumps({"cluster": addresses, "task": tf_task}),
         }
     )
 
 
 def slurm_variables(launch: Launch) -> dict[str, str]:
-    """What sbatch would give the script, and the table that the stand-in for srun reads."""
+    """Return what sbatch would give the script, and the table that the stand-in for srun reads."""
     exec_spec, metadata, first = launch.exec_spec, launch.metadata, launch.tasks[0]
     ranks = _ranks(launch)
     per_node = Counter(node for node, *_ in ranks)
     counts = [(count, len(list(run))) for count, run in groupby(per_node.values())]
-    own = [task for task in launch.tasks if task.node == first.node]
-    gpus = [gpu for task in own for gpu in task.gpus]
+    first_node_tasks = [task for task in launch.tasks if task.node == first.node]
+    gpus = [gpu for task in first_node_tasks for gpu in task.gpus]
     variables: dict[str, object] = {
         **dict.fromkeys(["JOB_ID", "JOBID"], launch.job_id),
         **dict.fromkeys(["NTASKS", "NPROCS"], exec_spec.ranks),
@@ -76,8 +80,8 @@ def slurm_variables(launch: Launch) -> dict[str, str]:
         ),
         "NTASKS_PER_NODE": counts[0][0] if len(counts) == 1 else "",
         "CPUS_PER_TASK": exec_spec.cpus_per_rank or "",
-        "CPUS_ON_NODE": sum(len(task.cores) for task in own),
-        "MEM_PER_NODE": sum(task.memory_mib for task in own) or "",
+        "CPUS_ON_NODE": sum(len(task.cores) for task in first_node_tasks),
+        "MEM_PER_NODE": sum(task.memory_mib for task in first_node_tasks) or "",
         "GPUS_ON_NODE": len(gpus) or "",
         "JOB_GPUS": ",".join(map(str, gpus)),
     }
@@ -86,7 +90,9 @@ def slurm_variables(launch: Launch) -> dict[str, str]:
         figures = (metadata.parent, metadata.index, *metadata.array)
         variables |= {f"ARRAY_{name}": figure for name, figure in zip(names, figures, strict=True)}
     nodes = list(per_node)
-    table = "\n".join(f"{nodes.index(node)};{local};{own};{node}" for node, local, own in ranks)
+    table = "\n".join(
+        f"{nodes.index(node)};{local};{devices};{node}" for node, local, devices in ranks
+    )
     named = {f"SLURM_{name}": value for name, value in variables.items()}
     return {
         **_as_text({**named, "SLURMD_NODENAME": first.node, "SHAREWOOD_RANKS": table}),
@@ -95,7 +101,7 @@ def slurm_variables(launch: Launch) -> dict[str, str]:
 
 
 def file_name(pattern: str, launch: Launch) -> str:
-    """With sbatch's placeholders filled in."""
+    """Return the pattern with sbatch's placeholders filled in."""
     metadata = launch.metadata
     values = {
         **dict.fromkeys("jJ", launch.job_id),
@@ -111,23 +117,25 @@ def file_name(pattern: str, launch: Launch) -> str:
     }
     return re.sub(
         r"%([0-9]?)([jJntAaxuNs%])",
-        lambda match: str(values[match[2]]).zfill(int(match[1] or 0) * (match[2] in "jJntAa")),
+        lambda match: str(values[match[2]]).zfill(
+            int(match[1] or 0) if match[2] in "jJntAa" else 0
+        ),
         pattern,
     )
 
 
 def _ranks(launch: Launch) -> list[tuple[str, int, str]]:
-    """Each of srun's processes: its node, its number there, and the GPUs that it sees."""
+    """Return each of srun's processes: its node, its number there, and the GPUs that it sees."""
     exec_spec, ranks = launch.exec_spec, []
-    each, spare = divmod(exec_spec.ranks, len(launch.tasks))
-    seen: Counter[str] = Counter()
+    ranks_per_task, spare = divmod(exec_spec.ranks, len(launch.tasks))
+    ranks_on_node: Counter[str] = Counter()
     for number, task in enumerate(launch.tasks):
-        for own in range(each + (number < spare)):
-            gpus = [gpu for one in launch.tasks if one.node == task.node for gpu in one.gpus]
+        for rank_in_task in range(ranks_per_task + (number < spare)):
+            gpus = [gpu for peer in launch.tasks if peer.node == task.node for gpu in peer.gpus]
             if count := exec_spec.gpus_per_rank:
-                gpus = list(task.gpus[own * count : (own + 1) * count])
-            ranks.append((task.node, seen[task.node], ",".join(map(str, gpus))))
-            seen[task.node] += 1
+                gpus = list(task.gpus[rank_in_task * count : (rank_in_task + 1) * count])
+            ranks.append((task.node, ranks_on_node[task.node], ",".join(map(str, gpus))))
+            ranks_on_node[task.node] += 1
     return ranks
 
 
@@ -136,11 +144,12 @@ def _as_text(variables: Mapping[str, object]) -> dict[str, str]:
 
 
 def script_of(launch: Launch) -> str:
-    """Its command, with a line that names an interpreter. Empty if it runs a program."""
+    """Return the command, with a line that names an interpreter, or "" if it runs a program."""
     shell = "#!/bin/bash\n" if launch.exec_spec.ranks else "#!/bin/sh\n"
-    return launch.command and shell * (launch.command[:2] != "#!") + launch.command
+    return launch.command and ("" if launch.command[:2] == "#!" else shell) + launch.command
 
 
 def replica_folder(launch: Launch) -> str:
+    """Return the folder, below the job's own, in which this attempt of a replica runs."""
     metadata = launch.metadata
     return f"sharewood-{metadata.parent}/replica-{metadata.index}.{metadata.attempt}"

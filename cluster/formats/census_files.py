@@ -24,16 +24,16 @@ def write_hr_info(credit: Credit) -> str:
 
 
 def read_hr_info(source: Source) -> Credit:
-    lines, credit = _filled_lines(source), {}
+    lines, credit = _nonblank_lines(source), {}
     for kind in CPU_TYPES:
         next(lines)
-        own = {}
+        by_class = {}
         for number in range(CPU_CLASSES):
             line, words = next(lines)
             if len(words) != 2 or words[0] != str(number):
                 raise source.error(line, f"expected {kind} class {number} and its credit")
-            own[number] = _figure(source, line, words[1])
-        credit[kind] = {number: figure for number, figure in own.items() if figure}
+            by_class[number] = _parse_figure(source, line, words[1])
+        credit[kind] = {number: figure for number, figure in by_class.items() if figure}
     return credit
 
 
@@ -42,28 +42,30 @@ def write_perf_info(speeds: Speeds) -> str:
 
 
 def read_perf_info(source: Source) -> Speeds:
-    line, words = next(_filled_lines(source))
+    line, words = next(_nonblank_lines(source))
     if len(words) != 2:
         raise source.error(line, "expected a mean speed and a deviation")
-    return Speeds(*(_figure(source, line, word) for word in words))
+    return Speeds(*(_parse_figure(source, line, word) for word in words))
 
 
 def status_report(
     quotas: Mapping[str, Quotas], credit: Credit, used: Mapping[tuple[str, int], int]
 ) -> str:
+    """Return BOINC's report of each class's credit, quota and slots in use."""
     lines = []
-    for kind, own in quotas.items():
-        lines.append(f"HR type {kind}: weight {own.weight:f} nslots {own.slots}\n")
+    for kind, quota in quotas.items():
+        lines.append(f"HR type {kind}: weight {quota.weight:f} nslots {quota.slots}\n")
         credits = credit.get(ClassType(kind), {})
         lines += [
-            f"  class {number}: rac {credits.get(number, 0):f} max_slots {own.of(number)} "
+            f"  class {number}: rac {credits.get(number, 0):f} max_slots {quota.of(number)} "
             f"cur_slots {used.get((kind, number), 0)}\n"
             for number in sorted({UNCOMMITTED, *filter(credits.get, credits)})
         ]
     return "".join(lines)
 
 
-def _filled_lines(source: Source) -> Iterator[tuple[int, list[str]]]:
+def _nonblank_lines(source: Source) -> Iterator[tuple[int, list[str]]]:
+    """Yield the number and words of each line that is not blank. Reading past the end raises."""
     line = 0
     for line, text in enumerate(source.lines(), start=1):
         if words := text.split():
@@ -71,7 +73,7 @@ def _filled_lines(source: Source) -> Iterator[tuple[int, list[str]]]:
     raise source.error(line, "the file ends too soon")
 
 
-def _figure(source: Source, line: int, word: str) -> float:
+def _parse_figure(source: Source, line: int, word: str) -> float:
     try:
         figure = float(word)
     except ValueError:

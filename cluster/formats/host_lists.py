@@ -12,7 +12,7 @@ _HOSTS = re.compile(r"(?:[\w.-]|\[[0-9]{1,18}(?:[-,][0-9]{1,18})*\])+", re.ASCII
 
 
 def expand_hosts(text: str) -> list[str]:
-    """In the order written."""
+    """Return the names in a host list, in the order written."""
     patterns = [part for part in re.split(r"[,\s](?![^\[]*\])", text) if part]
     for pattern in patterns:
         if not _HOSTS.fullmatch(pattern):
@@ -21,7 +21,9 @@ def expand_hosts(text: str) -> list[str]:
     if sum(map(_host_count, patterns)) > MAX_HOSTS:
         raise ValueError(f"the host list {text[:60]!r} is longer than the limit of {MAX_HOSTS}")
     try:
-        return [host for one in patterns for host in NodeSet(one, resolver=RESOLVER_NOGROUP)]
+        return [
+            host for pattern in patterns for host in NodeSet(pattern, resolver=RESOLVER_NOGROUP)
+        ]
     except NodeSetException as error:
         raise ValueError(f"{text[:60]!r} is not a host list: {error}") from None
 

@@ -37,7 +37,7 @@ _COLUMNS: Final = {
 
 
 def read_nodes(source: Source) -> dict[int, NodeSpec]:
-    """Nodes by line number."""
+    """Return the file's nodes, by line number."""
     required = [["name"], ["cpus", "cpu_milli"], ["memory_mib"]]
     rows = read_table(source, {**_COLUMNS, "cpu_milli": []}, required)
     if len(rows) > MAX_NODES:
@@ -59,7 +59,7 @@ def write_nodes(nodes: Iterable[NodeSpec]) -> str:
                 node.cpus,
                 node.memory_mib,
                 len(node.gpus),
-                _one_or_each([gpu.model for gpu in node.gpus]),
+                _gpu_models_cell([gpu.model for gpu in node.gpus]),
                 min((gpu.memory_mib for gpu in node.gpus if gpu.memory_mib), default=None),
                 node.rack,
                 node.domain,
@@ -107,5 +107,5 @@ def _gpus(row: Row) -> tuple[GpuSpec, ...]:
     return tuple(GpuSpec(index, models[index % len(models)], memory_mib) for index in range(count))
 
 
-def _one_or_each(models: list[str]) -> str:
+def _gpu_models_cell(models: list[str]) -> str:
     return "|".join(models if len(set(models)) > 1 else models[:1])

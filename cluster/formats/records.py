@@ -12,6 +12,8 @@ MAX_DECIMAL_PLACES: Final = 400
 
 @dataclass(frozen=True)
 class Record:
+    """A JSON object with its path in the file. Its readers check each value."""
+
     source: Source
     path: str
     fields: dict[str, Any]
@@ -35,6 +37,7 @@ class Record:
         return self.fields.get(name) is not None
 
     def records(self, name: str, *, unique: str = "") -> list["Record"]:
+        """Return the objects of a list. `unique` names a field that no two of them may share."""
         items = self._value(name)
         if not isinstance(items, list):
             raise self.error(name, "must be a list")
@@ -66,6 +69,7 @@ class Record:
         return Decimal(value)
 
     def whole(self, name: str, *, most: int) -> int:
+        """Return a field as a whole number from 0 to `most`."""
         value = self.number(name, most=most)
         if value % 1:
             raise self.error(name, f"must be a whole number, not {value}")

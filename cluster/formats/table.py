@@ -26,6 +26,8 @@ Columns = Mapping[str, Sequence[str]]
 
 @dataclass(frozen=True)
 class Row:
+    """One row's cells by column. Its readers check each value, and their errors name the line."""
+
     source: Source
     line: int
     separator: str
@@ -38,12 +40,14 @@ class Row:
         return self.cells.get(column, "")
 
     def name(self, column: str, *, required: bool = False) -> str:
+        """Return a cell that must be a valid name, or empty unless it is required."""
         name = self.text(column)
         if (name or required) and (fault := name_fault(name)):
             raise self.error(f"{column} {fault}")
         return name
 
     def names(self, column: str) -> tuple[str, ...]:
+        """Return the names that a cell lists."""
         names = [name.strip() for name in re.split(r"[,;|\n]", self.text(column))]
         for name in filter(None, names):
             if fault := name_fault(name):
@@ -51,6 +55,7 @@ class Row:
         return tuple(filter(None, names))
 
     def number(self, column: str, *, most: float, least: int = 0) -> Decimal:
+        """Return a cell as a number within bounds, allowing for thousands and decimal marks."""
         text = self.text(column)
         if not text:
             raise self.error(f"{column} is empty")
@@ -62,6 +67,7 @@ class Row:
         return Decimal(plain)
 
     def whole(self, column: str, *, most: int, least: int = 0, default: int | None = None) -> int:
+        """Return a cell as a whole number within bounds, or any `default` if it is empty."""
         if default is not None and not self.text(column):
             return default
         value = self.number(column, most=most, least=least)
@@ -93,12 +99,14 @@ def read_table(
     required: Sequence[Sequence[str]],
     overlong: list[int] | None = None,
 ) -> list[Row]:
-    """The rows below the header. Of each tuple in `required`, it must have one column.
+    """Return the rows below the header, which must have one column of each list in `required`.
 
     Given `overlong`, the lines that have too many cells go there instead of being refused.
     """
     by_heading = {
-        simplified(heading): name for name, others in columns.items() for heading in (name, *others)
+        simplified(heading): name
+        for name, aliases in columns.items()
+        for heading in (name, *aliases)
     }
     separator, header_line, header = _find_header(source, by_heading, required)
     known = [name for name in header if name]
@@ -128,7 +136,7 @@ def read_table(
 
 
 def write_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """CSV in which no text cell is a formula to a spreadsheet."""
+    """Return CSV in which no text cell is a formula to a spreadsheet."""
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(header)
@@ -143,6 +151,7 @@ def write_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def _find_header(
     source: Source, by_heading: Mapping[str, str], required: Sequence[Sequence[str]]
 ) -> tuple[str, int, list[str | None]]:
+    """Return the separator, line number and columns of the line that best fits as a header."""
     candidates = []
     for line, text in enumerate(islice(io.StringIO(source.text), MAX_ROWS_ABOVE_HEADER), start=1):
         for separator in SEPARATORS:
@@ -152,7 +161,7 @@ def _find_header(
             candidates.append((len(missing), line, -len(set(header)), separator, header, missing))
     if not candidates:
         raise source.error(None, "is empty")
-    _, line, _, separator, header, missing = min(candidates, key=lambda found: found[:3])
+    _, line, _, separator, header, missing = min(candidates, key=lambda candidate: candidate[:3])
     if missing:
         wanted = ", ".join(" or ".join(names) for names in missing)
         raise source.error(line, f"the header lacks these columns: {wanted}")
@@ -199,6 +208,7 @@ def _is_comment(cells: Sequence[str]) -> bool:
 
 
 def simplified(heading: str) -> str:
+    """Return a heading in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]+", "", heading.casefold())
 
 

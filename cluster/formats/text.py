@@ -11,17 +11,19 @@ MAX_FILE_MIB: Final = 64
 
 
 class FormatError(ValueError):
-    """Says which file and line is at fault, and why."""
+    """An error that says which file and line is at fault, and why."""
 
 
 @dataclass(frozen=True)
 class Source:
+    """A file's name and text, with the warnings that reading it has raised."""
+
     name: str
     text: str
     warnings: list[str] = field(default_factory=list)
     """What a reader passed over or assumed, for whoever gave the file."""
     path: Path | None = None
-    """None for an upload, which must never lead to the server's own files."""
+    """The file's path. None for an upload, which must never lead to the server's own files."""
 
     @property
     def is_json(self) -> bool:
@@ -34,6 +36,7 @@ class Source:
 
     @classmethod
     def read(cls, name: str, file: BinaryIO) -> "Source":
+        """Read UTF-8 text, gzipped or not, and normalize its characters and line endings."""
         try:
             unpacked = gzip.open(file) if name.lower().endswith(".gz") else file  # noqa: SIM115
             data = unpacked.read(MAX_FILE_MIB * 2**20 + 1)

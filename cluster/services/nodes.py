@@ -16,12 +16,16 @@ from live.revisions import bump
 
 
 class NodeRefused(ValidationError):
+    """The error for a node that cannot be saved as described."""
+
     def __init__(self, node: str, cause: str) -> None:
         super().__init__(f"Node {node} {cause}.")
         self.node = node
 
 
 class SavedNodes(NamedTuple):
+    """The names of the nodes that a save added and changed."""
+
     added: list[str]
     changed: list[str]
     settings: Sequence[str] = ()
@@ -45,7 +49,7 @@ def save_nodes(specs: Sequence[NodeSpec], *, engine: str) -> SavedNodes:
         Node.objects.bulk_create(Node(engine=engine, **_columns(spec)) for spec in added)
         for spec in changed:
             Node.objects.filter(name=spec.name).update(**_columns(spec))
-        _replace_parts(added + changed, engine)
+        _replace_gpus_and_partitions(added + changed, engine)
         nodes_changed()
     return SavedNodes([spec.name for spec in added], [spec.name for spec in changed])
 
@@ -65,11 +69,18 @@ def nodes_changed() -> None:
 
 
 def _columns(spec: NodeSpec) -> dict[str, object]:
-    own = {name: getattr(spec, name) for name in ("name", "cpus", "memory_mib", "rack", "domain")}
-    return {**own, "fault_rate": spec.fault_rate, "labels": list(spec.labels), **asdict(spec.facts)}
+    copied = {
+        name: getattr(spec, name) for name in ("name", "cpus", "memory_mib", "rack", "domain")
+    }
+    return {
+        **copied,
+        "fault_rate": spec.fault_rate,
+        "labels": list(spec.labels),
+        **asdict(spec.facts),
+    }
 
 
-def _replace_parts(specs: Sequence[NodeSpec], engine: str) -> None:
+def _replace_gpus_and_partitions(specs: Sequence[NodeSpec], engine: str) -> None:
     partitions = {
         name: Partition.objects.get_or_create(name=name, defaults={"engine": engine})[0]
         for name in dict.fromkeys(name for spec in specs for name in spec.partitions)
@@ -90,19 +101,24 @@ def _replace_parts(specs: Sequence[NodeSpec], engine: str) -> None:
 
 
 def _classify(nodes: Sequence[Node], specs: Sequence[NodeSpec]) -> None:
-    """GPU classes are numbered as they first appear and never deleted, so none is reused."""
-    classes = {(known.type, known.traits): known for known in HostClass.objects.all()}
-    numbered = Counter(kind for kind, _ in classes)
+    """Put each node in its host classes, creating those that are new.
+
+    GPU classes are numbered as they first appear and never deleted, so no number is reused.
+    """
+    classes = {
+        (host_class.type, host_class.traits): host_class for host_class in HostClass.objects.all()
+    }
+    class_counts = Counter(kind for kind, _ in classes)
     Membership = Node.host_classes.through
     members = []
     for node, spec in zip(nodes, specs, strict=True):
         numbers = cpu_classes(spec.facts.os, spec.facts.cpu_vendor, spec.facts.cpu_model)
-        own = {kind: cpu_traits(kind, number) for kind, number in numbers.items()}
-        for kind, traits in (own | gpu_traits(spec)).items():
+        traits_by_type = {kind: cpu_traits(kind, number) for kind, number in numbers.items()}
+        for kind, traits in (traits_by_type | gpu_traits(spec)).items():
             if (kind, traits) not in classes:
-                numbered[kind] += 1
+                class_counts[kind] += 1
                 classes[kind, traits] = HostClass.objects.create(
-                    type=kind, number=numbers.get(kind, numbered[kind]), traits=traits
+                    type=kind, number=numbers.get(kind, class_counts[kind]), traits=traits
                 )
             members.append(Membership(node_id=node.pk, hostclass=classes[kind, traits]))
     Membership.objects.all().delete()

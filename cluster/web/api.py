@@ -1,3 +1,5 @@
+"""The API's serializers for nodes, GPUs and partitions, and its view of partitions."""
+
 from django.db.models import Count
 from rest_framework import serializers, viewsets
 

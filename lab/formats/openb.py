@@ -30,19 +30,19 @@ class Pod(NamedTuple):
 
 
 def in_whole_cores(task: TaskGroup) -> TaskGroup:
-    """A pod may ask for a part of a core, and a job may not."""
+    """Round a task's CPU up to whole cores: a pod may ask for part of one, and a job may not."""
     return task._replace(cpu_milli=max(1, task.cpus) * MILLI_PER_CORE)
 
 
 def read_pods(source: Source) -> list[Pod]:
-    """A pod that was never scheduled takes the median duration."""
+    """Return the trace's pods. One that was never scheduled takes the median duration."""
     rows = pod_rows(source)
     durations = [duration_of(row) for row in rows]
-    usual_s = median_low([known for known in durations if known] or [DEFAULT_DURATION_S])
+    median_s = median_low([known for known in durations if known] or [DEFAULT_DURATION_S])
     if untimed := durations.count(None):
-        source.warn(f"pods with no start or end time ({untimed:,}) are taken to run {usual_s} s.")
+        source.warn(f"pods with no start or end time ({untimed:,}) are taken to run {median_s} s.")
     return [
-        Pod(row.line, row.name("name", required=True), task_of(row), duration_s or usual_s)
+        Pod(row.line, row.name("name", required=True), task_of(row), duration_s or median_s)
         for row, duration_s in zip(rows, durations, strict=True)
     ]
 
@@ -67,6 +67,7 @@ def task_of(row: Row) -> TaskGroup:
 
 
 def duration_of(row: Row) -> int | None:
+    """Return the seconds for which a pod ran, or None if it lacks a start or an end."""
     if not (row.text("scheduled_time") and row.text("deletion_time")):
         return None
     start, end = (row.number(name, most=2**40) for name in ("scheduled_time", "deletion_time"))

@@ -43,18 +43,19 @@ def is_openb(source: Source) -> bool:
 
 
 def read_trace(source: Source, zone: tzinfo = UTC) -> Workload:
-    """`zone` is that of times which name none."""
+    """Read a job log in whichever format it has. `zone` is that of times which name none."""
     top = "\n".join(source.text.split("\n", MAX_ROWS_ABOVE_HEADER)[:-1] or [source.text])
     overlong: list[int] = []
     if any(map(_SWF_ROW.fullmatch, source.text.split("\n", 1000)[:1000])):
-        workload = _swf(source)
+        workload = _read_swf(source)
     elif source.is_json or _SACCT_HEADER.search(top):
-        workload = _sacct(source, zone, overlong)
+        workload = _read_sacct(source, zone, overlong)
     elif is_openb(source):
-        workload = _openb(source, overlong)
+        workload = _read_openb(source, overlong)
     else:
-        workload = _each(
-            read_table(source, HELIOS, [["submit_s"], ["duration_s"], ["gpus"]], overlong), _helios
+        workload = _read_rows(
+            read_table(source, HELIOS, [["submit_s"], ["duration_s"], ["gpus"]], overlong),
+            _helios_job,
         )
     if overlong:
         workload.skipped[f"such as line {overlong[0]}: has more cells than the header"] = len(
@@ -74,19 +75,22 @@ def _with_defaults(job: TraceJob) -> TraceJob:
     return job._replace(duration_s=duration_s, limit_s=math.ceil(limit_s))
 
 
-def _each(rows: Iterable[Row], read: Callable[[Row], TraceJob]) -> Workload:
-    workload, first = Workload(), dict[str, str]()
+def _read_rows(rows: Iterable[Row], read: Callable[[Row], TraceJob]) -> Workload:
+    """Read a job from each row, counting the rows that cannot be read by their kind of fault."""
+    workload, example_by_kind = Workload(), dict[str, str]()
     for row in rows:
         try:
             workload.jobs.append(read(row))
         except FormatError as error:
             cause = str(error).removeprefix(f"{row.source.name}, line {row.line}: ")
             kind = re.sub(r"'.*'|-?[0-9][0-9.,e]*", "", cause)
-            workload.skipped[first.setdefault(kind, f"such as line {row.line}: {cause}")] += 1
+            workload.skipped[
+                example_by_kind.setdefault(kind, f"such as line {row.line}: {cause}")
+            ] += 1
     return workload
 
 
-def _helios(row: Row) -> TraceJob:
+def _helios_job(row: Row) -> TraceJob:
     gpus = row.whole("gpus", most=MAX_PROCESSORS)
     return TraceJob(
         name=row.name("job") or f"line {row.line}",
@@ -99,26 +103,33 @@ def _helios(row: Row) -> TraceJob:
     )
 
 
-def _openb(source: Source, overlong: list[int]) -> Workload:
+def _read_openb(source: Source, overlong: list[int]) -> Workload:
     def pod(row: Row) -> TraceJob:
         task = openb.task_of(row)
         shape = (openb.in_whole_cores(task),)
         submit_s = row.number("creation_time", most=LATEST_S) if row.text("creation_time") else 0
         name, duration_s = row.name("name", required=True), openb.duration_of(row) or 0
-        return TraceJob(name, "", "", float(submit_s), duration_s, shape)
+        return TraceJob(
+            name=name,
+            user="",
+            account="",
+            submit_s=float(submit_s),
+            duration_s=duration_s,
+            shape=shape,
+        )
 
-    workload = _each(openb.pod_rows(source, overlong), pod)
-    usual_s = median_low(
+    workload = _read_rows(openb.pod_rows(source, overlong), pod)
+    median_s = median_low(
         [job.duration_s for job in workload.jobs if job.duration_s] or [openb.DEFAULT_DURATION_S]
     )
     if untimed := sum(not job.duration_s for job in workload.jobs):
-        source.warn(f"pods with no start or end time ({untimed:,}) are taken to run {usual_s} s.")
-    workload.jobs = [job._replace(duration_s=job.duration_s or usual_s) for job in workload.jobs]
+        source.warn(f"pods with no start or end time ({untimed:,}) are taken to run {median_s} s.")
+    workload.jobs = [job._replace(duration_s=job.duration_s or median_s) for job in workload.jobs]
     return workload
 
 
-def _swf(source: Source) -> Workload:
-    """It knows no GPUs, so a processor is read as one."""
+def _read_swf(source: Source) -> Workload:
+    """Read Standard Workload Format. It knows no GPUs, so a processor is read as one."""
     workload = Workload()
     for text in source.lines():
         if not text.strip() or text.lstrip().startswith((";", "#")):
@@ -151,11 +162,11 @@ def _swf(source: Source) -> Workload:
     return workload
 
 
-def _sacct(source: Source, zone: tzinfo, overlong: list[int]) -> Workload:
-    """A job that was requeued becomes one job, as long as all of its runs."""
+def _read_sacct(source: Source, zone: tzinfo, overlong: list[int]) -> Workload:
+    """Read `sacct` output. A job that was requeued becomes one job, as long as all its runs."""
     listing, separator = _sacct_listing(source, overlong)
     workload, runs = Workload(), defaultdict[str, list[SlurmJob]](list)
-    for record in sorted(read_history(listing, separator, zone), key=lambda own: own.submitted_at):
+    for record in sorted(read_history(listing, separator, zone), key=lambda run: run.submitted_at):
         if not (record.started_at and record.ended_at):
             workload.skipped["never started, or has yet to end"] += 1
             continue
@@ -171,11 +182,11 @@ def _sacct(source: Source, zone: tzinfo, overlong: list[int]) -> Workload:
         workload.skipped[f"such as {listing.warnings[0].partition(': ')[2]}"] = len(
             listing.warnings
         )
-    for own in runs.values():
+    for job_runs in runs.values():
         duration_s = sum(
-            (run.ended_at or 0) - (run.started_at or 0) - run.suspended_s for run in own
+            (run.ended_at or 0) - (run.started_at or 0) - run.suspended_s for run in job_runs
         )
-        job = own[-1]
+        job = job_runs[-1]
         # The cluster that it is replayed on need not have the same models.
         shape = tuple(group._replace(gpu_models=()) for group in asked_shape(job))
         workload.jobs.append(
@@ -183,7 +194,7 @@ def _sacct(source: Source, zone: tzinfo, overlong: list[int]) -> Workload:
                 name=job.name or job.id,
                 user=job.user,
                 account=job.account,
-                submit_s=own[0].submitted_at,
+                submit_s=job_runs[0].submitted_at,
                 duration_s=duration_s,
                 shape=shape,
                 limit_s=job.limit_s,
@@ -196,7 +207,10 @@ def _sacct(source: Source, zone: tzinfo, overlong: list[int]) -> Workload:
 
 
 def _sacct_listing(source: Source, overlong: list[int]) -> tuple[Source, str]:
-    """From its header on. A spreadsheet may have saved it with another separator."""
+    """Return the listing from its header on, and its separator.
+
+    A spreadsheet may have saved it with another separator than sacct's.
+    """
     if source.is_json:
         return replace(source, warnings=[]), "|"
     if header := re.search(r"(?im)^(?=.*\bjobid\b)\w+(\|\w*)+ *$", source.text[:100_000]):

@@ -15,11 +15,14 @@ from scheduling.algorithms.resources.capacity import Capacity
 
 @dataclass(frozen=True)
 class Instance:
+    """A placement problem: the free capacity, and each job's shape and task names."""
+
     capacity: Capacity
     jobs: list[ConstrainedShape]
     task_names: list[list[str]]
 
     def nodes_by_task(self, result: PlacementResult) -> dict[str, str]:
+        """Return the name of each task's node, by the task's name."""
         return {
             name: self.capacity.inventory.names[placement.node]
             for names, placements in zip(self.task_names, result.placements, strict=True)
@@ -36,17 +39,17 @@ def read_instance(source: Source) -> Instance:
 
     jobs: dict[str, dict[TaskGroup, list[str]]] = defaultdict(lambda: defaultdict(list))
     for task in tasks:
-        kind = TaskGroup(
+        group = TaskGroup(
             role=task.text("role").lower(),
             cpu_milli=0,
             gpus=task.whole("gpus", most=MAX_GPUS),
             bandwidth=float(task.number("bandwidth", most=MAX_BANDWIDTH)),
         )
-        jobs[task.text("job")][kind].append(task.text("name"))
+        jobs[task.text("job")][group].append(task.text("name"))
 
     anywhere = np.ones(len(capacity.inventory), dtype=bool)
     shapes = [
-        tuple(kind._replace(size=len(names)) for kind, names in job.items())
+        tuple(group._replace(size=len(names)) for group, names in job.items())
         for job in jobs.values()
     ]
     return Instance(

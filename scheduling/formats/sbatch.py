@@ -32,10 +32,13 @@ class Ranks(NamedTuple):
 
 
 class Script:
+    """A batch script's options, from its #SBATCH lines and the command line."""
+
     def __init__(self, source: Source, flags: Sequence[str] = ()) -> None:
         self.source, self.options = source, read_options(source, flags)
 
     def settings(self) -> dict[str, Any]:
+        """Return the request's fields other than its resources, folder and environment."""
         fields: dict[str, Any] = {
             field: self.options[name].value
             for name, field in COPIED.items()
@@ -54,50 +57,68 @@ class Script:
     def folder(self) -> str:
         return self._read("chdir", str, "")
 
-    def environment(self, callers: Mapping[str, str]) -> dict[str, str]:
-        kept: dict[str, str] = {}
+    def environment(self, caller_variables: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables that --export sets, or passes on from the caller's."""
+        exported: dict[str, str] = {}
         for part in self._read("export", str, "ALL").split(","):
             name, is_set, value = part.partition("=")
             if part.upper() == "ALL":
-                kept = {**callers, **kept}
-            elif is_set or name in callers:
-                kept[name] = value if is_set else callers[name]
-        return kept
+                exported = {**caller_variables, **exported}
+            elif is_set or name in caller_variables:
+                exported[name] = value if is_set else caller_variables[name]
+        return exported
 
     def resources(self) -> tuple[dict[str, Any] | None, Ranks]:
-        """A group with a task for each node or, if the script leaves nodes open, for each rank."""
+        """Return the task group, or None if no resource is asked for, and srun's ranks.
+
+        The group has a task for each node or, if the script leaves nodes open, for each rank.
+        """
         if not RESOURCES & self.options.keys():
             return None, Ranks()
         hosts = self._read("nodelist", expand_hosts, None) or []
-        on_node = self._read("gres", _gres, Gpus())
-        on_node = self._read("gpus-per-node", _gpus, on_node)
-        in_all, on_rank = (self._read(name, _gpus, Gpus()) for name in ("gpus", "gpus-per-task"))
-        nodes, ranks = self._nodes_and_ranks(len(hosts), in_all.number // (on_rank.number or 10**9))
+        node_gpus = self._read("gres", _gres, Gpus())
+        node_gpus = self._read("gpus-per-node", _gpus, node_gpus)
+        job_gpus, rank_gpus = (
+            self._read(name, _gpus, Gpus()) for name in ("gpus", "gpus-per-task")
+        )
+        nodes, ranks = self._nodes_and_ranks(
+            len(hosts), job_gpus.number // (rank_gpus.number or 10**9)
+        )
         if not nodes and (
-            on_node.number or "mem" in self.options or (in_all.number and not on_rank.number)
+            node_gpus.number or "mem" in self.options or (job_gpus.number and not rank_gpus.number)
         ):
             nodes = 1
         count = nodes or ranks
-        each = math.ceil(ranks / count)
-        gpus = max(on_node.number, each * on_rank.number, math.ceil(in_all.number / count))
+        ranks_per_task = math.ceil(ranks / count)
+        gpus = max(
+            node_gpus.number, ranks_per_task * rank_gpus.number, math.ceil(job_gpus.number / count)
+        )
         cpus_per_rank = self._read("cpus-per-task", _count, 0)
-        cpus = max(each * (cpus_per_rank or 1), gpus * self._read("cpus-per-gpu", _count, 0))
-        shares = {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": gpus}
-        memory = sum(self._read(name, parse_mib, 0.0) * times for name, times in shares.items())
+        cpus = max(
+            ranks_per_task * (cpus_per_rank or 1), gpus * self._read("cpus-per-gpu", _count, 0)
+        )
+        multipliers = {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": gpus}
+        memory = sum(
+            self._read(name, parse_mib, 0.0) * times for name, times in multipliers.items()
+        )
         group = {
             "count": count,
             "cpus": cpus,
             "memory_mib": math.ceil(memory),
             "gpus": gpus,
-            "gpu_models": [own.model for own in (on_node, in_all, on_rank) if own.model and gpus],
+            "gpu_models": [
+                request.model
+                for request in (node_gpus, job_gpus, rank_gpus)
+                if request.model and gpus
+            ],
             "labels": self._read("constraint", _features, None) or [],
             "nodes": hosts,
             "one_per_node": nodes > 1,
         }
-        return group, Ranks(ranks, cpus_per_rank, on_rank.number)
+        return group, Ranks(ranks, cpus_per_rank, rank_gpus.number)
 
-    def _nodes_and_ranks(self, named: int, implied_ranks: int) -> tuple[int, int]:
-        nodes = self._read("nodes", lambda text: _count(text.partition("-")[0]), named)
+    def _nodes_and_ranks(self, named_nodes: int, implied_ranks: int) -> tuple[int, int]:
+        nodes = self._read("nodes", lambda text: _count(text.partition("-")[0]), named_nodes)
         ranks = self._read("ntasks", _count, implied_ranks)
         if per_node := self._read("ntasks-per-node", _count, 0):
             needed = math.ceil(ranks / per_node)

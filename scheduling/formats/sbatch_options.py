@@ -48,6 +48,8 @@ _DIRECTIVE = re.compile(r"^#SBATCH(?=[\s-])", re.MULTILINE)
 
 
 class Option(NamedTuple):
+    """An option's value, and its line in the script: None if it is from the command line."""
+
     value: str
     line: int | None
 
@@ -57,10 +59,10 @@ def is_batch_script(text: str) -> bool:
 
 
 def read_options(source: Source, flags: Sequence[str] = ()) -> dict[str, Option]:
-    """`flags` are those of the command line, which win over the script's."""
+    """Return the options by long name. `flags`, from the command line, win over the script's."""
     options: dict[str, Option] = {}
     for line, words in [*_directives(source), (None, list(flags))]:
-        for name, value in _named(source, line, words):
+        for name, value in _names_and_values(source, line, words):
             if name in HARMLESS:
                 source.warn(f"--{name} is not supported, and is ignored")
                 continue
@@ -71,13 +73,13 @@ def read_options(source: Source, flags: Sequence[str] = ()) -> dict[str, Option]
 
 
 def _directives(source: Source) -> Iterator[tuple[int | None, list[str]]]:
-    has_begun = False
+    has_seen_command = False
     for line, text in enumerate(source.lines(), start=1):
         if not _DIRECTIVE.match(text):
-            has_begun |= text.strip()[:1] not in ("", "#")
+            has_seen_command |= text.strip()[:1] not in ("", "#")
             if re.match(r"\s*#SBATCH\s+-", text, re.IGNORECASE):
                 source.warn(f"line {line} is ignored, as in Slurm: it must begin with #SBATCH")
-        elif has_begun:
+        elif has_seen_command:
             source.warn(f"line {line} is ignored, as in Slurm: it comes after the first command")
         else:
             try:
@@ -86,7 +88,9 @@ def _directives(source: Source) -> Iterator[tuple[int | None, list[str]]]:
                 raise source.error(line, "a quote is not closed") from None
 
 
-def _named(source: Source, line: int | None, words: list[str]) -> Iterator[tuple[str, str]]:
+def _names_and_values(
+    source: Source, line: int | None, words: list[str]
+) -> Iterator[tuple[str, str]]:
     rest = iter(words)
     for word in rest:
         if word.startswith("--"):
@@ -104,6 +108,7 @@ def _named(source: Source, line: int | None, words: list[str]) -> Iterator[tuple
 
 
 def _long_name(written: str) -> str | None:
+    """Return the option meant by a name, a former name or an unambiguous prefix."""
     known = HONOURED | HARMLESS
     if (name := FORMER_NAMES.get(written, written)) in known:
         return name

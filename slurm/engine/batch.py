@@ -20,6 +20,8 @@ RUN_SCRIPT: Final = (
 
 
 class NodeResources(NamedTuple):
+    """The resources that some tasks need on one node, in all."""
+
     cpus: int
     memory_mib: int
     gpus: int
@@ -29,10 +31,10 @@ class NodeResources(NamedTuple):
     def of(cls, tasks: Sequence[TaskLaunch]) -> "NodeResources":
         models = {task.gpu_model for task in tasks if task.gpus}
         return cls(
-            sum(len(task.cores) or 1 for task in tasks),
-            sum(task.memory_mib for task in tasks),
-            sum(len(task.gpus) for task in tasks),
-            models.pop() if len(models) == 1 else "",
+            cpus=sum(len(task.cores) or 1 for task in tasks),
+            memory_mib=sum(task.memory_mib for task in tasks),
+            gpus=sum(len(task.gpus) for task in tasks),
+            gpu_model=models.pop() if len(models) == 1 else "",
         )
 
     @property
@@ -40,18 +42,24 @@ class NodeResources(NamedTuple):
         return ":".join(filter(None, ["gpu", self.gpu_model, str(self.gpus)]))
 
     def options(self) -> list[str]:
-        memory = [f"--mem={self.memory_mib}"] * bool(self.memory_mib)
-        return [f"--cpus-per-task={self.cpus}", *memory, *[f"--gres={self.gres}"] * bool(self.gpus)]
+        memory = [f"--mem={self.memory_mib}"] if self.memory_mib else []
+        return [
+            f"--cpus-per-task={self.cpus}",
+            *memory,
+            *([f"--gres={self.gres}"] if self.gpus else []),
+        ]
 
 
 class SbatchJob:
+    """One launch as a batch job: its options, its script and the files that it writes."""
+
     def __init__(self, launch: Launch, tag: str, home: str) -> None:
         self.launch, self.exec_spec, self.tag = launch, launch.exec_spec, tag
         self.folder = Path(launch.exec_spec.folder or home)
         self.result = self.folder / f".{tag}.result"
-        """Made when the script begins. It gets the exit code and the digest at its end."""
-        own = variables.file_name(launch.exec_spec.output, launch)
-        self.log = self.folder / (own or f".{tag}.log")
+        """The file that the script makes first, and fills last with its exit code and digest."""
+        output_name = variables.file_name(launch.exec_spec.output, launch)
+        self.log = self.folder / (output_name or f".{tag}.log")
         by_node, self._components = defaultdict(list), defaultdict[NodeResources, list[str]](list)
         for task in launch.tasks:
             by_node[task.node].append(task)
@@ -59,7 +67,10 @@ class SbatchJob:
             self._components[NodeResources.of(tasks)].append(node)
 
     def options(self) -> list[str]:
-        """Nodes with equal needs form one component, and several make a heterogeneous job."""
+        """Return sbatch's options.
+
+        Nodes with equal needs form one component, and several make a heterogeneous job.
+        """
         launch, metadata, exec_spec = self.launch, self.launch.metadata, self.exec_spec
         named = {
             "job-name": metadata.name,
@@ -68,24 +79,34 @@ class SbatchJob:
             "account": metadata.account,
             "time": launch.time_limit_s and math.ceil(launch.time_limit_s / 60),
             "chdir": self.folder,
-            "output": _literal(self.log),
+            "output": _escape_percent(self.log),
             "error": exec_spec.error
-            and _literal(self.folder / variables.file_name(exec_spec.error, launch)),
+            and _escape_percent(self.folder / variables.file_name(exec_spec.error, launch)),
             "open-mode": "append" if exec_spec.appends or metadata.attempt > 1 else "truncate",
         }
         common = [
             "--hold",
             "--no-requeue",
-            *(f"--{name}={own}" for name, own in named.items() if own),
+            *(f"--{name}={value}" for name, value in named.items() if value),
         ]
         if exec_spec.ranks:
-            return ["--parsable", *common, *self._options_of_script()]
+            return ["--parsable", *common, *self._user_script_options()]
         options = ["--parsable"]
         for needs, nodes in self._components.items():
-            options += [*common, *_on(nodes), "--ntasks-per-node=1", *needs.options(), ":"]
+            options += [
+                *common,
+                *_node_options(nodes),
+                "--ntasks-per-node=1",
+                *needs.options(),
+                ":",
+            ]
         return options[:-1]
 
     def script(self, hosts: Mapping[str, str]) -> str:
+        """Return the script that runs the tasks and records the result.
+
+        `hosts` has each node's address.
+        """
         result = shlex.quote(str(self.result))
         lines = [
             "#!/bin/bash",
@@ -95,59 +116,71 @@ class SbatchJob:
             "set -o pipefail",
         ]
         if self.exec_spec.compare:
-            own = shlex.quote(variables.replica_folder(self.launch))
-            lines.append(f'mkdir -p "$(dirname {own})" && mkdir {own} && cd {own} || finish 1')
+            folder = shlex.quote(variables.replica_folder(self.launch))
+            lines.append(
+                f'mkdir -p "$(dirname {folder})" && mkdir {folder} && cd {folder} || finish 1'
+            )
         if self.exec_spec.ranks:
             lines.append(f"{self._command([], 0)} || finish $?")
         else:
-            lines += self._tasks(hosts)
+            lines += self._srun_lines(hosts)
         if self.exec_spec.compare:
             count = 1 if self.exec_spec.ranks else len(self.launch.tasks)
             printed = [f".printed-{rank}" for rank in range(count)]
             files = [
-                own
+                file
                 for name in self.exec_spec.compare
-                for own in (printed if name == STANDARD_OUTPUT else [name])
+                for file in (printed if name == STANDARD_OUTPUT else [name])
             ]
             lines.append(f"digest=$(sha256sum -- {shlex.join(files)} | sha256sum) || finish 1")
         return "\n".join([*lines, 'finish 0 "${digest%% *}"', ""])
 
-    def _options_of_script(self) -> list[str]:
-        """Its own srun must see one allocation, so Slurm spreads the ranks over the nodes."""
+    def _user_script_options(self) -> list[str]:
+        """Return the resource options for a user's own batch script.
+
+        Its srun must see one allocation, so Slurm spreads the ranks over the nodes.
+        """
         exec_spec, first = self.exec_spec, NodeResources.of(self.launch.tasks[:1])
-        nodes = [node for own in self._components.values() for node in own]
-        options = [*_on(nodes), f"--ntasks={exec_spec.ranks}"]
+        nodes = [node for component in self._components.values() for node in component]
+        options = [*_node_options(nodes), f"--ntasks={exec_spec.ranks}"]
         if len(nodes) < len(self.launch.tasks):
             options += [
                 f"--cpus-per-task={first.cpus}",
                 f"--mem-per-cpu={first.memory_mib // first.cpus or 1}",
             ]
-            return options + [f"--gpus-per-task={first.gres.removeprefix('gpu:')}"] * bool(
-                first.gpus
+            return options + (
+                [f"--gpus-per-task={first.gres.removeprefix('gpu:')}"] if first.gpus else []
             )
-        each = math.ceil(exec_spec.ranks / len(nodes))
-        return options + first._replace(cpus=first.cpus // each or 1).options()
+        ranks_per_node = math.ceil(exec_spec.ranks / len(nodes))
+        return options + first._replace(cpus=first.cpus // ranks_per_node or 1).options()
 
-    def _tasks(self, hosts: Mapping[str, str]) -> list[str]:
+    def _srun_lines(self, hosts: Mapping[str, str]) -> list[str]:
         launch, lines = self.launch, []
-        first = launch.run_id * PORTS_APART
-        ports = [PORTS[(first + number) % len(PORTS)] for number in range(len(launch.tasks) + 1)]
-        group = {node: at for at, nodes in enumerate(self._components.values()) for node in nodes}
+        port_offset = launch.run_id * PORTS_APART
+        ports = [
+            PORTS[(port_offset + number) % len(PORTS)] for number in range(len(launch.tasks) + 1)
+        ]
+        het_group = {
+            node: index for index, nodes in enumerate(self._components.values()) for node in nodes
+        }
         awaited = [task for task in launch.tasks if task.role != "ps"] or launch.tasks
         for rank, task in enumerate(launch.tasks):
             step = [
                 "srun",
                 "--exact",
-                *_on([task.node]),
+                *_node_options([task.node]),
                 "--ntasks=1",
                 *NodeResources.of([task]).options(),
             ]
-            step += [f"--het-group={group[task.node]}"] * (len(self._components) > 1)
-            own = variables.task_variables(launch, rank, hosts, ports)
+            step += [f"--het-group={het_group[task.node]}"] if len(self._components) > 1 else []
+            environment = variables.task_variables(launch, rank, hosts, ports)
             if not task.gpus:
-                step, own = [*step, "--gres=none"], own | {"CUDA_VISIBLE_DEVICES": ""}
+                step, environment = (
+                    [*step, "--gres=none"],
+                    environment | {"CUDA_VISIBLE_DEVICES": ""},
+                )
             command = self._command(
-                [*step, "env", *(f"{name}={text}" for name, text in own.items())], rank
+                [*step, "env", *(f"{name}={text}" for name, text in environment.items())], rank
             )
             # A parameter server matters only if it fails.
             lines.append(f"({command}{'' if task in awaited else ' && exec sleep infinity'}) &")
@@ -158,13 +191,13 @@ class SbatchJob:
         command = shlex.join(
             [*prefix, *(["sh", "-c", RUN_SCRIPT, "sh"] if text else []), *arguments]
         )
-        copy = f" | tee .printed-{rank}" * (STANDARD_OUTPUT in self.exec_spec.compare)
-        return f"printf %s {shlex.quote(text)} | {command}{copy}"
+        tee = f" | tee .printed-{rank}" if STANDARD_OUTPUT in self.exec_spec.compare else ""
+        return f"printf %s {shlex.quote(text)} | {command}{tee}"
 
 
-def _on(nodes: Sequence[str]) -> list[str]:
+def _node_options(nodes: Sequence[str]) -> list[str]:
     return [f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}"]
 
 
-def _literal(path: Path) -> str:
+def _escape_percent(path: Path) -> str:
     return str(path).replace("%", "%%")

@@ -35,16 +35,20 @@ class Part(NamedTuple):
 
 
 class Holding(NamedTuple):
+    """The cores, memory and GPUs that a job holds on one node."""
+
     node: str
     cores: Sequence[tuple[int, int]]
-    """Each is a socket, and a core on it."""
+    """The cores, each as a socket and a core on it."""
     memory_mib: int
     gpus: Sequence[int]
 
 
 class SlurmJob(NamedTuple):
+    """A job as Slurm reports it, in its queue or its history."""
+
     number: int
-    """Of the whole array or heterogeneous job, for a member of one."""
+    """The job's id or, for a member of an array or heterogeneous job, that of the whole."""
     element: int | None
     remainder: str
     """The elements of an array that have yet to become jobs."""
@@ -75,43 +79,56 @@ class SlurmJob(NamedTuple):
 
     @property
     def size(self) -> int:
+        """Return how many jobs it stands for: an array's remaining elements, or else one."""
         spans = re.findall(
             r"([0-9]+)(?:-([0-9]+)(?::([0-9]+))?)?", self.remainder.partition("%")[0]
         )
-        return sum(len(range(int(a), int(z or a) + 1, int(step or 1))) for a, z, step in spans) or 1
+        return (
+            sum(
+                len(range(int(first), int(last or first) + 1, int(step or 1)))
+                for first, last, step in spans
+            )
+            or 1
+        )
 
 
 def read_queue(source: Source) -> list[SlurmJob]:
+    """Return the jobs in the output of `squeue --json`."""
     records = json_records(source, "jobs")
-    return _joined(readable(source, records, _queued))
+    return _merge_components(readable(source, records, _squeue_job))
 
 
 def read_history(source: Source, separator: str = "|", zone: tzinfo = UTC) -> list[SlurmJob]:
-    """A record for each run. Steps are left out."""
+    """Return a record for each run in the output of `sacct`. Steps are left out."""
     if source.is_json:
-        return _joined(readable(source, json_records(source, "jobs"), _accounted_json))
+        return _merge_components(readable(source, json_records(source, "jobs"), _sacct_json_job))
     records = column_records(source, "jobname", separator)
     jobs = (record for record in records if not re.match(r"[0-9_+]+\.\w", record.get("jobid", "")))
-    return _joined(readable(source, jobs, lambda record: _accounted(record, zone)))
+    return _merge_components(readable(source, jobs, lambda record: _sacct_job(record, zone)))
 
 
-def _joined(jobs: Iterable[tuple[int | None, SlurmJob]]) -> list[SlurmJob]:
-    """Each comes with its offset, if it is a component. Those of one run become one job."""
-    whole: list[SlurmJob] = []
+def _merge_components(jobs: Iterable[tuple[int | None, SlurmJob]]) -> list[SlurmJob]:
+    """Merge the components of each heterogeneous run into one job.
+
+    Each job comes with its offset if it is a component, and otherwise with None.
+    """
+    merged: list[SlurmJob] = []
     components: dict[int, dict[int, list[SlurmJob]]] = defaultdict(lambda: defaultdict(list))
     for offset, job in jobs:
-        (whole if offset is None else components[job.number][offset]).append(job)
+        (merged if offset is None else components[job.number][offset]).append(job)
     for by_offset in components.values():
-        for own in zip(*(by_offset[offset] for offset in sorted(by_offset)), strict=False):
-            live = [job for job in own if job.ended_at is None]
-            parts = [part for job in own for part in job.parts]
+        for run_components in zip(
+            *(by_offset[offset] for offset in sorted(by_offset)), strict=False
+        ):
+            live = [job for job in run_components if job.ended_at is None]
+            parts = [part for job in run_components for part in job.parts]
             holdings = [holding for job in live for holding in job.holdings]
-            joined = own[0]._replace(parts=parts, holdings=holdings)
-            whole.append(joined._replace(state=live[0].state, ended_at=None) if live else joined)
-    return whole
+            joined = run_components[0]._replace(parts=parts, holdings=holdings)
+            merged.append(joined._replace(state=live[0].state, ended_at=None) if live else joined)
+    return merged
 
 
-def _queued(record: Record) -> tuple[int | None, SlurmJob]:
+def _squeue_job(record: Record) -> tuple[int | None, SlurmJob]:
     states = [record["job_state"]] if isinstance(record["job_state"], str) else record["job_state"]
     hosts = expand_hosts(record.get("nodes") or "")
     state = "COMPLETING" if "COMPLETING" in states else states[0]
@@ -121,9 +138,9 @@ def _queued(record: Record) -> tuple[int | None, SlurmJob]:
     has_started = state != "PENDING" and bool(hosts)
     tres = Tres.parse((has_started and record.get("tres_alloc_str")) or record["tres_req_str"])
     nodes = len(hosts) if has_started else record.get("node_count") or 1
-    per = {"job": 1, "node": nodes, "task": record.get("tasks") or 1, "socket": nodes}
+    multipliers = {"job": 1, "node": nodes, "task": record.get("tasks") or 1, "socket": nodes}
     asked = _gpus(
-        tres, [(record.get(f"tres_per_{name}") or "", times) for name, times in per.items()]
+        tres, [(record.get(f"tres_per_{name}") or "", times) for name, times in multipliers.items()]
     )
     is_array = bool(record.get("array_job_id"))
     remainder = record.get("array_task_string") or ""
@@ -144,11 +161,11 @@ def _queued(record: Record) -> tuple[int | None, SlurmJob]:
         exit_code=exit_code_of(record.get("exit_code")) if has_ended and has_started else None,
         parts=[
             Part(
-                nodes,
-                tres.whole("cpu") or nodes,
-                tres.memory_mib,
-                asked,
-                hosts if has_started else (),
+                nodes=nodes,
+                cpus=tres.whole("cpu") or nodes,
+                memory_mib=tres.memory_mib,
+                gpus=asked,
+                hosts=hosts if has_started else (),
             )
         ],
         holdings=_holdings(record) if has_started and not has_ended else (),
@@ -162,27 +179,31 @@ def _queued(record: Record) -> tuple[int | None, SlurmJob]:
 
 
 def _gpus(tres: Tres, asked: Iterable[tuple[str, int]] = ()) -> Gpus:
-    """A site that does not track GPUs as a resource has only the request to go by."""
-    named = [
-        Gpus(own.number * times, own.model) for text, times in asked for own in gpus_in_gres(text)
+    """Return a job's GPUs. Where TRES does not track them, there is only the request to go by."""
+    requested = [
+        Gpus(gpus.number * times, gpus.model)
+        for text, times in asked
+        for gpus in gpus_in_gres(text)
     ]
-    model = tres.gpus.model or next((own.model for own in named if own.model), "")
-    return Gpus(tres.gpus.number or max((own.number for own in named), default=0), model)
+    model = tres.gpus.model or next((gpus.model for gpus in requested if gpus.model), "")
+    return Gpus(tres.gpus.number or max((gpus.number for gpus in requested), default=0), model)
 
 
 def _holdings(record: Record) -> list[Holding]:
     resources, holdings = record.get("job_resources") or {}, []
-    is_old = "allocated_nodes" in resources
+    is_old_format = "allocated_nodes" in resources
     nodes = (
-        resources["allocated_nodes"] if is_old else resources.get("nodes", {}).get("allocation", ())
+        resources["allocated_nodes"]
+        if is_old_format
+        else resources.get("nodes", {}).get("allocation", ())
     )
     for node, detail in zip(
         nodes, [*record.get("gres_detail", ()), *[""] * len(nodes)], strict=False
     ):
-        if is_old:
+        if is_old_format:
             name, memory_mib = node["nodename"], node.get("memory_allocated")
             sockets = node["sockets"].items()
-            cores = [(int(key), int(core)) for key, own in sockets for core in own["cores"]]
+            cores = [(int(key), int(core)) for key, socket in sockets for core in socket["cores"]]
         else:
             name, memory_mib = node["name"], node["memory"].get("allocated")
             cores = [
@@ -195,13 +216,15 @@ def _holdings(record: Record) -> list[Holding]:
     return holdings
 
 
-def _accounted(record: Record, zone: tzinfo) -> tuple[int | None, SlurmJob]:
+def _sacct_job(record: Record, zone: tzinfo) -> tuple[int | None, SlurmJob]:
     if not (match := _ID.fullmatch(record["jobid"])):
         raise ValueError(f"{record['jobid'][:40]!r} is not a job id")
     number, offset, element, remainder, bracket = match.groups()
     if remainder and not bracket:
         raise ValueError(f"the id of array {number} is cut short, so its size is unknown")
-    started_at, ended_at = (_moment(record.get(name, ""), zone) for name in ("start", "end"))
+    started_at, ended_at = (
+        _parse_timestamp(record.get(name, ""), zone) for name in ("start", "end")
+    )
     names = record.get("nodelist", "")
     if names == "None assigned":
         names, started_at = "", None
@@ -230,19 +253,27 @@ def _accounted(record: Record, zone: tzinfo) -> tuple[int | None, SlurmJob]:
         partition=record.get("partition", "").partition(",")[0],
         qos=record.get("qos", ""),
         state=record.get("state", "").partition(" ")[0].upper(),
-        submitted_at=_moment(record.get("submit", ""), zone) or started_at or 0,
+        submitted_at=_parse_timestamp(record.get("submit", ""), zone) or started_at or 0,
         started_at=started_at,
         ended_at=ended_at,
         limit_s=int(limit) * 60 if limit.isdecimal() else parse_span_s(record.get("timelimit", "")),
         exit_code=(128 + int(signal) if int(signal or 0) else int(code)) if started_at else None,
-        parts=[Part(nodes, cpus, tres.memory_mib, tres.gpus, expand_hosts(names))],
+        parts=[
+            Part(
+                nodes=nodes,
+                cpus=cpus,
+                memory_mib=tres.memory_mib,
+                gpus=tres.gpus,
+                hosts=expand_hosts(names),
+            )
+        ],
     )
     if started_at and ended_at and elapsed_s is not None:
         job = job._replace(suspended_s=ended_at - started_at - elapsed_s)
     return int(offset) if offset else None, job
 
 
-def _accounted_json(record: Record) -> tuple[int | None, SlurmJob]:
+def _sacct_json_job(record: Record) -> tuple[int | None, SlurmJob]:
     times, array, het, state = (
         record["time"],
         record["array"],
@@ -266,8 +297,8 @@ def _accounted_json(record: Record) -> tuple[int | None, SlurmJob]:
         "alloctres": tres_text(record["tres"]["allocated"]),
         "reqtres": tres_text(record["tres"]["requested"]),
     }
-    offset, job = _accounted(
-        {name: str(own) for name, own in columns.items() if own is not None}, UTC
+    offset, job = _sacct_job(
+        {name: str(value) for name, value in columns.items() if value is not None}, UTC
     )
     # Slurm 22.05 writes 0 here for every exit code.
     return offset, job._replace(exit_code=None) if (job.state, job.exit_code) == (
@@ -277,7 +308,10 @@ def _accounted_json(record: Record) -> tuple[int | None, SlurmJob]:
 
 
 def exit_code_of(status: Any) -> int | None:
-    """Of a wait status, or of the object that newer versions give. A signal is 128 plus it."""
+    """Return the exit code in a wait status, or in the object that newer versions give.
+
+    A signal gives 128 plus its number.
+    """
     if isinstance(status, dict):
         signal = status.get("signal") or {}
         number = signal.get("id") or signal.get("signal_id")
@@ -287,7 +321,7 @@ def exit_code_of(status: Any) -> int | None:
     return 128 + status % 128 if status % 128 else status // 256
 
 
-def _moment(text: str, zone: tzinfo) -> float | None:
+def _parse_timestamp(text: str, zone: tzinfo) -> float | None:
     if text.isdecimal():
         return float(text) or None
     if not text[:1].isdecimal():
@@ -297,5 +331,5 @@ def _moment(text: str, zone: tzinfo) -> float | None:
 
 
 def _limit_s(minutes: int | None) -> int | None:
-    """The largest numbers stand for none."""
+    """Convert a time limit from minutes to seconds. The largest numbers stand for none."""
     return math.ceil(minutes * 60) if minutes and 0 < minutes < 2**31 // 60 else None

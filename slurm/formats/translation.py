@@ -27,7 +27,7 @@ ENDINGS: Final = {
 
 
 class Placed(NamedTuple):
-    """What it has on one node. History does not say which cores and GPUs those were."""
+    """What a job has on one node. History does not say which cores and GPUs those were."""
 
     node: str
     task: TaskGroup
@@ -48,31 +48,32 @@ def ending_of(job: SlurmJob) -> tuple[State, Outcome]:
 
 
 def asked_shape(job: SlurmJob) -> Shape:
-    """A task for each node, which together ask for exactly the job's totals."""
-    tasks = [task for part in job.parts for task in _spread(part, part.nodes)]
-    return _grouped(task._replace(one_per_node=len(tasks) > 1) for task in tasks)
+    """Return a task for each node, which together ask for exactly the job's totals."""
+    tasks = [task for part in job.parts for task in _split_evenly(part, part.nodes)]
+    return _group_equal_tasks(task._replace(one_per_node=len(tasks) > 1) for task in tasks)
 
 
 def placed(job: SlurmJob, nodes: Mapping[str, SlurmNode]) -> list[Placed]:
+    """Return what the job has on each node: its holdings, or else its totals spread evenly."""
     if job.holdings:
-        return [_held(holding, nodes.get(holding.node)) for holding in job.holdings]
+        return [_placed_from_holding(holding, nodes.get(holding.node)) for holding in job.holdings]
     return [
         Placed(host, task)
         for part in job.parts
         if (hosts := part.hosts or ["unknown"] * part.nodes)
-        for host, task in zip(hosts, _spread(part, len(hosts)), strict=True)
+        for host, task in zip(hosts, _split_evenly(part, len(hosts)), strict=True)
     ]
 
 
 def placed_shape(places: Sequence[Placed]) -> Shape:
-    return _grouped(place.task for place in places)
+    return _group_equal_tasks(place.task for place in places)
 
 
-def _grouped(tasks: Iterable[TaskGroup]) -> Shape:
+def _group_equal_tasks(tasks: Iterable[TaskGroup]) -> Shape:
     return tuple(task._replace(size=len(list(same))) for task, same in groupby(tasks))
 
 
-def _held(holding: Holding, node: SlurmNode | None) -> Placed:
+def _placed_from_holding(holding: Holding, node: SlurmNode | None) -> Placed:
     per_socket, threads = (node.cores_per_socket, node.cpus_per_core) if node else (0, 1)
     cores = [
         (socket * per_socket + core) * threads + thread
@@ -85,7 +86,7 @@ def _held(holding: Holding, node: SlurmNode | None) -> Placed:
     return Placed(holding.node, task, sorted(cores), holding.gpus)
 
 
-def _spread(part: Part, nodes: int) -> Iterator[TaskGroup]:
+def _split_evenly(part: Part, nodes: int) -> Iterator[TaskGroup]:
     for node in range(nodes):
         cpus, gpus = (
             total // nodes + (node < total % nodes) for total in (part.cpus, part.gpus.number)

@@ -1,4 +1,4 @@
-"""Setting up a run on this machine: its folder, its output and its tasks' processes."""
+"""The setup of a run on this machine: its folder, its output and its tasks' processes."""
 
 import contextlib
 import hashlib
@@ -27,39 +27,41 @@ Processes = dict[str, subprocess.Popen[bytes]]
 
 
 class TaskLauncher:
+    """The starter of one run's processes, which also digests their results."""
+
     def __init__(self, folder: RunFolder, launch: Launch, log: int) -> None:
         self.folder, self.launch, self.exec_spec = folder, launch, launch.exec_spec
         self.account = UnixAccount.named(launch.unix_user) if launch.unix_user else None
         self.streams = Streams(self.account)
         self._log = sink_for(log)
-        self._printed: list[Any] = []
+        self._stdout_hashes: list[Any] = []
         # The job's user cannot enter the site's folder.
-        self._tools = Path(
+        self._program_folder = Path(
             tempfile.mkdtemp("", "sharewood-", None if self.account else folder.path)
         )
 
     def start(self) -> Processes:
-        """Raises OSError, with the cause in words."""
+        """Start the processes and return them by name. Raise OSError, with the cause in words."""
         program = self._install_program()
         with acting_as(self.account):
             os.umask(JOB_UMASK)
             self._enter_folder()
             out, err = self._open_outputs()
         os.umask(0o077)
-        shared = self.streams.pipe_to(out)
-        errors = shared if err is out else self.streams.pipe_to(err)
+        shared_stdout = self.streams.pipe_to(out)
+        stderr = shared_stdout if err is out else self.streams.pipe_to(err)
         processes = {}
-        for name, cores, own in self._processes():
-            stdout = shared
+        for name, cores, task_variables in self._process_specs():
+            stdout = shared_stdout
             if STANDARD_OUTPUT in self.exec_spec.compare:
-                self._printed.append(hashlib.sha256())
-                stdout = self.streams.pipe_to([*out, self._printed[-1].update])
-            processes[name] = self._spawn(program, cores, own, stdout, errors)
+                self._stdout_hashes.append(hashlib.sha256())
+                stdout = self.streams.pipe_to([*out, self._stdout_hashes[-1].update])
+            processes[name] = self._spawn(program, cores, task_variables, stdout, stderr)
         return processes
 
     def digest(self) -> str:
-        """Of all that is compared. Raises OSError for an output that is missing."""
-        digests = [printed.digest() for printed in self._printed]
+        """Return a digest of all that is compared. Raise OSError for an output that is missing."""
+        digests = [stdout_hash.digest() for stdout_hash in self._stdout_hashes]
         with acting_as(self.account):
             for name in self.exec_spec.compare:
                 if name == STANDARD_OUTPUT:
@@ -71,22 +73,26 @@ class TaskLauncher:
                     digests.append(hashlib.file_digest(file, "sha256").digest())
         return hashlib.sha256(b"".join(digests)).hexdigest() if digests else ""
 
-    def clear_away(self) -> None:
-        shutil.rmtree(self._tools, ignore_errors=True)
+    def remove_programs(self) -> None:
+        shutil.rmtree(self._program_folder, ignore_errors=True)
 
     def _install_program(self) -> list[str]:
+        """Write out any script and Slurm stand-ins, and return the command line to run."""
         if self.exec_spec.ranks:
-            shutil.copytree(SLURM_STAND_INS, self._tools, dirs_exist_ok=True)
+            shutil.copytree(SLURM_STAND_INS, self._program_folder, dirs_exist_ok=True)
         if script := variables.script_of(self.launch):
-            (self._tools / "script").write_bytes(script.encode())
-        for path in [*self._tools.iterdir(), self._tools]:
+            (self._program_folder / "script").write_bytes(script.encode())
+        for path in [*self._program_folder.iterdir(), self._program_folder]:
             path.chmod(0o700)
             if self.account:
                 os.chown(path, self.account.uid, self.account.gid)
-        return [*[str(self._tools / "script")] * bool(script), *self.exec_spec.arguments]
+        return [
+            *([str(self._program_folder / "script")] if script else []),
+            *self.exec_spec.arguments,
+        ]
 
     def _enter_folder(self) -> None:
-        """The tasks inherit it."""
+        """Change to the job's working folder, which the tasks inherit."""
         given = self.exec_spec.folder or (self.account.home if self.account else "")
         folder = Path(given or self.folder.work)
         try:
@@ -110,14 +116,14 @@ class TaskLauncher:
         out, error = sinks(self.exec_spec.output), self.exec_spec.error
         return out, sinks(error) if error not in ("", self.exec_spec.output) else out
 
-    def _processes(self) -> list[tuple[str, list[int], dict[str, str]]]:
-        """Each one's name, cores and variables."""
+    def _process_specs(self) -> list[tuple[str, list[int], dict[str, str]]]:
+        """Return the name, cores and variables of each process to start."""
         launch, tasks = self.launch, self.launch.tasks
         hosts, ports = {task.node: LOOPBACK for task in tasks}, _free_ports(len(tasks) + 1)
         if self.exec_spec.ranks:
-            own = {"MASTER_ADDR": LOOPBACK, "MASTER_PORT": str(ports[0])}
+            master = {"MASTER_ADDR": LOOPBACK, "MASTER_PORT": str(ports[0])}
             cores = [core for task in tasks for core in task.cores]
-            return [("script", cores, own | variables.slurm_variables(launch))]
+            return [("script", cores, master | variables.slurm_variables(launch))]
         return [
             (
                 task.name,
@@ -129,21 +135,26 @@ class TaskLauncher:
         ]
 
     def _spawn(
-        self, program: list[str], cores: list[int], own: dict[str, str], stdout: int, stderr: int
+        self,
+        program: list[str],
+        cores: list[int],
+        task_variables: dict[str, str],
+        stdout: int,
+        stderr: int,
     ) -> subprocess.Popen[bytes]:
         environment = {
             **os.environ,
             **(self.account.variables if self.account else {}),
             **self.exec_spec.environment,
             **variables.job_variables(self.launch),
-            **own,
+            **task_variables,
             # CUDA would otherwise number the GPUs by speed, and not as NVML does.
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "PWD": str(Path.cwd()),
             RUN_FOLDER_VARIABLE: str(self.folder.path),
         }
         if self.exec_spec.ranks:
-            environment["PATH"] = f"{self._tools}:{environment.get('PATH', os.defpath)}"
+            environment["PATH"] = f"{self._program_folder}:{environment.get('PATH', os.defpath)}"
         try:
             with _pinned_to(cores):
                 return subprocess.Popen(
@@ -166,7 +177,10 @@ class TaskLauncher:
 
 @contextlib.contextmanager
 def _pinned_to(cores: list[int]) -> Iterator[None]:
-    """Pins a task from its first instruction. Declared cores may outnumber real ones."""
+    """Pin this process within the block, so that a task is pinned from its first instruction.
+
+    Declared cores may outnumber real ones.
+    """
     if not (cores and hasattr(os, "sched_setaffinity")):
         yield
         return
@@ -181,4 +195,4 @@ def _pinned_to(cores: list[int]) -> Iterator[None]:
 def _free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
-        return [own.getsockname()[1] for own in sockets]
+        return [listener.getsockname()[1] for listener in sockets]

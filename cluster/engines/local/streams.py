@@ -1,4 +1,4 @@
-"""Copying the tasks' output to the log, to the owner's files and into digests."""
+"""The copying of the tasks' output to the log, to the owner's files and into digests."""
 
 import contextlib
 import errno
@@ -16,12 +16,14 @@ Sink = Callable[[bytes], object]
 
 
 class Streams:
+    """A set of pipes from tasks, each copied to its own sinks."""
+
     def __init__(self, account: UnixAccount | None) -> None:
         self._account = account
         self._selector = selectors.DefaultSelector()
 
     def pipe_to(self, sinks: Sequence[Sink]) -> int:
-        """The end that a task writes to."""
+        """Open a pipe that feeds these sinks, and return the end that a task writes to."""
         reader, writer = os.pipe()
         if self._account:
             # Or the task could not open /dev/stdout.
@@ -30,7 +32,7 @@ class Streams:
         return writer
 
     def copy(self, timeout_s: float) -> bool:
-        """Waits that long at most. False if there was nothing to copy."""
+        """Copy what output is ready, waiting at most `timeout_s`. Return whether there was any."""
         ready = self._selector.select(timeout_s)
         for key, _ in ready:
             data = os.read(key.fd, CHUNK_BYTES)
@@ -40,6 +42,8 @@ class Streams:
 
 
 def sink_for(descriptor: int) -> Sink:
+    """Return a sink that writes to a file descriptor, and drops what cannot be written."""
+
     def write(data: bytes) -> None:
         # A full disk costs the job its output, and not its life.
         with contextlib.suppress(OSError):
@@ -50,6 +54,7 @@ def sink_for(descriptor: int) -> Sink:
 
 
 def open_output(path: Path, *, appends: bool) -> Sink:
+    """Open a job's output file as a sink. It may not be a symbolic link."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

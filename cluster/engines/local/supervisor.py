@@ -1,4 +1,4 @@
-"""Runs one job's tasks, apart from the server so that it outlives a restart."""
+"""The process that runs one job's tasks, apart from the server so that it outlives a restart."""
 
 import contextlib
 import os
@@ -30,16 +30,19 @@ SHELL_CODES: Final = {126: ": a command could not be run", 127: ": a command was
 
 
 class Supervisor:
+    """The watcher of one run, which enforces its limits and obeys requests to pause or stop."""
+
     def __init__(self, folder: RunFolder) -> None:
         self.folder, self.launch = folder, folder.read_launch()
         self.launcher = TaskLauncher(folder, self.launch, sys.stdout.fileno())
         self.streams = self.launcher.streams
-        booked = [task.memory_mib for task in self.launch.tasks]
-        self.limit_mib = sum(booked) if all(booked) else None
+        requested_mib = [task.memory_mib for task in self.launch.tasks]
+        self.limit_mib = sum(requested_mib) if all(requested_mib) else None
 
     def run(self) -> Ending:
+        """Run the tasks to their end, clean up after them, and return how the run ended."""
         try:
-            ending = self._watch()
+            ending = self._start_and_watch()
         except OSError as error:
             ending = self._ending(Outcome.FAILED, f"It could not be started: {error}.")
         self._end_descendants()
@@ -48,16 +51,16 @@ class Supervisor:
                 ending = replace(ending, digest=self.launcher.digest())
             except OSError as error:
                 ending = self._ending(Outcome.FAILED, f"It has no result to compare: {error}.")
-        self.launcher.clear_away()
+        self.launcher.remove_programs()
         return replace(ending, at=time.time())
 
-    def _watch(self) -> Ending:
+    def _start_and_watch(self) -> Ending:
         if self._wait_while_paused() and self.folder.stop.exists():
             return self._ending(Outcome.STOPPED)
         processes, exec_spec = self.launcher.start(), self.launch.exec_spec
         ends_at = time.monotonic() + (self.launch.time_limit_s or float("inf"))
-        weighed_at, warning = 0.0, exec_spec.warning_signal
-        while not (ending := self._own_ending(processes)):
+        memory_checked_at, warning = 0.0, exec_spec.warning_signal
+        while not (ending := self._poll_tasks(processes)):
             now = time.monotonic()
             if self.folder.stop.exists():
                 return self._ending(Outcome.STOPPED)
@@ -67,17 +70,20 @@ class Supervisor:
                 for process in processes.values():
                     process.send_signal(signal.Signals[warning])
                 warning = ""
-            if self.limit_mib and now > weighed_at + MEMORY_POLL_S:
-                weighed_at = now
-                if (used := memory_mib(descendants(), exact_above=self.limit_mib)) > self.limit_mib:
+            if self.limit_mib and now > memory_checked_at + MEMORY_POLL_S:
+                memory_checked_at = now
+                if (
+                    used_mib := memory_mib(descendants(), exact_above=self.limit_mib)
+                ) > self.limit_mib:
                     signal_all(descendants(), signal.SIGKILL)
-                    cause = f"It ran out of memory: it used {used} MiB of {self.limit_mib} MiB."
+                    cause = f"It ran out of memory: it used {used_mib} MiB of {self.limit_mib} MiB."
                     return self._ending(Outcome.OUT_OF_MEMORY, cause)
             ends_at += self._wait_while_paused()
             self.streams.copy(POLL_S)
         return ending
 
-    def _own_ending(self, processes: Processes) -> Ending | None:
+    def _poll_tasks(self, processes: Processes) -> Ending | None:
+        """Return the ending that the tasks' exit codes give, or None if the run goes on."""
         codes = {name: process.poll() for name, process in processes.items()}
         _reap_orphans(processes)
         for name, code in codes.items():
@@ -99,7 +105,7 @@ class Supervisor:
         return Ending(self.launch.run_id, time.time(), outcome, exit_code, cause)
 
     def _wait_while_paused(self) -> float:
-        """For how many seconds."""
+        """Freeze the tasks and block while the run is paused, and return the seconds spent."""
         if not self.folder.pause.exists():
             return 0
         began = time.monotonic()
@@ -109,28 +115,29 @@ class Supervisor:
         return time.monotonic() - began
 
     def _end_descendants(self) -> None:
-        """Ask first, then insist until none is left: a dying process may fork another."""
+        """Send SIGTERM, then SIGKILL until no process is left: a dying one may fork another."""
         asked_at = time.time()
         with frozen() as processes:
             signal_all(processes, signal.SIGTERM)
-        while left := descendants():
+        while survivors := descendants():
             if time.time() > max(asked_at + GRACE_S, self.folder.read_stop() or 0):
-                signal_all(left, signal.SIGKILL)
-            psutil.wait_procs(left, timeout=0)
+                signal_all(survivors, signal.SIGKILL)
+            psutil.wait_procs(survivors, timeout=0)
             self.streams.copy(POLL_S)
         while self.streams.copy(0):
             pass
 
 
 def _reap_orphans(tasks: Processes) -> None:
-    own = {task.pid for task in tasks.values() if task.returncode is None}
+    task_pids = {task.pid for task in tasks.values() if task.returncode is None}
     with contextlib.suppress(ChildProcessError):
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
-        while (child := os.waitid(os.P_ALL, 0, flags)) and child.si_pid not in own:
+        while (child := os.waitid(os.P_ALL, 0, flags)) and child.si_pid not in task_pids:
             os.waitpid(child.si_pid, 0)
 
 
 def supervise(folder: RunFolder) -> None:
+    """Run the launch in this folder at most once, and write its ending there."""
     with folder.started.open("x") as started:
         started.write(str(os.getpid()))
         started.flush()

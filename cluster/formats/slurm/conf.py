@@ -36,6 +36,8 @@ _USED: Final = {
 
 @dataclass
 class SlurmConf:
+    """The nodes, partitions and settings that a Slurm configuration defines."""
+
     nodes: dict[str, NodeSpec] = field(default_factory=dict)
     lines: dict[str, Line] = field(default_factory=dict)
     """Where each node is defined."""
@@ -64,8 +66,8 @@ def read_slurm_conf(source: Source) -> SlurmConf:
     node_sets = {"ALL": list(conf.nodes)}
     for line in by_kind["nodeset"]:
         feature = line.values.get("features")
-        featured = [name for name, node in conf.nodes.items() if feature in node.labels]
-        node_sets[line.values["nodeset"]] = featured + _members(conf, line, {})
+        with_feature = [name for name, node in conf.nodes.items() if feature in node.labels]
+        node_sets[line.values["nodeset"]] = with_feature + _member_nodes(conf, line, {})
     settings = {kind: lines[-1] for kind, lines in by_kind.items() if lines}
     read_settings(conf, settings)
     for line in by_kind["partitionname"]:
@@ -73,9 +75,9 @@ def read_slurm_conf(source: Source) -> SlurmConf:
         if name in conf.partitions:
             raise line.error(f"partition {name} is defined twice")
         conf.partitions[name] = partition_fields(line, settings.get("preemptmode"))
-        for node in set(_members(conf, line, node_sets)):
-            joined = tuple(sorted([*conf.nodes[node].partitions, name]))
-            conf.nodes[node] = replace(conf.nodes[node], partitions=joined)
+        for node in set(_member_nodes(conf, line, node_sets)):
+            partitions = tuple(sorted([*conf.nodes[node].partitions, name]))
+            conf.nodes[node] = replace(conf.nodes[node], partitions=partitions)
     if source.path and (topology := source.path.with_name("topology.conf")).exists():
         lines = LineReader().lines(Source.open(topology))
         place_in_racks(conf, [line for line in lines if line.kind == "switchname"])
@@ -85,7 +87,10 @@ def read_slurm_conf(source: Source) -> SlurmConf:
 
 
 def _lines_by_kind(source: Source) -> tuple[dict[str, list[Line]], dict[str, str]]:
-    """With DEFAULT lines folded into those that follow them. Also the keys that are not read."""
+    """Return the lines by their first key, and the keys that are not read.
+
+    DEFAULT lines are folded into those that follow them.
+    """
     by_kind, unused = defaultdict(list), {}
     defaults: dict[str, dict[str, str]] = defaultdict(dict)
     for line in LineReader().lines(source):
@@ -102,7 +107,7 @@ def _lines_by_kind(source: Source) -> tuple[dict[str, list[Line]], dict[str, str
 
 def _add_nodes(conf: SlurmConf, line: Line, unused: dict[str, str]) -> None:
     def count(key: str) -> int:
-        return line.read(key, _whole(1, MAX_CPUS), "1")
+        return line.read(key, _whole_number_parser(1, MAX_CPUS), "1")
 
     sockets = (
         count("sockets") if "sockets" in line.values else count("boards") * count("socketsperboard")
@@ -111,8 +116,8 @@ def _add_nodes(conf: SlurmConf, line: Line, unused: dict[str, str]) -> None:
     models = line.read("gres", lambda text: _gpu_models(text, unused))
     template = NodeSpec(
         name="",
-        cpus=line.read("cpus", _whole(1, MAX_CPUS), str(threads)),
-        memory_mib=line.read("realmemory", _whole(1, MAX_MEMORY_MIB), "1"),
+        cpus=line.read("cpus", _whole_number_parser(1, MAX_CPUS), str(threads)),
+        memory_mib=line.read("realmemory", _whole_number_parser(1, MAX_MEMORY_MIB), "1"),
         gpus=tuple(GpuSpec(index, model) for index, model in enumerate(models)),
         labels=line.read("features", _names),
     )
@@ -133,7 +138,7 @@ def _gpu_models(gres: str, unused: dict[str, str]) -> list[str]:
     return [model and _name(model) for model in gpu_models(gres)]
 
 
-def _members(conf: SlurmConf, line: Line, node_sets: dict[str, list[str]]) -> list[str]:
+def _member_nodes(conf: SlurmConf, line: Line, node_sets: dict[str, list[str]]) -> list[str]:
     members = []
     for name in line.read("nodes", expand_hosts):
         key = "ALL" if name.upper() == "ALL" else name
@@ -144,8 +149,9 @@ def _members(conf: SlurmConf, line: Line, node_sets: dict[str, list[str]]) -> li
 
 
 def partition_fields(line: Line, site_preemption: Line | None = None) -> dict[str, Any]:
+    """Return a line's fields for the Partition model. PreemptMode defaults to the site's."""
     accounts = line.read("allowaccounts", lambda text: _names(text.lower()))
-    weights = line.read("tresbillingweights", _billing)
+    weights = line.read("tresbillingweights", _billing_weights)
     preemption = line if "preemptmode" in line.values else site_preemption or line
     return {
         "is_default": line.values.get("default", "").upper() == "YES",
@@ -153,10 +159,10 @@ def partition_fields(line: Line, site_preemption: Line | None = None) -> dict[st
         "default_time_s": line.read("defaulttime", _time_s, "none"),
         "oversubscribe": str(line.read("oversubscribe", Oversubscribe.parse, "NO")),
         "allowed_accounts": [] if accounts == ("all",) else list(accounts),
-        "priority_tier": line.read("prioritytier", _whole(0, 65533), "1"),
-        "priority_factor": line.read("priorityjobfactor", _whole(0, 65533), "1"),
+        "priority_tier": line.read("prioritytier", _whole_number_parser(0, 65533), "1"),
+        "priority_factor": line.read("priorityjobfactor", _whole_number_parser(0, 65533), "1"),
         "preempt_mode": preemption.read("preemptmode", _preempt_mode),
-        "grace_s": line.read("gracetime", _whole(0, 86400), "0"),
+        "grace_s": line.read("gracetime", _whole_number_parser(0, 86400), "0"),
         "billing_per_gpu": weights.get("gres/gpu"),
         "billing_per_core": weights.get("cpu"),
         "billing_per_gib": weights.get("mem"),
@@ -164,33 +170,34 @@ def partition_fields(line: Line, site_preemption: Line | None = None) -> dict[st
 
 
 def read_settings(conf: SlurmConf, settings: dict[str, Line]) -> None:
+    """Store the cluster-wide decay, preemption and time slice settings in `conf`."""
     if line := settings.get("prioritydecayhalflife"):
         conf.half_life_s = line.read(line.kind, _time_s) or 0
     if line := settings.get("preempttype"):
-        by = {"preempt/partition_prio": "tier", "preempt/qos": "qos"}
-        conf.queue["preempt_by"] = by.get(line.values[line.kind].lower(), "off")
+        preempt_types = {"preempt/partition_prio": "tier", "preempt/qos": "qos"}
+        conf.queue["preempt_by"] = preempt_types.get(line.values[line.kind].lower(), "off")
     if line := settings.get("schedulertimeslice"):
-        conf.queue["slice_s"] = line.read(line.kind, _whole(5, 65533))
+        conf.queue["slice_s"] = line.read(line.kind, _whole_number_parser(5, 65533))
     if line := settings.get("preemptmode"):
         conf.queue["slices_time"] = "GANG" in line.values[line.kind].upper()
 
 
 def place_in_racks(conf: SlurmConf, switches: list[Line]) -> None:
-    """A node's rack is its leaf switch, and its domain is the switch above that."""
-    above = {
-        below: line.read("switchname", _name)
+    """Set each node's rack to its leaf switch, and its domain to the switch above that."""
+    parent_of = {
+        child: line.read("switchname", _name)
         for line in reversed(switches)
-        for below in line.read("switches", expand_hosts)
+        for child in line.read("switches", expand_hosts)
     }
     for line in reversed(switches):
         if "switches" in line.values:
             continue
         rack = line.read("switchname", _name)
-        for name in _members(conf, line, {}):
-            conf.nodes[name] = replace(conf.nodes[name], rack=rack, domain=above.get(rack, ""))
+        for name in _member_nodes(conf, line, {}):
+            conf.nodes[name] = replace(conf.nodes[name], rack=rack, domain=parent_of.get(rack, ""))
 
 
-def _whole(least: int, most: int) -> Callable[[str], int]:
+def _whole_number_parser(least: int, most: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not (re.fullmatch("[0-9]{1,18}", text) and least <= int(text) <= most):
             raise ValueError(f"{text[:40]!r} is not a whole number from {least} to {most}")
@@ -222,12 +229,12 @@ def _preempt_mode(text: str) -> str:
     return modes.pop() if modes else "off"
 
 
-def _billing(text: str) -> dict[str, float]:
+def _billing_weights(text: str) -> dict[str, float]:
     weights = {}
     for item in filter(None, text.lower().split(",")):
         if not (match := re.fullmatch(r"\s*(\S+)=([0-9]{0,6}\.?[0-9]{1,12})([kmgtp]?)", item)):
             raise ValueError(f"{item[:40]!r} is not a weight such as CPU=1.0")
         # A weight for memory is per MiB, or per the unit that follows it.
-        per = parse_mib(f"1{match[3]}") / 1024 if match[1] == "mem" else 1
-        weights[match[1]] = float(match[2]) / per
+        unit = parse_mib(f"1{match[3]}") / 1024 if match[1] == "mem" else 1
+        weights[match[1]] = float(match[2]) / unit
     return weights

@@ -20,10 +20,12 @@ _INCLUDE = re.compile(r"include\s+(.+)", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Line:
+    """One logical line of Key=value pairs. `spelling` has each key as it was written."""
+
     source: Source
     number: int
     values: dict[str, str]
-    """By key in lower case. The first says what the line is about."""
+    """The values, by key in lower case. The first key says what the line is about."""
     spelling: dict[str, str]
 
     @property
@@ -34,6 +36,7 @@ class Line:
         return self.source.error(self.number, cause)
 
     def read(self, key: str, parse: Callable[[str], T], default: str = "") -> T:
+        """Parse a key's value, or `default` if it is absent. An error names the line and key."""
         try:
             return parse(self.values.get(key, default))
         except ValueError as error:
@@ -41,31 +44,34 @@ class Line:
 
 
 class LineReader:
+    """A reader that follows Include lines, and counts the files that they open."""
+
     def __init__(self) -> None:
-        self._cluster = ""
-        self._files = 0
+        self._cluster_name = ""
+        self._file_count = 0
 
     def lines(self, source: Source, including: tuple[Path, ...] = ()) -> Iterator[Line]:
-        for number, text in _joined(source):
+        """Yield the file's lines, with those of included files in their places."""
+        for number, text in _logical_lines(source):
             if include := _INCLUDE.fullmatch(text):
-                yield from self._included(source, number, include[1].strip('"'), including)
+                yield from self._included_lines(source, number, include[1].strip('"'), including)
                 continue
-            line = _parsed(source, number, text)
-            self._cluster = line.values.get("clustername", self._cluster).lower()
+            line = _parse_line(source, number, text)
+            self._cluster_name = line.values.get("clustername", self._cluster_name).lower()
             yield line
 
-    def _included(
+    def _included_lines(
         self, source: Source, number: int, name: str, including: tuple[Path, ...]
     ) -> Iterator[Line]:
         if source.path is None:
             raise source.error(number, "an uploaded file cannot Include others; paste them in")
-        path = source.path.parent / name.replace("%c", self._cluster)
+        path = source.path.parent / name.replace("%c", self._cluster_name)
         including = (*including, source.path.resolve())
         for match in sorted(glob.glob(str(path))) if "*" in name else [str(path)]:  # noqa: PTH207
-            self._files += 1
+            self._file_count += 1
             if Path(match).resolve() in including:
                 raise source.error(number, f"Include {name} is a loop: that file is being read")
-            if self._files > MAX_FILES or len(including) > 50:
+            if self._file_count > MAX_FILES or len(including) > 50:
                 raise source.error(number, "includes too many files")
             try:
                 included = replace(Source.open(Path(match)), warnings=source.warnings)
@@ -74,7 +80,8 @@ class LineReader:
             yield from self.lines(included, including)
 
 
-def _joined(source: Source) -> Iterator[tuple[int, str]]:
+def _logical_lines(source: Source) -> Iterator[tuple[int, str]]:
+    """Yield each line's number and text, with comments removed and continuations joined."""
     text, first = "", 1
     for number, line in enumerate([*source.lines(), ""], start=1):
         line = re.sub(r"(?<!\\)#.*", "", line).replace("\\#", "#").rstrip()
@@ -85,15 +92,15 @@ def _joined(source: Source) -> Iterator[tuple[int, str]]:
             text, first = "", number + 1
 
 
-def _parsed(source: Source, number: int, text: str) -> Line:
+def _parse_line(source: Source, number: int, text: str) -> Line:
     values: dict[str, str] = {}
-    spelling, at = {}, 0
-    while at < len(text):
-        if not (pair := _PAIR.match(text, at)):
+    spelling, position = {}, 0
+    while position < len(text):
+        if not (pair := _PAIR.match(text, position)):
             # Only nodes, partitions and switches matter here; other values may hold anything.
             if values and next(iter(values)) not in ("nodename", "partitionname", "switchname"):
                 break
-            raise source.error(number, f"expected Key=value at {text[at:].strip()[:40]!r}")
+            raise source.error(number, f"expected Key=value at {text[position:].strip()[:40]!r}")
         values[pair[1].lower()], spelling[pair[1].lower()] = pair[2] or pair[3] or "", pair[1]
-        at = pair.end()
+        position = pair.end()
     return Line(source, number, values, spelling)

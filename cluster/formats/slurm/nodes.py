@@ -36,7 +36,7 @@ class SlurmPartition(NamedTuple):
 
 
 def kind_of_reply(source: Source) -> str | None:
-    """`nodes` or `partitions`, if that is what it lists."""
+    """Return `nodes` or `partitions` if that is what the reply lists, and otherwise None."""
     if match := re.match(r'\s*\{.*?"(nodes|partitions)"\s*:\s*\[', source.text, re.DOTALL):
         return match[1]
     if re.match(r"\s*NodeName=.*\sCPUTot=", source.text[:1000], re.DOTALL):
@@ -50,7 +50,9 @@ def kind_of_reply(source: Source) -> str | None:
 
 def read_nodes(source: Source) -> list[SlurmNode]:
     if source.is_json:
-        return readable(source, json_records(source, "nodes"), lambda node: _node(_as_pairs(node)))
+        return readable(
+            source, json_records(source, "nodes"), lambda node: _node(_node_pairs(node))
+        )
     return readable(source, pair_records(source, "NodeName"), _node)
 
 
@@ -68,6 +70,7 @@ def read_partitions(source: Source) -> list[SlurmPartition]:
 
 
 def with_topology(specs: list[NodeSpec], source: Source) -> list[NodeSpec]:
+    """Return the nodes with the racks and domains that `scontrol show topology` gives them."""
     conf = SlurmConf({spec.name: spec for spec in specs})
 
     def switch(record: Record) -> Line:
@@ -79,16 +82,19 @@ def with_topology(specs: list[NodeSpec], source: Source) -> list[NodeSpec]:
 
 
 def read_config(source: Source) -> tuple[dict[str, str], SlurmConf]:
-    """Every setting by its name in lower case, and those that slurm.conf would give."""
+    """Return every setting by its name in lower case, and those that slurm.conf would give."""
     pairs = re.findall(r"^(\w+) *= *(.*?)(?: sec)? *$", source.text, re.MULTILINE)
     values, conf = {name.lower(): value for name, value in pairs}, SlurmConf()
     if "clustername" not in values:
         raise source.error(None, "names no cluster")
-    read_settings(conf, {name: Line(source, 0, {name: own}, {}) for name, own in values.items()})
+    read_settings(
+        conf, {name: Line(source, 0, {name: value}, {}) for name, value in values.items()}
+    )
     return values, conf
 
 
 def state_of(text: str) -> str:
+    """Reduce Slurm's node state and flags to `up`, `drained` or `down`."""
     for state, words in (("down", DOWN), ("drained", DRAINED)):
         # A node that is powered down to save energy is woken for a job.
         if any(word in re.sub(r"POWER\w*", "", text.upper()) for word in words):
@@ -105,18 +111,22 @@ def _node(record: Record) -> SlurmNode:
         cpus=cpus,
         memory_mib=memory_mib,
         gpus=tuple(GpuSpec(*gpu) for gpu in enumerate(gpu_models(record.get("gres", "")))),
-        labels=_listed(record.get("availablefeatures", "")),
-        partitions=_listed(record.get("partitions", "")),
+        labels=_names(record.get("availablefeatures", "")),
+        partitions=_names(record.get("partitions", "")),
         facts=HostFacts(os=record.get("os", "").partition(" ")[0], cpu_arch=record.get("arch", "")),
     )
     state, cores = state_of(record["state"]), int(record.get("corespersocket", 1))
     reason = "" if state == "up" else record.get("reason") or record["state"]
     return SlurmNode(
-        spec, state, reason, cores, max(1, cpus // (cores * int(record.get("sockets", 1)) or 1))
+        spec=spec,
+        state=state,
+        reason=reason,
+        cores_per_socket=cores,
+        cpus_per_core=max(1, cpus // (cores * int(record.get("sockets", 1)) or 1)),
     )
 
 
-def _as_pairs(node: Record) -> Record:
+def _node_pairs(node: Record) -> Record:
     def text(value: object) -> str:
         return ",".join(value) if isinstance(value, list) else str(value)
 
@@ -146,7 +156,7 @@ def _partition_pairs(record: Record) -> Record:
     return {name: str(value) for name, value in pairs.items() if value is not None}
 
 
-def _listed(text: str) -> tuple[str, ...]:
+def _names(text: str) -> tuple[str, ...]:
     return tuple(sorted({_name(name) for name in text.split(",") if name}))
 
 

@@ -14,18 +14,19 @@ _NEXT_PAIR = re.compile(r" +(?=[A-Z][\w/:]*=)")
 
 
 def readable(source: Source, records: Iterable[Record], read: Callable[[Record], T]) -> list[T]:
-    """One that cannot be read is reported, and does not stop the rest."""
-    found = []
+    """Apply `read` to each record. One that cannot be read is reported, and the rest go on."""
+    results = []
     for number, record in enumerate(records, start=1):
         try:
-            found.append(read(record))
+            results.append(read(record))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             source.warn(f"record {number} cannot be read: {cause}")
-    return found
+    return results
 
 
 def json_records(source: Source, name: str) -> list[Record]:
+    """Return the list called `name` in a `--json` reply. Raise if the reply reports errors."""
     try:
         reply = json.loads(source.text, strict=False, object_hook=_plain_number)
     except (ValueError, RecursionError):
@@ -39,33 +40,43 @@ def json_records(source: Source, name: str) -> list[Record]:
 
 
 def _plain_number(value: Record) -> Any:
-    """From 23.02, a number that may be unset or infinite is an object."""
+    """Unwrap a number that may be unset or infinite, which from 23.02 is an object."""
     if value.keys() == {"set", "infinite", "number"}:
         return value["number"] if value["set"] and not value["infinite"] else None
     return value
 
 
-def pair_records(source: Source, first: str) -> Iterator[Record]:
-    """Of `scontrol show`. Keys are in lower case, and a reason may look like further pairs."""
-    for text in re.split(rf"^(?={first}=)", source.text, flags=re.MULTILINE)[1:]:
+def pair_records(source: Source, first_key: str) -> Iterator[Record]:
+    """Yield the records of `scontrol show`, each of which begins with the key `first_key`.
+
+    Keys are in lower case, and a reason may look like further pairs.
+    """
+    for text in re.split(rf"^(?={first_key}=)", source.text, flags=re.MULTILINE)[1:]:
         text, _, reason = " ".join(text.split()).partition(" Reason=")
         pairs = (pair.partition("=") for pair in reversed(_NEXT_PAIR.split(text)))
         record = {key.lower(): value for key, _, value in pairs if value not in ("(null)", "N/A")}
         yield record | {"reason": re.sub(r" \[\S+@\S+\].*", "", reason)}
 
 
-def column_records(source: Source, free: str = "", separator: str = "|") -> Iterator[Record]:
-    """Of `--parsable2`, with its header. Only the `free` column, or the last, holds any text."""
+def column_records(source: Source, free_column: str = "", separator: str = "|") -> Iterator[Record]:
+    """Yield the records of `--parsable2` output, which must have its header.
+
+    Only `free_column`, or else the last column, may hold any text, such as separators.
+    """
     header, *lines = source.text.strip("\n").split("\n")
     names = header.lower().split(separator)
-    at = names.index(free) if free in names else len(names) - 1
-    whole, texts = len(names) - 1, list[str]()
+    free_index = names.index(free_column) if free_column in names else len(names) - 1
+    last_index, texts = len(names) - 1, list[str]()
     for line in lines:
-        is_short = bool(texts) and texts[-1].count(separator) < whole
-        if texts and (is_short or (at == whole and line.count(separator) < whole)):
+        is_short = bool(texts) and texts[-1].count(separator) < last_index
+        if texts and (
+            is_short or (free_index == last_index and line.count(separator) < last_index)
+        ):
             texts[-1] += f"\n{line}"
         elif line:
             texts.append(line)
     for text in texts:
-        *before, rest = text.split(separator, at)
-        yield dict(zip(names, [*before, *rest.rsplit(separator, whole - at)], strict=False))
+        *before, rest = text.split(separator, free_index)
+        yield dict(
+            zip(names, [*before, *rest.rsplit(separator, last_index - free_index)], strict=False)
+        )

@@ -9,13 +9,15 @@ from cluster.formats.slurm.values import parse_mib
 
 
 class Gpus(NamedTuple):
+    """A number of GPUs, and their model if one is named."""
+
     number: int = 0
     model: str = ""
 
 
 def gpus_in_gres(text: str) -> list[Gpus]:
-    """Of `gpu:a100:4(S:0),shard:8`, `gres:gpu:2` or `gres/gpu`. Shards are not GPUs."""
-    found = []
+    """Parse the GPUs in `gpu:a100:4(S:0),shard:8`, `gres:gpu:2` or `gres/gpu`, but not shards."""
+    gpus = []
     for item in re.sub(r"\(.*?\)", "", text).split(","):
         kind, *parts = re.split("[:=]", re.sub("^gres[:/]|:no_consume", "", item))
         if kind.lower() == "gpu":
@@ -23,31 +25,34 @@ def gpus_in_gres(text: str) -> list[Gpus]:
             count = parts.pop() if has_count else "1"
             if not re.fullmatch("[0-9]{1,9}", count):
                 raise ValueError(f"{count[:40]!r} is not a whole number of GPUs")
-            found.append(Gpus(int(count), parts[0] if parts else ""))
-    return found
+            gpus.append(Gpus(int(count), parts[0] if parts else ""))
+    return gpus
 
 
 def gpu_models(gres: str) -> list[str]:
-    """One for each of a node's GPUs."""
+    """Return the model of each of a node's GPUs."""
     gpus = gpus_in_gres(gres)
-    if sum(own.number for own in gpus) > MAX_GPUS:
+    if sum(group.number for group in gpus) > MAX_GPUS:
         raise ValueError(f"a node has at most {MAX_GPUS} GPUs")
-    return [own.model for own in gpus for _ in range(own.number)]
+    return [group.model for group in gpus for _ in range(group.number)]
 
 
 def gpu_indexes(detail: str) -> list[int]:
-    """Of `gpu:a100:3(IDX:0,2-3)`."""
+    """Return the GPU indexes in a detail such as `gpu:a100:3(IDX:0,2-3)`."""
     spans = ",".join(re.findall(r"(?:^|,)gpu[^,(]*\(IDX:([-0-9,]+)\)", detail))
     ends = ([*map(int, span.split("-"))] for span in spans.split(",") if span)
     return [index for span in ends for index in range(span[0], min(span[-1], MAX_GPUS) + 1)]
 
 
 class Tres(dict[str, str]):
+    """Amounts of trackable resources by name, as in `cpu=4,mem=16G,gres/gpu=1`."""
+
     @classmethod
     def parse(cls, text: str) -> "Tres":
         return cls(item.partition("=")[::2] for item in text.split(",") if item)
 
     def whole(self, name: str) -> int:
+        """Return a resource's amount as a whole number, or 0 if it is absent."""
         return int(self.get(name, 0))
 
     @property
@@ -56,8 +61,13 @@ class Tres(dict[str, str]):
 
     @property
     def gpus(self) -> Gpus:
-        """The untyped figure, where there is one, already includes the typed ones."""
-        typed = {name[9:]: int(own) for name, own in self.items() if name.startswith("gres/gpu:")}
+        """Return the number of GPUs, and their commonest model.
+
+        The untyped figure, where there is one, already includes the typed ones.
+        """
+        typed = {
+            name[9:]: int(count) for name, count in self.items() if name.startswith("gres/gpu:")
+        }
         return Gpus(
             self.whole("gres/gpu") or sum(typed.values()),
             max(typed, key=typed.__getitem__, default=""),
@@ -65,7 +75,7 @@ class Tres(dict[str, str]):
 
 
 def tres_text(items: Iterable[Mapping[str, Any]]) -> str:
-    """JSON's list of resources, in the spelling of the text listings."""
+    """Return JSON's list of resources in the spelling of the text listings."""
     return ",".join(
         f"{'/'.join(filter(None, [item['type'], item.get('name')]))}={item['count']}"
         for item in items

@@ -17,7 +17,10 @@ _SIGNAL = re.compile(r"(?:[RB]{1,2}:)?(\w{1,12})(?:@([0-9]{1,5}))?")
 
 
 def parse_time_s(text: str) -> int | None:
-    """None for no limit. Slurm's spellings round up to a minute, and a bare number is minutes."""
+    """Parse a time limit into seconds, or None for no limit.
+
+    Slurm's spellings round up to a minute, and a bare number is minutes.
+    """
     text = text.strip().lower()
     if text in ("infinite", "unlimited", "none", "-1"):
         return None
@@ -30,7 +33,7 @@ def parse_time_s(text: str) -> int | None:
 
 
 def parse_span_s(text: str) -> int | None:
-    """As Slurm prints one. None for a word such as UNLIMITED or INVALID."""
+    """Parse a duration as Slurm prints one. Return None for a word such as UNLIMITED or INVALID."""
     if not (match := _TIME.fullmatch(text)):
         return None
     parts = [int(part) for part in match[2].split(":")]
@@ -45,7 +48,7 @@ def parse_mib(text: str) -> float:
 
 
 def parse_signal(text: str) -> tuple[str, int]:
-    """The signal, and how many seconds before the time limit it is sent."""
+    """Return the signal, and how many seconds before the time limit it is sent."""
     if not (match := _SIGNAL.fullmatch(text.upper())):
         raise ValueError(f"{text[:40]!r} is not a signal such as USR1@120")
     return match[1], int(match[2] or USUAL_WARNING_S)
