@@ -12,7 +12,7 @@ from rest_framework.views import exception_handler
 
 from cluster.formats.text import FormatError
 from fairshare.services.tree import Conflict
-from sharewood.guards import too_many_requests, trouble
+from sharewood.guards import database_failure, too_many_requests
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +23,13 @@ class Pagination(LimitOffsetPagination):
 
 
 def handle_refusal(error: Exception, context: dict[str, Any]) -> Response | None:
-    """Services refuse with Django's exceptions, which DRF alone would answer with a 500."""
+    """Turn an exception into an API response.
+
+    Services refuse with Django's exceptions, which DRF alone would answer with a 500.
+    """
     if isinstance(error, Conflict):
         return Response({"conflicts": error.messages}, status.HTTP_409_CONFLICT)
-    if answer := trouble(error):
+    if answer := database_failure(error):
         log.error("%s: %s", context["request"].path, error)
         return Response({"detail": answer[1]}, answer[0])
     if isinstance(error, exceptions.Throttled):

@@ -1,3 +1,5 @@
+"""The ASGI application, which serves the pages, the API and the WebSocket."""
+
 from sharewood.bootstrap import open_site
 
 open_site(migrate=False)

@@ -1,4 +1,4 @@
-"""Brings Django up on the site in SHAREWOOD_HOME."""
+"""Start-up of Django on the site in SHAREWOOD_HOME."""
 
 import os
 
@@ -14,6 +14,7 @@ from sharewood.counters import count_on_from
 
 
 def open_site(*, migrate: bool = True) -> None:
+    """Set Django up and, unless told not to, apply any pending migrations."""
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "sharewood.settings")
     django.setup()
     if not migrate:

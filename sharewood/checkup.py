@@ -20,16 +20,19 @@ LEAST_FREE_MIB: Final = 500
 
 
 class Finding(NamedTuple):
+    """One fault of a deployment, with its remedy."""
+
     fault: str
     remedy: str
     is_serious: bool = True
 
 
 def examine() -> list[Finding]:
-    return [*_files(), *_scheduling(), *_access()]
+    """Check the site's files, scheduling and access, and return what is wrong."""
+    return [*_check_files(), *_check_scheduling(), *_check_access()]
 
 
-def _files() -> Iterator[Finding]:
+def _check_files() -> Iterator[Finding]:
     home = settings.HOME
     for path in (home, home / "secret_key", home / "sharewood.sqlite3"):
         if path.exists() and path.stat().st_mode & 0o007:
@@ -41,10 +44,10 @@ def _files() -> Iterator[Finding]:
         )
 
 
-def _scheduling() -> Iterator[Finding]:
-    now, at = timezone.now(), last_cycle_at()
-    if not at or has_stalled(at, now):
-        since = f"for {wording.duration((now - at).total_seconds())}" if at else "yet"
+def _check_scheduling() -> Iterator[Finding]:
+    now, cycle_at = timezone.now(), last_cycle_at()
+    if not cycle_at or has_stalled(cycle_at, now):
+        since = f"for {wording.duration((now - cycle_at).total_seconds())}" if cycle_at else "yet"
         yield Finding(
             f"No scheduler has run {since}.",
             "Start `sharewood serve` or `sharewood scheduler`, or read its log.",
@@ -61,7 +64,7 @@ def _scheduling() -> Iterator[Finding]:
         )
 
 
-def _access() -> Iterator[Finding]:
+def _check_access() -> Iterator[Finding]:
     users = User.objects.filter(is_active=True)
     if not users.filter(is_superuser=True).exists():
         yield Finding("There is no admin.", "Run: sharewood adduser NAME --admin")

@@ -1,4 +1,4 @@
-"""Keeping the ids of jobs and runs from being given twice, whatever becomes of the database."""
+"""The id counters of jobs and runs, which must not repeat whatever becomes of the database."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,10 @@ JOBS, RUNS = "scheduling_job", "scheduling_run"
 
 
 def last_ids() -> dict[str, int]:
-    """A new run with the id of an old folder would take that run's log and result for its own."""
+    """Return the highest id used so far in each table, counting the runs' folders too.
+
+    A new run with the id of an old folder would take that run's log and result for its own.
+    """
     with connection.cursor() as cursor:
         last = {}
         for table in (JOBS, RUNS):
@@ -25,6 +28,7 @@ def last_ids() -> dict[str, int]:
 
 
 def count_on_from(earlier: Mapping[str, int]) -> None:
+    """Advance each table's id sequence past every id used here or given in `earlier`."""
     with connection.cursor() as cursor:
         for table, last in last_ids().items():
             if not (last := max(last, earlier.get(table, 0))):

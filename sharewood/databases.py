@@ -12,12 +12,13 @@ WAIT_FOR_WRITER_S: Final = 60
 
 
 def database_for(url: str, home: Path) -> dict[str, Any]:
+    """Return the settings for a PostgreSQL URL, or for SQLite in `home` if the URL is empty."""
     if not url:
         return sqlite(home / "sharewood.sqlite3")
     if not url.startswith(("postgres://", "postgresql://")):
         raise ImproperlyConfigured("DATABASE_URL must begin with postgresql://.")
     try:
-        given = environ.Env.db_url_config(url, engine="live.postgresql")
+        parsed = environ.Env.db_url_config(url, engine="live.postgresql")
     except ValueError:
         raise ImproperlyConfigured(
             "DATABASE_URL is not postgresql://USER:PASSWORD@HOST/NAME."
@@ -26,9 +27,9 @@ def database_for(url: str, home: Path) -> dict[str, Any]:
         "connect_timeout": 5,
         "tcp_user_timeout": 15_000,
         "options": f"-c lock_timeout={WAIT_FOR_WRITER_S}s",
-        **given.get("OPTIONS", {}),
+        **parsed.get("OPTIONS", {}),
     }
-    return {**given, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True, "OPTIONS": options}
+    return {**parsed, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True, "OPTIONS": options}
 
 
 def sqlite(path: Path) -> dict[str, Any]:

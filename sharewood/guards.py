@@ -17,52 +17,60 @@ from cluster.formats.text import MAX_FILE_MIB
 Handler = Callable[[HttpRequest], HttpResponse]
 
 MAX_BODY_MIB: Final = 2.5
-FOR_PROGRAMS: Final = ("/api/", "/healthz", "/metrics")
+NON_PAGE_PATHS: Final = ("/api/", "/healthz", "/metrics")
 UNSTORABLE: Final = "It holds a character or a number that cannot be stored."
 
 
 def refusal(request: HttpRequest, status: int, text: str) -> HttpResponse:
-    """It needs no database, which may be the very trouble."""
-    if request.path.startswith(FOR_PROGRAMS):
+    """Return an error as JSON or as a page, without the database, which may be what failed."""
+    if request.path.startswith(NON_PAGE_PATHS):
         return JsonResponse({"detail": text}, status=status)
     return HttpResponse(render_to_string("refusal.html", {"text": text}), status=status)
 
 
 def limit_size(respond: Handler) -> Handler:
+    """Return middleware that refuses a request whose body is too large."""
+
     def guarded(request: HttpRequest) -> HttpResponse:
         is_upload = request.content_type == "multipart/form-data"
-        most_mib = MAX_FILE_MIB if is_upload else MAX_BODY_MIB
+        limit_mib = MAX_FILE_MIB if is_upload else MAX_BODY_MIB
         # An upload's other fields need a little room too.
-        if int(request.META.get("CONTENT_LENGTH") or 0) > (most_mib + is_upload) * 2**20:
-            return refusal(request, 413, f"The request is larger than the limit of {most_mib} MiB.")
+        if int(request.META.get("CONTENT_LENGTH") or 0) > (limit_mib + is_upload) * 2**20:
+            return refusal(
+                request, 413, f"The request is larger than the limit of {limit_mib} MiB."
+            )
         return respond(request)
 
     return guarded
 
 
 class RequestRate(SimpleRateThrottle):
-    """Each web process counts for itself. The number in `rate` is replaced for each caller."""
+    """A throttle on each caller's requests a minute.
+
+    Each web process counts for itself. The number in `rate` is replaced for each caller.
+    """
 
     rate = "1/min"
 
     def get_cache_key(self, request: Any, view: Any) -> str:
-        self.num_requests = _most_a_minute(request)
+        self.num_requests = _limit_per_minute(request)
         return f"rate:{request.user.pk or request.META.get('REMOTE_ADDR')}"
 
 
 def too_many_requests(request: Any) -> str:
-    return f"The limit is {_most_a_minute(request):,} requests a minute."
+    """Return the message that tells a throttled caller their limit."""
+    return f"The limit is {_limit_per_minute(request):,} requests a minute."
 
 
-def _most_a_minute(request: Any) -> int:
+def _limit_per_minute(request: Any) -> int:
     return settings.REQUESTS_A_MINUTE["user" if request.user.is_authenticated else "anonymous"]
 
 
 def limit_rate(respond: Handler) -> Handler:
-    """For pages. The API counts later, once it knows whose token it is."""
+    """Return middleware that throttles pages. The API counts later, once it knows the caller."""
 
     def guarded(request: Any) -> HttpResponse:
-        is_page = not request.path.startswith(FOR_PROGRAMS)
+        is_page = not request.path.startswith(NON_PAGE_PATHS)
         if is_page and not (rate := RequestRate()).allow_request(request, None):  # type: ignore[arg-type]
             reply = refusal(request, 429, too_many_requests(request))
             reply["Retry-After"] = math.ceil(rate.wait() or 1)
@@ -73,13 +81,14 @@ def limit_rate(respond: Handler) -> Handler:
 
 
 def locked_out(request: HttpRequest, *_: Any) -> HttpResponse:
+    """Refuse a login after too many wrong passwords."""
     tries, minutes = settings.AXES_FAILURE_LIMIT, settings.AXES_COOLOFF_TIME.seconds // 60
     text = f"The limit is {tries} wrong passwords. Try again in {minutes} minutes."
     return refusal(request, 429, text)
 
 
-def trouble(error: BaseException | None) -> tuple[int, str] | None:
-    """The status and the words for an error that is no fault of the code's."""
+def database_failure(error: BaseException | None) -> tuple[int, str] | None:
+    """Return the status and message for a database error that is no fault of the code's."""
     if isinstance(error, DataError):
         return 400, UNSTORABLE
     if isinstance(error, OperationalError | InterfaceError):
@@ -91,7 +100,7 @@ def trouble(error: BaseException | None) -> tuple[int, str] | None:
 
 def server_error(request: HttpRequest) -> HttpResponse:
     unknown = 500, "Something went wrong here. The server's log has the details."
-    return refusal(request, *(trouble(sys.exception()) or unknown))
+    return refusal(request, *(database_failure(sys.exception()) or unknown))
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:

@@ -19,7 +19,7 @@ def home_folder() -> Path:
 
 
 def secret_key(home: Path) -> str:
-    """Made on first use, in a folder that only its owner can enter."""
+    """Return the site's secret key, made on first use in a folder that only its owner can enter."""
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     path = home / "secret_key"
     with FileLock(home / "secret_key.lock"):
@@ -30,14 +30,17 @@ def secret_key(home: Path) -> str:
 
 
 def private_file(path: Path) -> Path:
-    """Created so that only its owner can read it, even in a folder that is open to all."""
+    """Create the file if it is missing, and return its path.
+
+    Only its owner can read it, even in a folder that is open to all.
+    """
     if not path.exists():
         path.touch(mode=0o600)
     return path
 
 
 def run_as_uids() -> range | None:
-    """The uids that jobs may run as, or None if they run as the service."""
+    """Return the uids that jobs may run as, or None if they run as the service."""
     mode = os.environ.get("SHAREWOOD_RUN_AS") or "service"
     if mode not in ("service", "user"):
         raise ImproperlyConfigured(f"SHAREWOOD_RUN_AS is service or user, not {mode!r}.")

@@ -32,7 +32,10 @@ NO_ACCESS: Final = "{!r} has no access here. An admin can give it."
 
 
 class ProxyLogin(RemoteUserMiddleware):
-    """Jobs can reach loopback too, so only a secret tells the proxy from them."""
+    """Middleware that logs in the user whom a proxy names in a header.
+
+    Jobs can reach loopback too, so only a secret tells the proxy from them.
+    """
 
     header = f"HTTP_{settings.PROXY_USER_HEADER.upper().replace('-', '_')}"
 
@@ -46,23 +49,29 @@ class ProxyLogin(RemoteUserMiddleware):
 
 
 def is_vouched_for(request: HttpRequest, credentials: dict[str, Any] | None) -> bool:
-    """Then a refusal is no wrong password, and must not lock out the others at that address."""
+    """Return whether the login attempt comes from the proxy.
+
+    Then a refusal is no wrong password, and must not lock out the others at that address.
+    """
     return "remote_user" in (credentials or ())
 
 
 class ProxyBackend(RemoteUserBackend):
+    """The authentication backend for users whom the proxy names."""
+
     def authenticate(self, request: HttpRequest | None, remote_user: str) -> User | None:  # type: ignore[override]
         try:
-            return _admitted(remote_user)
+            return _admit_user(remote_user)
         except PermissionDenied:
             return None
 
 
 @login_not_required
 def begin_oidc(request: HttpRequest) -> HttpResponse:
-    wanted = request.GET.get("next", "")
-    is_ours = url_has_allowed_host_and_scheme(wanted, allowed_hosts=None)
-    request.session["after_login"] = wanted if is_ours and wanted.startswith("/") else "/"
+    """Redirect to the login provider, and remember which page to return to."""
+    next_url = request.GET.get("next", "")
+    is_local = url_has_allowed_host_and_scheme(next_url, allowed_hosts=None)
+    request.session["after_login"] = next_url if is_local and next_url.startswith("/") else "/"
     try:
         return provider().authorize_redirect(
             request, request.build_absolute_uri(reverse("oidc_reply"))
@@ -74,6 +83,7 @@ def begin_oidc(request: HttpRequest) -> HttpResponse:
 
 @login_not_required
 def finish_oidc(request: HttpRequest) -> HttpResponse:
+    """Log in the user whom the provider's reply confirms."""
     try:
         token = provider().authorize_access_token(request)
         claims = token["userinfo"]
@@ -82,14 +92,15 @@ def finish_oidc(request: HttpRequest) -> HttpResponse:
     except (AuthlibBaseError, JoseError, RequestException, KeyError) as error:
         log.warning("A login through the provider failed: %r", error)
         raise PermissionDenied("The login provider did not confirm who you are.") from None
-    after = request.session.pop("after_login", "/")
-    user = _bound_to(claims, request.user.get_username())
+    next_url = request.session.pop("after_login", "/")
+    user = _user_for_claims(claims, request.user.get_username())
     auth.login(request, user, "django.contrib.auth.backends.ModelBackend")
-    return redirect(after)
+    return redirect(next_url)
 
 
 @cache
 def provider() -> Any:
+    """Return the OpenID Connect client, or raise Http404 if no provider is set."""
     if not settings.OIDC_ISSUER:
         raise Http404
     return OAuth().register(
@@ -106,15 +117,18 @@ def provider() -> Any:
 
 
 @transaction.atomic
-def _bound_to(claims: dict[str, Any], logged_in_as: str) -> User:
-    """A name can change hands at the provider, so after the first time only its subject counts."""
+def _user_for_claims(claims: dict[str, Any], logged_in_as: str) -> User:
+    """Return the user whom the claims identify, linking the two on the first login.
+
+    A name can change hands at the provider, so after the first time only its subject counts.
+    """
     subject = f"{settings.OIDC_ISSUER} {claims['sub']}"
-    if known := User.objects.filter(oidc_subject=subject).first():
-        return _admitted(known.username)
+    if linked := User.objects.filter(oidc_subject=subject).first():
+        return _admit_user(linked.username)
     name = claims.get(settings.OIDC_NAME_CLAIM, "")
     if settings.OIDC_NAME_CLAIM == "email" and not claims.get("email_verified"):
         raise PermissionDenied("The login provider has not verified your address.")
-    user = _admitted(logged_in_as or str(name))
+    user = _admit_user(logged_in_as or str(name))
     if user.oidc_subject:
         raise PermissionDenied(f"The login {user} belongs to someone else at the provider.")
     if not logged_in_as and (user.has_usable_password() or user.is_admin):
@@ -128,7 +142,8 @@ def _bound_to(claims: dict[str, Any], logged_in_as: str) -> User:
 
 
 @transaction.atomic
-def _admitted(name: str) -> User:
+def _admit_user(name: str) -> User:
+    """Return the active user of that name, signed up first if the site allows it, or refuse."""
     user = User.objects.filter(username=name).first()
     if user is None and settings.SIGN_UP_ACCOUNT:
         try:

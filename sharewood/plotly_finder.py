@@ -1,4 +1,4 @@
-"""Serves plotly.js from the Plotly package, without the sample data that lies beside it."""
+"""A static file finder for the Plotly package's plotly.js, without the sample data beside it."""
 
 from collections.abc import Iterator
 from importlib.metadata import distribution

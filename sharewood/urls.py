@@ -1,3 +1,5 @@
+"""The routes of the pages and the API."""
+
 from django.contrib import admin
 from django.contrib.auth import views as auth
 from django.urls import include, path

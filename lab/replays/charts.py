@@ -30,17 +30,18 @@ td:first-child { text-align: left; }
 
 
 def figures(results: Sequence[Result]) -> dict[str, Figure]:
-    """By title."""
+    """Return the figures that compare the results, by title."""
     return {
-        "GPUs in use": _use(results),
-        "Share received while accounts compete": _shares(results),
-        "Waits by account, 5th to 95th percentile": _waits(results, "accounts"),
-        "Waits by a job’s GPUs, 5th to 95th percentile": _waits(results, "sizes"),
+        "GPUs in use": _utilization_figure(results),
+        "Share received while accounts compete": _shares_figure(results),
+        "Waits by account, 5th to 95th percentile": _waits_figure(results, "accounts"),
+        "Waits by a job’s GPUs, 5th to 95th percentile": _waits_figure(results, "sizes"),
     }
 
 
 def html_report(title: str, results: Sequence[Result]) -> str:
-    rows = [["", *(own["name"] for own in results)], *summary.table_rows(results)]
+    """Return a page that stands alone, with the verdicts, the table and the figures."""
+    rows = [["", *(result["name"] for result in results)], *summary.table_rows(results)]
     charts: list[str] = []
     for heading, figure in figures(results).items():
         figure["layout"] |= {"height": 320, "margin": {"t": 30}, "legend": {"orientation": "h"}}
@@ -50,7 +51,7 @@ def html_report(title: str, results: Sequence[Result]) -> str:
         title=escape(title),
         sentences=_tagged("p", summary.verdicts(results) + summary.left_out(results)),
         rows="".join(
-            f"<tr>{_tagged('td' if at else 'th', row)}</tr>" for at, row in enumerate(rows)
+            f"<tr>{_tagged('td' if number else 'th', row)}</tr>" for number, row in enumerate(rows)
         ),
         charts="".join(charts),
     )
@@ -60,10 +61,10 @@ def _tagged(tag: str, texts: Sequence[str]) -> str:
     return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
 
-def _series(results: Sequence[Result]) -> list[tuple[Result, dict[str, Any]]]:
+def _with_styles(results: Sequence[Result]) -> list[tuple[Result, dict[str, Any]]]:
     return [
-        (own, {"name": escape(own["name"]), "marker": {"color": colour}})
-        for own, colour in zip(results, COLOURS, strict=False)
+        (result, {"name": escape(result["name"]), "marker": {"color": colour}})
+        for result, colour in zip(results, COLOURS, strict=False)
     ]
 
 
@@ -72,18 +73,18 @@ def _names(groups: Sequence[Result]) -> list[str]:
     return [escape(group["name"], quote=False) for group in groups]
 
 
-def _use(results: Sequence[Result]) -> Figure:
-    is_long = max(own["makespan_s"] for own in results) > 3 * 86400
+def _utilization_figure(results: Sequence[Result]) -> Figure:
+    is_long = max(result["makespan_s"] for result in results) > 3 * 86400
     unit, length_s = ("days", 86400) if is_long else ("hours", 3600)
     return {
         "data": [
             {
-                "x": [round(at / length_s, 3) for at in own["use"]["at_s"]],
-                "y": own["use"]["percent"],
+                "x": [round(at_s / length_s, 3) for at_s in result["use"]["at_s"]],
+                "y": result["use"]["percent"],
                 "mode": "lines",
                 **style,
             }
-            for own, style in _series(results)
+            for result, style in _with_styles(results)
         ],
         "layout": {
             "xaxis": {"title": {"text": f"{unit} since the first job came"}},
@@ -92,12 +93,12 @@ def _use(results: Sequence[Result]) -> Figure:
     }
 
 
-def _shares(results: Sequence[Result]) -> Figure:
+def _shares_figure(results: Sequence[Result]) -> Figure:
     data = []
-    for number, (own, style) in enumerate(_series(results)):
-        common = {"x": _names(own["accounts"]), "offsetgroup": str(number)}
+    for number, (result, style) in enumerate(_with_styles(results)):
+        common = {"x": _names(result["accounts"]), "offsetgroup": str(number)}
         received, promised = (
-            [round(account[key], 1) for account in own["accounts"]]
+            [round(account[key], 1) for account in result["accounts"]]
             for key in ("received_percent", "promised_percent")
         )
         mark = {
@@ -115,18 +116,20 @@ def _shares(results: Sequence[Result]) -> Figure:
     return {"data": data, "layout": {"scattermode": "group", "hovermode": "closest", **axes}}
 
 
-def _waits(results: Sequence[Result], key: str) -> Figure:
+def _waits_figure(results: Sequence[Result], key: str) -> Figure:
     marks = {"lowerfence": "p5", "q1": "p25", "median": "median", "q3": "p75", "upperfence": "p95"}
-    longest_s = max((group["wait_s"]["p95"] for own in results for group in own[key]), default=0)
+    longest_s = max(
+        (group["wait_s"]["p95"] for result in results for group in result[key]), default=0
+    )
     unit, length_s = (" h", 3600) if longest_s > 3 * 3600 else (" min", 60)
     return {
         "data": [
-            {"type": "box", "x": _names(own[key]), **style}
+            {"type": "box", "x": _names(result[key]), **style}
             | {
-                part: [round(group["wait_s"][mark] / length_s, 2) for group in own[key]]
+                part: [round(group["wait_s"][mark] / length_s, 2) for group in result[key]]
                 for part, mark in marks.items()
             }
-            for own, style in _series(results)
+            for result, style in _with_styles(results)
         ],
         "layout": {
             "boxmode": "group",

@@ -14,6 +14,8 @@ from scheduling.algorithms.resources.capacity import Capacity
 
 
 class Filled(NamedTuple):
+    """The outcome of one packing experiment."""
+
     gpu_allocation_percent: float
     tasks_arrived: int
     tasks_placed: int
@@ -27,7 +29,10 @@ def fill(
     load: float,
     seed: int,
 ) -> Filled:
-    """`load` is the GPU demand that arrives, as a multiple of the capacity."""
+    """Place arriving tasks on an idle cluster, and return how much of its GPUs they got.
+
+    `load` is the GPU demand that arrives, as a multiple of the capacity.
+    """
     rng = random.Random(seed)
     capacity = Capacity(Inventory(rng.sample(nodes, len(nodes))))
     gpu_milli = int(capacity.inventory.gpus.sum()) * WHOLE_GPU
@@ -50,14 +55,14 @@ def fill(
 
 
 def _arrivals(trace: Sequence[TaskGroup], limit: float, rng: random.Random) -> list[TaskGroup]:
-    """The trace shuffled, then cut down or resampled up to the limit."""
+    """Return the trace shuffled, then cut down or resampled up to the limit."""
     tasks = rng.sample(trace, len(trace))
     demand = sum(map(_demand, tasks))
     if demand > limit:
         while demand > limit:
             demand -= _demand(tasks.pop())
         return tasks
-    while demand + (task := rng.choice(trace)).gpu_milli * bool(task.gpus) <= limit:
+    while demand + (task.gpu_milli if (task := rng.choice(trace)).gpus else 0) <= limit:
         tasks.append(task)
         demand += _demand(task)
     return tasks

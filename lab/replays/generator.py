@@ -12,7 +12,10 @@ MEDIAN_S, LONGEST_S = 1200, 3 * 86400
 
 
 def generate(inventory: Inventory, tree: Tree, *, jobs: int, load: float, seed: int) -> Workload:
-    """`load` is the demand as a multiple of capacity. Some users are far busier than others."""
+    """Return a random workload, in which some users are far busier than others.
+
+    `load` is the demand as a multiple of capacity.
+    """
     rng = np.random.default_rng(abs(seed))
     owners = [(user, tree.account_of(keys[0])) for user, keys in tree.users.items()]
     owners = owners or [(f"user{n + 1}", f"group{n % 3 + 1}") for n in range(12)]
@@ -24,20 +27,21 @@ def generate(inventory: Inventory, tree: Tree, *, jobs: int, load: float, seed: 
     durations = rng.lognormal(np.log(MEDIAN_S), 1.3, jobs).clip(1, LONGEST_S).round()
     gaps = rng.exponential(sizes @ durations / (capacity * load * jobs), jobs)
     rows = zip(
-        *(own.tolist() for own in (owner, gaps.cumsum().round(), durations, sizes)), strict=True
+        *(column.tolist() for column in (owner, gaps.cumsum().round(), durations, sizes)),
+        strict=True,
     )
     return Workload(
         [
             TraceJob(
                 f"job{number}",
-                user=owners[who][0],
-                account=owners[who][1],
+                user=owners[owner_index][0],
+                account=owners[owner_index][1],
                 submit_s=submit_s,
                 duration_s=duration_s,
                 shape=(TaskGroup(gpus=size),),
                 limit_s=round(2 * duration_s),
                 may_split=True,
             )
-            for number, (who, submit_s, duration_s, size) in enumerate(rows, start=1)
+            for number, (owner_index, submit_s, duration_s, size) in enumerate(rows, start=1)
         ]
     )

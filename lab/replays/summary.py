@@ -25,42 +25,47 @@ ROWS: Final[dict[str, tuple[str, Callable[[Any], str]]]] = {
 
 
 def table_rows(results: Sequence[Result]) -> list[list[str]]:
-    return [[title, *(show(own[key]) for own in results)] for key, (title, show) in ROWS.items()]
+    """Return a row for each measure: its title, then its value in each result."""
+    return [
+        [title, *(show(result[key]) for result in results)] for key, (title, show) in ROWS.items()
+    ]
 
 
 def left_out(results: Sequence[Result]) -> list[str]:
+    """Return a sentence for each cause for which a replay skipped jobs."""
     lines = []
     for result in results:
         for cause, count in result["skipped"].items():
-            is_common = all(other["skipped"].get(cause) == count for other in results)
+            is_common = all(variant["skipped"].get(cause) == count for variant in results)
             where = "" if is_common else f" under “{result['name']}”"
             lines.append(f"Left out{where}: {count:,} × {cause.rstrip('.')}.")
     return list(dict.fromkeys(lines))
 
 
 def verdicts(results: Sequence[Result]) -> list[str]:
-    """For each variant, who gains and who loses against the first."""
+    """Return a sentence for each variant on who gains and who loses against the first."""
     return [_verdict(results[0], result) for result in results[1:]]
 
 
 def _verdict(base: Result, result: Result) -> str:
-    before = {own["name"]: own["wait_s"]["mean"] for own in base["accounts"]}
+    before = {account["name"]: account["wait_s"]["mean"] for account in base["accounts"]}
     moves = sorted(
         (after - before[name], name, after)
-        for own in result["accounts"]
-        if (name := own["name"]) in before
-        if abs((after := own["wait_s"]["mean"]) - before[name]) > max(1, NOTICEABLE * before[name])
+        for account in result["accounts"]
+        if (name := account["name"]) in before
+        if abs((after := account["wait_s"]["mean"]) - before[name])
+        > max(1, NOTICEABLE * before[name])
     )
 
-    def most(verb: str, side: list[tuple[float, str, float]]) -> str:
+    def describe_largest(verb: str, side: list[tuple[float, str, float]]) -> str:
         if not side:
             return f"no account {verb}"
         _, name, after = side[-1]
         change = f"mean wait {duration(before[name])} → {duration(after)}"
-        return f"{name} {verb}{' most' * (len(side) > 1)} ({change})"
+        return f"{name} {verb}{' most' if len(side) > 1 else ''} ({change})"
 
-    gains = most("gains", [move for move in reversed(moves) if move[0] < 0])
-    losses = most("loses", [move for move in moves if move[0] > 0])
+    gains = describe_largest("gains", [move for move in reversed(moves) if move[0] < 0])
+    losses = describe_largest("loses", [move for move in moves if move[0] > 0])
     outcome = f"{gains}, and {losses}" if moves else "no account’s mean wait changes noticeably"
     if more := result["jobs_finished"] - base["jobs_finished"]:
         jobs = f"{abs(more):,} {'more' if more > 0 else 'fewer'} of the jobs can run at all"

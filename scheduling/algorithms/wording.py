@@ -5,15 +5,17 @@ from scheduling.algorithms.jobs.tasks import Shape, TaskGroup
 
 
 def counted(number: float, noun: str) -> str:
+    """Return the number with its noun, in the plural unless the number is 1."""
     return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
 
 
 def memory(mib: int) -> str:
-    """Exact, so that two amounts in one sentence never look equal when they are not."""
+    """Format memory exactly, so that two amounts never look equal when they are not."""
     return f"{mib / 1024:,.10g} GiB" if mib and mib % 256 == 0 else f"{mib:,} MiB"
 
 
 def duration(seconds: float) -> str:
+    """Format a duration in one rounded unit: “2.5 hours”."""
     for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * length or seconds == length:
             return counted(round(seconds / length, 1), unit)
@@ -21,12 +23,14 @@ def duration(seconds: float) -> str:
 
 
 def exact_duration(seconds: int) -> str:
+    """Format a duration to the second: “2 hours and 30 minutes”."""
     minutes, rest = divmod(seconds, 60)
     parts = [(minutes // 1440, "day"), (minutes // 60 % 24, "hour"), (minutes % 60, "minute")]
     return listed([counted(count, unit) for count, unit in [*parts, (rest, "second")] if count])
 
 
 def gpus(task: TaskGroup) -> str:
+    """Describe a task's GPUs: “2 A100 GPUs”."""
     model = " or ".join(task.gpu_models) + " " if task.gpu_models else ""
     with_memory = f" with {memory(task.gpu_memory_mib)}" if task.gpu_memory_mib else ""
     if task.shares_gpu:
@@ -35,6 +39,7 @@ def gpus(task: TaskGroup) -> str:
 
 
 def needs(task: TaskGroup) -> str:
+    """Describe a task's GPUs, cores and memory."""
     parts = [gpus(task)] if task.gpus else []
     parts.append(counted(task.cpus, "core"))
     if task.memory_mib:
@@ -43,20 +48,21 @@ def needs(task: TaskGroup) -> str:
 
 
 def listed(parts: list[str]) -> str:
+    """Join the parts as “a, b and c”."""
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def request(shape: Shape) -> str:
-    """Short enough for a table cell: “1 ps + 4 × 2 A100”."""
+    """Describe a job's tasks briefly enough for a table cell: “1 ps + 4 × 2 A100”."""
 
-    def each(group: TaskGroup) -> str:
+    def describe_task(group: TaskGroup) -> str:
         if not group.gpus:
             return counted(group.cpus, "core")
         return f"{group.gpus * group.gpu_milli / WHOLE_GPU:g} {'/'.join(group.gpu_models) or 'GPU'}"
 
-    def whole(group: TaskGroup) -> str:
+    def describe_group(group: TaskGroup) -> str:
         if group.is_server and not group.gpus:
             return f"{group.size} ps"
-        return each(group) if group.size == 1 else f"{group.size} × {each(group)}"
+        return describe_task(group) if group.size == 1 else f"{group.size} × {describe_task(group)}"
 
-    return " + ".join(map(whole, shape))
+    return " + ".join(map(describe_group, shape))

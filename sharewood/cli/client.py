@@ -17,11 +17,11 @@ from sharewood.cli.connection import Connection, Unreachable, forget_login
 
 LIVE: Final = ("pending", "running", "suspended", "cancelling", "requeuing")
 POLL_S: Final = 0.25
-PATIENCE_S: Final = 300
+MAX_OUTAGE_S: Final = 300
 
 
 class JobId(click.ParamType):
-    """12, or 12_3 for an element or a replica of job 12."""
+    """A job argument: 12, or 12_3 for an element or a replica of job 12."""
 
     name = "job"
 
@@ -30,16 +30,16 @@ class JobId(click.ParamType):
             self.fail(f"{value!r} is not a job such as 12 or 12_3")
         if match[2] is None:
             return int(value)
-        found = Connection.current().get("jobs/", parent=match[1], index=match[2])["results"]
-        if not found:
+        members = Connection.current().get("jobs/", parent=match[1], index=match[2])["results"]
+        if not members:
             raise click.ClickException(f"Job {match[1]} has not issued a member {match[2]}.")
-        return found[0]["id"]
+        return members[0]["id"]
 
     def shell_complete(self, ctx: Any, param: Any, incomplete: str) -> list[CompletionItem]:
         with contextlib.suppress(click.ClickException):
             server = Connection.current()
-            own = server.get("jobs/", user=server.get("me/")["name"], order="queue")["results"]
-            items = [CompletionItem(str(job["id"]), help=job["name"]) for job in own]
+            jobs = server.get("jobs/", user=server.get("me/")["name"], order="queue")["results"]
+            items = [CompletionItem(str(job["id"]), help=job["name"]) for job in jobs]
             return [item for item in items if item.value.startswith(incomplete)]
         return []
 
@@ -104,14 +104,14 @@ def queue(
 def show(job: int, as_json: bool) -> None:
     """One job: where it runs or why it waits, and its history."""
     server = Connection.current()
-    found = server.get(f"jobs/{job}/")
+    details = server.get(f"jobs/{job}/")
     if as_json:
-        click.echo(json.dumps(found))
+        click.echo(json.dumps(details))
         return
-    click.echo(tables.job(found))
-    if found["kind"] != "plain":
+    click.echo(tables.job(details))
+    if details["kind"] != "plain":
         click.echo(f"\n{tables.jobs(server.get('jobs/', parent=job)['results'])}")
-    warn(found["warnings"])
+    warn(details["warnings"])
 
 
 @click.command()
@@ -124,17 +124,20 @@ def logs(job: int, follow: bool, as_json: bool) -> None:
     if follow:
         log.follow()
     else:
-        log.print_news()
+        log.print_new_output()
 
 
 class Log:
+    """A reader of one job's log, which remembers how far it has printed."""
+
     def __init__(
         self, server: Connection, job: int, *, as_json: bool = False, to_errors: bool = False
     ) -> None:
         self.server, self.job, self.as_json, self.to_errors = server, job, as_json, to_errors
         self._run, self._offset = "", 0
 
-    def print_news(self) -> None:
+    def print_new_output(self) -> None:
+        """Print what the log has gained, starting over if the job has a new run."""
         while True:
             data, headers = self.server.call(f"jobs/{self.job}/log/", {"offset": self._offset})
             is_other_run, self._run = headers["Log-Run"] != self._run, headers["Log-Run"]
@@ -150,41 +153,47 @@ class Log:
                 click.echo(data, nl=False, err=self.to_errors)
 
     def follow(self) -> dict[str, Any]:
-        """Returns the job once it has ended. It sits out a restart of the server."""
-        heard_at, told = None, ""
+        """Print the log until the job ends, and return the job. Sit out a restart of the server."""
+        answered_at, printed_code = None, ""
         while True:
             try:
                 job = self.server.get(f"jobs/{self.job}/")
-                self.print_news()
+                self.print_new_output()
             except Unreachable:
-                if heard_at is None or time.monotonic() - heard_at > PATIENCE_S:
+                if answered_at is None or time.monotonic() - answered_at > MAX_OUTAGE_S:
                     raise
             else:
-                heard_at = time.monotonic()
+                answered_at = time.monotonic()
                 if job["state"] not in LIVE:
                     return job
-                if (why := job["reason"]) and why["code"] not in (told, "next_cycle", "searching"):
-                    told = why["code"]
-                    click.echo(why["text"], err=True)
+                if (reason := job["reason"]) and reason["code"] not in (
+                    printed_code,
+                    "next_cycle",
+                    "searching",
+                ):
+                    printed_code = reason["code"]
+                    click.echo(reason["text"], err=True)
             time.sleep(POLL_S)
 
 
-def _action(verb: str, summary: str) -> click.Command:
+def _job_command(verb: str, summary: str) -> click.Command:
     @click.command(verb, help=summary)
     @click.argument("jobs", type=JobId(), nargs=-1, required=True)
     @json_option
     def act(jobs: Sequence[int], as_json: bool) -> None:
         server, has_failed = Connection.current(), False
-        for key in jobs:
+        for job_id in jobs:
             try:
-                job = server.post(f"jobs/{key}/{verb}/")
+                job = server.post(f"jobs/{job_id}/{verb}/")
             except Unreachable:
                 raise
             except click.ClickException as refusal:
                 refusal.show()
                 has_failed = True
             else:
-                click.echo(json.dumps(job) if as_json else f"Job {key} is {tables.state_of(job)}.")
+                click.echo(
+                    json.dumps(job) if as_json else f"Job {job_id} is {tables.state_of(job)}."
+                )
         sys.exit(int(has_failed))
 
     return act
@@ -208,7 +217,7 @@ def shares(as_json: bool) -> None:
 
 COMMANDS = (
     *(login, logout, queue, show, logs, nodes, shares),
-    _action("cancel", "Stop jobs, or take them out of the queue."),
-    _action("hold", "Keep waiting jobs from starting."),
-    _action("release", "Let held jobs start."),
+    _job_command("cancel", "Stop jobs, or take them out of the queue."),
+    _job_command("hold", "Keep waiting jobs from starting."),
+    _job_command("release", "Let held jobs start."),
 )

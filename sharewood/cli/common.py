@@ -1,3 +1,5 @@
+"""Options and helpers that several commands share."""
+
 import gc
 import os
 from collections.abc import Iterable, Iterator
@@ -13,6 +15,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 class TextFile(click.ParamType):
+    """A file argument, opened as a `Source`."""
+
     name = "file"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> Source:
@@ -24,7 +28,7 @@ class TextFile(click.ParamType):
 
 @contextmanager
 def opened_site() -> Iterator[None]:
-    """Sets Django up, and turns its refusals into one line each."""
+    """Set Django up, and turn its refusals into one line each."""
     from django.core.exceptions import ImproperlyConfigured, PermissionDenied, ValidationError
     from django.db import Error as DatabaseFailure
 
@@ -47,6 +51,7 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def tune_interpreter() -> None:
+    """Limit BLAS to one thread, and make garbage collection rarer."""
     # The arrays here are small, and a pool of BLAS threads would only spin and take memory.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A long queue is a million small objects. At Python's own threshold, sweeping them all for

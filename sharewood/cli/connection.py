@@ -21,16 +21,23 @@ PAGE: Final = 1000
 
 
 class Unreachable(click.ClickException):
+    """The error for a server that cannot be reached, or that answers with a 5xx status."""
+
     pass
 
 
 class Connection(NamedTuple):
+    """A server's address, and the token to use there."""
+
     url: str
     token: str = ""
 
     @classmethod
     def current(cls, url: str | None = None) -> "Connection":
-        """A remembered token goes only to the server that it came from."""
+        """Return the connection that the argument, the environment or the saved login names.
+
+        A remembered token goes only to the server that it came from.
+        """
         saved = cls.remembered()
         url = (url or os.environ.get("SHAREWOOD_URL") or saved.url).strip().rstrip("/")
         url = url if "://" in url else f"http://{url}"
@@ -41,10 +48,12 @@ class Connection(NamedTuple):
 
     @classmethod
     def remembered(cls) -> "Connection":
+        """Return the saved login, or the default address if there is none."""
         file = _login_file()
         return cls(**json.loads(file.read_bytes())) if file.exists() else cls(DEFAULT_URL)
 
     def remember(self) -> None:
+        """Save this login, in a file that only its owner can read."""
         _login_file().parent.mkdir(parents=True, exist_ok=True)
         _login_file().touch(mode=0o600)
         _login_file().write_text(json.dumps(self._asdict()))
@@ -56,6 +65,7 @@ class Connection(NamedTuple):
         return self._json(self.call(route, {}, json.dumps(body or {}).encode(), key)[0] or b"null")
 
     def every(self, route: str, **query: Any) -> list[Any]:
+        """Return the rows of all pages of a list."""
         rows: list[Any] = []
         while True:
             page = self.get(route, limit=PAGE, offset=len(rows), **query)
@@ -66,10 +76,18 @@ class Connection(NamedTuple):
     def call(
         self, route: str, query: dict[str, Any], body: bytes | None = None, key: str = ""
     ) -> tuple[bytes, Message]:
-        given = urlencode({name: own for name, own in query.items() if own is not None}, doseq=True)
+        """Send a GET, or a POST if there is a body, and return the reply's body and headers.
+
+        `key` is an idempotency key.
+        """
+        query_string = urlencode(
+            {name: value for name, value in query.items() if value is not None}, doseq=True
+        )
         try:
             request = Request(
-                f"{self.url}/api/v1/{route}?{given}", body, {"Content-Type": "application/json"}
+                f"{self.url}/api/v1/{route}?{query_string}",
+                body,
+                {"Content-Type": "application/json"},
             )
             if key:
                 request.add_header("Idempotency-Key", key)
@@ -96,10 +114,10 @@ class Connection(NamedTuple):
                 f"You are not logged in to {self.url}. Run: sharewood login"
             )
         if error.code >= 500:
-            is_ours = error.headers.get_content_type() == "application/json"
-            cause = " ".join(_sentences(self._json(error.read()))) if is_ours else error.reason
+            is_json = error.headers.get_content_type() == "application/json"
+            cause = " ".join(_error_messages(self._json(error.read()))) if is_json else error.reason
             return Unreachable(f"Sharewood at {self.url} answered {error.code}: {cause}")
-        return click.ClickException(" ".join(_sentences(self._json(error.read()))))
+        return click.ClickException(" ".join(_error_messages(self._json(error.read()))))
 
 
 def forget_login() -> None:
@@ -110,13 +128,13 @@ def _login_file() -> Path:
     return user_config_path("sharewood") / "login.json"
 
 
-def _sentences(errors: Any, field: str = "") -> Iterator[str]:
+def _error_messages(errors: Any, field: str = "") -> Iterator[str]:
     if isinstance(errors, dict):
         for name, inner in errors.items():
-            yield from _sentences(inner, field if name.isdecimal() else name)
+            yield from _error_messages(inner, field if name.isdecimal() else name)
     elif isinstance(errors, list):
         for inner in errors:
-            yield from _sentences(inner, field)
+            yield from _error_messages(inner, field)
     else:
         # Django REST framework's own messages do not say which field they are about.
         yield f"{field}: {errors}" if re.match("Ensure|A valid|This|Surrogate", errors) else errors

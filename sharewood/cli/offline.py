@@ -71,6 +71,7 @@ def place(file: Source, strategy: str, seed: int, as_json: bool) -> None:
 
 
 def strategy_class(name: str) -> "type[Strategy]":
+    """Return the named strategy, or fail with a message that lists the valid names."""
     from scheduling.algorithms.placement.strategies import strategy_named
 
     try:

@@ -30,7 +30,7 @@ def connect(mode: str, history_days: int) -> None:
         from slurm.services.mirror import reading
 
         warn(reading.connect(mode, history_days=history_days))
-        _report()
+        _print_summary()
 
 
 @slurm.command()
@@ -40,17 +40,17 @@ def sync() -> None:
         from slurm.services.mirror import reading
 
         warn(reading.sync())
-        _report()
+        _print_summary()
 
 
-def _report() -> None:
+def _print_summary() -> None:
     from cluster.models import EngineName, Node, Partition, SlurmLink
     from fairshare.selectors.standing import current_tree
     from slurm.services.mirror.queue import live_in_slurm
 
     link = SlurmLink.current()
     nodes, partitions = (
-        own.objects.filter(engine=EngineName.SLURM).count() for own in (Node, Partition)
+        model.objects.filter(engine=EngineName.SLURM).count() for model in (Node, Partition)
     )
     click.echo(
         f"Cluster {link.cluster}, Slurm {link.version}, mode {link.mode}. Nodes: {nodes}. "

@@ -9,13 +9,15 @@ Row = Mapping[str, Any]
 
 
 def table(rows: Iterable[Sequence[object]], headings: Sequence[str] = ()) -> str:
+    """Format the rows in aligned columns."""
     # Importing a table library would add a fifth to the time that `sharewood queue` takes.
-    cells = [list(map(_harmless, row)) for row in (headings, *rows) if row]
+    cells = [list(map(_escaped, row)) for row in (headings, *rows) if row]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def jobs(rows: Iterable[Row]) -> str:
+    """Format a table with a line for each job."""
     return table(
         (
             (
@@ -35,6 +37,7 @@ def jobs(rows: Iterable[Row]) -> str:
 
 
 def job(row: Row) -> str:
+    """Format one job's details, placements and history."""
     facts = [
         ("Job", f"{_id(row)}: {row['name']}"),
         ("Owner", f"{row['user']} in {row['account']}"),
@@ -43,7 +46,7 @@ def job(row: Row) -> str:
         ("Why", row["reason"] and row["reason"]["text"]),
         ("Start", _start(row)),
         ("Exit code", row["exit_code"]),
-        ("Time limit", row["time_limit_s"] and _span(row["time_limit_s"])),
+        ("Time limit", row["time_limit_s"] and _hours_minutes_seconds(row["time_limit_s"])),
         ("After", ", ".join(row["dependencies"])),
         ("Elements", _tally(row)),
         ("Folder", row["folder"]),
@@ -55,6 +58,8 @@ def job(row: Row) -> str:
 
 
 def nodes(rows: Iterable[Row]) -> str:
+    """Format a table of the nodes and what is free on each."""
+
     def line(node: Row) -> tuple[str, ...]:
         models = Counter(gpu["model"] or "GPU" for gpu in node["gpus"])
         outsiders = [
@@ -74,38 +79,48 @@ def nodes(rows: Iterable[Row]) -> str:
 
 
 def shares(rows: Iterable[Row]) -> str:
-    below, lines = defaultdict(list), []
+    """Format the associations as an indented tree."""
+    children, lines = defaultdict(list), []
     for row in rows:
-        below[row["account"] if row["user"] else row["parent"]].append(row)
-    stack = [(0, row) for row in below[None]]
+        children[row["account"] if row["user"] else row["parent"]].append(row)
+    stack = [(0, row) for row in children[None]]
     while stack:
         depth, row = stack.pop()
         factor = f"{row['fairshare']:.4f}" if row["user"] else ""
         name = "  " * depth + (row["user"] or f"{row['account']}/")
         lines.append((name, row["shares"], f"{row['usage']:,.0f}", factor))
         stack += (
-            [] if row["user"] else [(depth + 1, own) for own in reversed(below[row["account"]])]
+            []
+            if row["user"]
+            else [(depth + 1, child) for child in reversed(children[row["account"]])]
         )
     return table(lines, ("ACCOUNT/ OR USER", "SHARES", "USAGE", "FAIRSHARE"))
 
 
 def forecast(answer: Row) -> str:
+    """Say whether a job would start now, or why and how long it would wait."""
     if answer["starts_now"]:
         return f"It would start now, on {'; '.join(map(place, answer['placements'][:8]))}."
-    at, helps = answer["estimated_start"], answer["suggestion"]
+    start_at, suggestion = answer["estimated_start"], answer["suggestion"]
     lines = [f"It would wait. {answer['reason']['text']}"]
-    lines.append(f"Expected about {local_time(at)}." if at else "There is no estimate.")
-    if helps:
-        sooner = f"about {local_time(at)}" if (at := helps["estimated_start"]) else "now"
-        lines.append(f"With {helps['change']} it would start {sooner}.")
+    lines.append(f"Expected about {local_time(start_at)}." if start_at else "There is no estimate.")
+    if suggestion:
+        sooner = (
+            f"about {local_time(start_at)}"
+            if (start_at := suggestion["estimated_start"])
+            else "now"
+        )
+        lines.append(f"With {suggestion['change']} it would start {sooner}.")
     return "\n".join(lines)
 
 
 def state_of(row: Row) -> str:
+    """Return the job's state, or “held” for a pending job with a hold."""
     return "held" if row["hold"] and row["state"] == "pending" else row["state"]
 
 
 def place(task: Row) -> str:
+    """Format a task's node and GPUs."""
     return task["node"] + (f" GPU {','.join(map(str, task['gpus']))}" if task["gpus"] else "")
 
 
@@ -113,8 +128,8 @@ def local_time(text: str) -> str:
     return f"{datetime.fromisoformat(text).astimezone():%b %d %H:%M:%S}"
 
 
-def _harmless(cell: object) -> str:
-    """Slurm's job names may hold anything, which a terminal must not obey."""
+def _escaped(cell: object) -> str:
+    """Escape unprintable characters, which Slurm's job names may hold and a terminal would obey."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(cell))
 
 
@@ -127,7 +142,9 @@ def _id(row: Row) -> str:
 
 
 def _gpus(row: Row) -> float:
-    return sum(own["count"] * (own["gpu_milli"] / 1000 or own["gpus"]) for own in row["tasks"])
+    return sum(
+        group["count"] * (group["gpu_milli"] / 1000 or group["gpus"]) for group in row["tasks"]
+    )
 
 
 def _start(row: Row) -> str:
@@ -147,5 +164,5 @@ def _tally(row: Row) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in row["tally"].items())
 
 
-def _span(seconds: int) -> str:
+def _hours_minutes_seconds(seconds: int) -> str:
     return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"

@@ -47,7 +47,7 @@ USERS_PER_GROUP: Final = 3
 
 
 def set_up_demo() -> dict[str, tuple[str, str]]:
-    """Returns a name and a new password for each role."""
+    """Build the demo site if it is new, and return a name and a new password for each role."""
     marker = settings.HOME / "demo"
     if not marker.exists() and (Node.objects.exists() or Job.objects.exists()):
         raise ValidationError(f"{settings.HOME} holds a real site. The demo needs its own folder.")

@@ -1,4 +1,4 @@
-"""Keeping a job within one host class, and its replicas on different nodes."""
+"""The constraints that keep a job within one host class, and its replicas on different nodes."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -16,7 +16,7 @@ from scheduling.algorithms.resources.capacity import Capacity
 
 
 class ClassConstraint(NamedTuple):
-    """The nodes of these classes, less those to avoid."""
+    """A limit on a job's nodes: those of these classes, less those to avoid."""
 
     type: str
     classes: tuple[int, ...]
@@ -29,10 +29,12 @@ class Siblings(NamedTuple):
     waiting: int = 1
     """How many must find room in the class to be chosen. Once it is, each is on its own."""
     nodes: frozenset[int] = frozenset()
-    """Those that any of them has or had."""
+    """The nodes that any of the replicas has or had."""
 
 
 class HostClasses:
+    """The cluster's host classes, and which of them could hold a job."""
+
     def __init__(
         self,
         idle: Capacity,
@@ -40,42 +42,52 @@ class HostClasses:
         traits: Mapping[tuple[str, int], str],
         quotas: Mapping[str, Quotas],
     ) -> None:
-        """`of_nodes` gives each node's class under each type, with 0 for unknown."""
+        """Take `of_nodes` as each node's class under each type, with 0 for unknown."""
         self.idle, self.of_nodes, self.traits, self.quotas = idle, of_nodes, traits, quotas
-        self.able = lru_cache(maxsize=4096)(self._able)
+        self.able = lru_cache(maxsize=4096)(self._feasible_classes)
 
     def name(self, kind: str, number: int) -> str:
         return f"{kind} class {number} ({self.traits[kind, number]})"
 
     def mask(self, class_constraint: ClassConstraint) -> Mask:
+        """Return the nodes that the constraint allows."""
         mask = np.isin(self.of_nodes[class_constraint.type], class_constraint.classes)
         mask[list(class_constraint.avoid)] = False
         return mask
 
     def number_at(self, kind: str, placements: Sequence[TaskPlacement]) -> int:
+        """Return the class of the first task's node."""
         return int(self.of_nodes[kind][placements[0].node])
 
     def holding(
         self, shape: Shape, partition: str, kind: str, number: int, siblings: Siblings
     ) -> list[int]:
-        """The classes that could take the waiting replicas if they were idle."""
-        able = self.able(shape, partition, kind, siblings)
-        return [own for own in able if number in (UNCOMMITTED, own)]
+        """Return the classes that could take the waiting replicas if they were idle.
+
+        A job that is committed to class `number` can have only that one.
+        """
+        feasible = self.able(shape, partition, kind, siblings)
+        return [candidate for candidate in feasible if number in (UNCOMMITTED, candidate)]
 
     def class_constraints(
         self, shape: Shape, partition: str, kind: str, number: int, siblings: Siblings
     ) -> list[ClassConstraint]:
-        """Where to try the job. A lone task cannot span classes, so it tries them all at once."""
-        able = self.holding(shape, partition, kind, number, siblings)
-        if len(able) > 1 and siblings.waiting > 1:
+        """Return the constraints under which to try the job, one for each class.
+
+        A lone task cannot span classes, so it tries them all at once.
+        """
+        feasible = self.holding(shape, partition, kind, number, siblings)
+        if len(feasible) > 1 and siblings.waiting > 1:
             # Only a class with a node to spare can settle a mismatch.
             one_more = siblings._replace(waiting=siblings.waiting + 1)
-            able = self.holding(shape, partition, kind, number, one_more) or able
-        if able and task_count(shape) == 1:
-            return [ClassConstraint(kind, tuple(able), siblings.nodes)]
-        return [ClassConstraint(kind, (own,), siblings.nodes) for own in able]
+            feasible = self.holding(shape, partition, kind, number, one_more) or feasible
+        if feasible and task_count(shape) == 1:
+            return [ClassConstraint(kind, tuple(feasible), siblings.nodes)]
+        return [ClassConstraint(kind, (candidate,), siblings.nodes) for candidate in feasible]
 
-    def _able(self, shape: Shape, partition: str, kind: str, siblings: Siblings) -> list[int]:
+    def _feasible_classes(
+        self, shape: Shape, partition: str, kind: str, siblings: Siblings
+    ) -> list[int]:
         inside = self.idle.inventory.in_partition(partition)
         return [
             number
@@ -88,6 +100,7 @@ class HostClasses:
         ]
 
     def _fit_apart(self, shape: Shape, nodes: Mask, replicas: int) -> bool:
+        """Return whether so many replicas fit the idle nodes with no node in common."""
         for _ in range(replicas):
             constrained = constrain(self.idle.inventory, shape, nodes)
             if not (result := BestFit(Tuning()).place(self.idle, [constrained])):

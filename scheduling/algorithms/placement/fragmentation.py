@@ -14,7 +14,7 @@ from scheduling.algorithms.jobs.tasks import TaskGroup
 from scheduling.algorithms.resources.capacity import Capacity
 
 RECENT_JOBS: Final = 5000
-"""The usual tasks are those of this many."""
+"""The number of recent jobs from which the usual tasks are taken."""
 COVERAGE: Final = 0.95
 MAX_TYPICAL: Final = 128
 
@@ -23,32 +23,35 @@ TaskMix = tuple[tuple[TaskGroup, float], ...]
 
 
 def typical_tasks(groups: Iterable[TaskGroup]) -> TaskMix:
-    """The commonest kinds, until they cover nearly all of the tasks."""
+    """Return the commonest kinds of task, until they cover nearly all of the tasks."""
     counts: Counter[TaskGroup] = Counter()
     for group in groups:
         kind = TaskGroup(cpu_milli=group.cpu_milli, gpus=group.gpus, gpu_milli=group.gpu_milli)
         counts[kind._replace(gpu_models=group.gpu_models)] += group.size
-    kept, covered, total = [], 0, counts.total()
+    commonest, covered, total = [], 0, counts.total()
     for kind, count in counts.most_common(MAX_TYPICAL):
         if covered < COVERAGE * total:
-            kept.append((kind, count))
+            commonest.append((kind, count))
             covered += count
-    return tuple((kind, count / covered) for kind, count in kept)
+    return tuple((kind, count / covered) for kind, count in commonest)
 
 
 def stranded_milli(capacity: Capacity, mix: TaskMix) -> Ints:
-    """[node, bay]: what is free on nodes that are up, yet of use to none of the usual tasks."""
-    on_gpus = [task for task, _ in mix if task.gpus]
-    is_stranded = capacity.inventory.is_up[:, None] & (capacity.gpu_milli > 0) & bool(on_gpus)
-    for task in on_gpus:
+    """Return [node, bay]: what is free on nodes that are up, yet of use to no usual task."""
+    gpu_tasks = [task for task, _ in mix if task.gpus]
+    is_stranded = capacity.inventory.is_up[:, None] & (capacity.gpu_milli > 0) & bool(gpu_tasks)
+    for task in gpu_tasks:
         is_stranded &= ~(capacity.usable_gpus(task) & capacity.fits(task)[:, None])
     return capacity.gpu_milli * is_stranded
 
 
 class Usability:
-    """A node's *usable* GPU is the mean, over the usual tasks, of the free thousandths that
-    each could use. FGD asks only whether the cores suffice for one more task; here half of the
-    figure is also capped at what the free cores could feed."""
+    """The measure of how much GPU the usual tasks could use on a node.
+
+    A node's *usable* GPU is the mean, over the usual tasks, of the free thousandths that each could
+    use. FGD asks only whether the cores suffice for one more task; here half of the figure is also
+    capped at what the free cores could feed.
+    """
 
     def __init__(self, inventory: Inventory, mix: TaskMix) -> None:
         tasks = [(task, frequency) for task, frequency in mix if task.gpus]
@@ -63,7 +66,10 @@ class Usability:
             self.suits[:, :, column] = inventory.gpus_of(task.gpu_models)
 
     def loss(self, capacity: Capacity, nodes: Ints, task: TaskGroup, options: Mask) -> Floats:
-        """[node, option]: the usable GPU lost, where options[node, option] marks bays taken."""
+        """Return [node, option]: the usable GPU lost if the task takes that option's bays.
+
+        `options[node, option]` marks the bays taken.
+        """
         free, cpu_milli = capacity.gpu_milli[nodes, :, None], capacity.cpu_milli[nodes, None, None]
         serves = self.suits[nodes] & (free >= self.share)
         rest = free - task.gpu_milli

@@ -18,8 +18,10 @@ MANY_TASKS: Final = 10
 
 
 class Capacity:
+    """The free cores, memory and GPUs of every node, as arrays."""
+
     def __init__(self, inventory: Inventory) -> None:
-        """An idle cluster."""
+        """Start with an idle cluster."""
         self.inventory = inventory
         self.cpu_milli = inventory.cpus * MILLI_PER_CORE
         self.memory_mib = inventory.memory_mib.copy()
@@ -33,11 +35,15 @@ class Capacity:
     def copy(self) -> "Capacity":
         clone = Capacity.__new__(Capacity)
         vars(clone).update(
-            {name: own if own is self.inventory else own.copy() for name, own in vars(self).items()}
+            {
+                name: value if value is self.inventory else value.copy()
+                for name, value in vars(self).items()
+            }
         )
         return clone
 
     def with_cpu(self, cpu_milli: Ints) -> "Capacity":
+        """Return a copy that has these free cores on each node."""
         changed = self.copy()
         changed.cpu_milli, changed.slack = cpu_milli, self.slack + cpu_milli - self.cpu_milli
         return changed
@@ -55,16 +61,16 @@ class Capacity:
         self.slack[nodes] = cpu_milli + CORES_PER_GPU * gpu_milli.sum(axis=1)
 
     def only(self, node: int) -> "Capacity":
-        """A cluster of that one node, as it is now."""
+        """Return a cluster of that one node, as it is now."""
         alone = Capacity(Inventory([self.inventory.nodes[node]]))
         for name, value in vars(alone).items():
             if isinstance(value, np.ndarray):
-                own = getattr(self, name)[node]
-                value[0] = own[: value.shape[1]] if value.ndim > 1 else own
+                row = getattr(self, name)[node]
+                value[0] = row[: value.shape[1]] if value.ndim > 1 else row
         return alone
 
     def fits(self, task: TaskGroup) -> Mask:
-        """The nodes with room for one such task."""
+        """Return the nodes with room for one such task."""
         fits = (self.cpu_milli >= task.cpu_milli) & (self.memory_mib >= task.memory_mib)
         if not task.gpus:
             return fits
@@ -75,7 +81,7 @@ class Capacity:
         return fits & (self.idle_gpus >= task.gpus)
 
     def room(self, task: TaskGroup) -> Ints:
-        """How many such tasks each node could take."""
+        """Return how many such tasks each node could take."""
         room = self.gpu_room(task)
         if task.cpu_milli:
             room = np.minimum(room, self.cpu_milli // task.cpu_milli)
@@ -84,6 +90,7 @@ class Capacity:
         return np.maximum(np.minimum(room, 1) if task.one_per_node else room, 0)
 
     def gpu_room(self, task: TaskGroup) -> Ints:
+        """Return how many such tasks each node could take if only GPUs counted."""
         if not task.gpus:
             return np.full(len(self.inventory), MAX_TASKS)
         if not task.shares_gpu:
@@ -97,7 +104,7 @@ class Capacity:
         return (per_gpu * self.usable_gpus(task)).sum(axis=1)
 
     def usable_gpus(self, task: TaskGroup, nodes: Ints | slice = EVERY_NODE) -> Mask:
-        """[node, bay]: the GPUs that could serve the task now."""
+        """Return [node, bay]: the GPUs that could serve the task now."""
         usable = self.gpu_milli[nodes] >= task.gpu_milli
         if task.gpu_memory_mib:
             usable &= self.gpu_memory_mib[nodes] >= task.gpu_memory_mib

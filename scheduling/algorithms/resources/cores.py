@@ -18,6 +18,7 @@ def cores_in(mask: int) -> list[int]:
 
 
 def lowest_free(busy: int, wanted: int) -> int:
+    """Return a mask of the `wanted` lowest cores that are not busy."""
     taken = busy
     for _ in range(wanted):
         taken |= taken + 1
@@ -31,7 +32,7 @@ def pick_cores(
     placements: Sequence[TaskPlacement],
     use: CoreUse = CoreUse.SOLE,
 ) -> list[int]:
-    """A mask for each task. On a whole node, the cores left over go to its last task."""
+    """Return a mask of cores for each task. On a whole node, its last task gets those left over."""
     taken: dict[int, int] = {}
     picked = []
     for task, (node, _) in zip(tasks, placements, strict=True):
@@ -49,6 +50,7 @@ def pick_cores(
 def across_cluster(
     inventory: Inventory, placements: Sequence[TaskPlacement], cores: Sequence[int]
 ) -> int:
+    """Merge the tasks' masks, each for its own node, into one for the whole cluster."""
     first = inventory.first_core
     return sum(
         mask << first[placement.node] for placement, mask in zip(placements, cores, strict=True)
@@ -56,10 +58,12 @@ def across_cluster(
 
 
 def on_node(inventory: Inventory, cluster_mask: int, node: int) -> int:
+    """Return one node's part of a mask for the whole cluster."""
     return cluster_mask >> inventory.first_core[node] & (1 << inventory.nodes[node].cpus) - 1
 
 
 def count_by_node(inventory: Inventory, cluster_mask: int) -> Ints:
+    """Return how many of the mask's cores are on each node."""
     octets = cluster_mask.to_bytes(inventory.first_core[-1] // 8 + 1, "little")
     bits = np.unpackbits(np.frombuffer(octets, dtype=np.uint8), bitorder="little")
     return np.add.reduceat(bits, inventory.first_core[:-1], dtype=np.int64)

@@ -12,31 +12,31 @@ MAX_BACKTRACKS: Final = 2000
 
 
 def bays_for(capacity: Capacity, node: int, task: TaskGroup) -> tuple[int, ...]:
-    """The fullest GPUs that suit one task, which is known to fit the node."""
+    """Return the fullest GPUs that suit one task, which is known to fit the node."""
     if not task.gpus:
         return ()
     if task.has_gpu_constraints:
         return tuple(_Bays(capacity, node).suiting(task)[: task.gpus])
     free = capacity.gpu_milli[node].tolist()
-    left = min(milli for milli in free if milli >= task.gpu_milli)
+    least_free = min(milli for milli in free if milli >= task.gpu_milli)
     if task.gpus == 1:
-        return (free.index(left),)
-    return tuple([bay for bay, milli in enumerate(free) if milli == left][: task.gpus])
+        return (free.index(least_free),)
+    return tuple([bay for bay, milli in enumerate(free) if milli == least_free][: task.gpus])
 
 
 def placements_for(
     capacity: Capacity, task: TaskGroup, counts: Sequence[tuple[int, int]]
 ) -> list[TaskPlacement]:
-    """For so many like tasks on each node, which are known to fit."""
+    """Choose GPUs for like tasks, given (node, count) pairs that are known to fit."""
     if not task.gpus:
         return [TaskPlacement(node) for node, count in counts for _ in range(count)]
     if task.shares_gpu or task.has_gpu_constraints:
         packed = ((node, pack_gpus(capacity, node, [task] * count)) for node, count in counts)
-        return [TaskPlacement(node, bays) for node, own in packed for bays in own or ()]
+        return [TaskPlacement(node, bays) for node, granted in packed for bays in granted or ()]
     placements, size = [], task.gpus
     free = capacity.gpu_milli[[node for node, _ in counts]].tolist()
-    for (node, count), own in zip(counts, free, strict=True):
-        idle = tuple([bay for bay, milli in enumerate(own) if milli == WHOLE_GPU])
+    for (node, count), node_free in zip(counts, free, strict=True):
+        idle = tuple([bay for bay, milli in enumerate(node_free) if milli == WHOLE_GPU])
         for first in range(0, count * size, size):
             placements.append(TaskPlacement(node, idle[first : first + size]))
     return placements
@@ -45,7 +45,7 @@ def placements_for(
 def pack_gpus(
     capacity: Capacity, node: int, tasks: Sequence[TaskGroup]
 ) -> list[tuple[int, ...]] | None:
-    """Bays for tasks that arrive on a node together, or None if they cannot all have some."""
+    """Return bays for tasks that arrive on a node together, or None if not all can have some."""
     bays = _Bays(capacity, node)
     # One claim per GPU needed. The hardest to please go first.
     claims = sorted(
@@ -62,17 +62,19 @@ def pack_gpus(
     granted: list[list[int]] = [[] for _ in tasks]
     for number, bay in zip(claims, chosen, strict=True):
         granted[number].append(bay)
-    return [tuple(sorted(own)) for own in granted]
+    return [tuple(sorted(task_bays)) for task_bays in granted]
 
 
 class _Bays:
+    """A working copy of what is free on one node's GPUs."""
+
     def __init__(self, capacity: Capacity, node: int) -> None:
         self.models = [gpu.model for gpu in capacity.inventory.nodes[node].gpus]
         self.milli = capacity.gpu_milli[node].tolist()
         self.memory_mib = capacity.gpu_memory_mib[node].tolist()
 
     def suiting(self, task: TaskGroup) -> list[int]:
-        """The bays that could serve the task, fullest first."""
+        """Return the bays that could serve the task, fullest first."""
         bays = [
             bay
             for bay, model in enumerate(self.models)
@@ -83,7 +85,7 @@ class _Bays:
         return sorted(bays, key=self._state)
 
     def grant(self, claims: Sequence[TaskGroup]) -> list[int] | None:
-        """A bay for each claim, by best fit with backtracking."""
+        """Choose a bay for each claim, by best fit with backtracking. Return None on failure."""
         chosen: list[int] = []
         untried: list[list[int]] = []
         backtracks = 0
@@ -109,7 +111,7 @@ class _Bays:
         return chosen
 
     def _all_states(self) -> tuple[object, ...]:
-        """The order in which claims were granted makes no difference to what is left."""
+        """Return a key for what is left, which the order of the grants does not affect."""
         return tuple(sorted(map(self._state, range(len(self.models)))))
 
     def _state(self, bay: int) -> tuple[int, int, str]:

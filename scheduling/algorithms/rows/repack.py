@@ -1,4 +1,4 @@
-"""Moving jobs between a partition's rows. A job's cores never change."""
+"""Ways to move jobs between a partition's rows. A job's cores never change."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -10,6 +10,8 @@ MAX_COLOURED: Final = 300
 
 
 class RowJob(NamedTuple):
+    """A job in a row, with the cores that it holds."""
+
     job: int
     cores: int
     """A bit for each core, numbered across the cluster in node order."""
@@ -29,7 +31,10 @@ def rows_used(layout: Layout) -> int:
 
 
 def row_order(loads: list[int]) -> list[int]:
-    """Slurm's sort, fullest first. It is not stable, and its repack depends on that."""
+    """Return the rows' indices, fullest first, by Slurm's sort.
+
+    That sort is not stable, and Slurm's repack depends on that.
+    """
     order = list(range(len(loads)))
     for position in range(len(order)):
         for later in range(position + 1, len(order)):
@@ -39,11 +44,12 @@ def row_order(loads: list[int]) -> list[int]:
 
 
 def sorted_rows(layout: Layout) -> Layout:
+    """Return the rows with the fullest first."""
     return [layout[row] for row in row_order([cores_of(row).bit_count() for row in layout])]
 
 
 def slurm_repack(before: Layout) -> Layout:
-    """First fit by lowest core. It may end with more rows than it began with."""
+    """Repack by first fit in order of lowest core. It may use more rows than before."""
     if len(before) == 1:
         return before
     layout: Layout = [[] for _ in before]
@@ -61,7 +67,7 @@ def slurm_repack(before: Layout) -> Layout:
 
 
 def fewest_rows(before: Layout) -> Layout:
-    """Slurm's way, unless leaving the jobs where they are or colouring takes fewer rows."""
+    """Repack as Slurm does, unless leaving the jobs in place or colouring takes fewer rows."""
     layouts = [slurm_repack(before), before]
     if sum(map(len, before)) <= MAX_COLOURED:
         coloured = _coloured([member for row in before for member in row])
@@ -70,19 +76,21 @@ def fewest_rows(before: Layout) -> Layout:
 
 
 def _coloured(members: list[RowJob]) -> Layout:
-    """DSATUR: the next job is the one that the most rows already turn away."""
-    rivals = [[n for n, other in enumerate(members) if one.cores & other.cores] for one in members]
+    """Assign rows by DSATUR: the next job is the one that the most rows already turn away."""
+    overlapping = [
+        [n for n, peer in enumerate(members) if member.cores & peer.cores] for member in members
+    ]
     barred: list[set[int]] = [set() for _ in members]
     waiting = set(range(len(members)))
     layout: Layout = []
     while waiting:
-        chosen = max(waiting, key=lambda n: (len(barred[n]), len(rivals[n]), -n))
+        chosen = max(waiting, key=lambda n: (len(barred[n]), len(overlapping[n]), -n))
         waiting.remove(chosen)
         row = min(set(range(len(layout) + 1)) - barred[chosen])
-        layout += [[]] * (row == len(layout))
+        layout += [[]] if row == len(layout) else []
         layout[row].append(members[chosen])
-        for rival in rivals[chosen]:
-            barred[rival].add(row)
+        for neighbour in overlapping[chosen]:
+            barred[neighbour].add(row)
     return layout
 
 

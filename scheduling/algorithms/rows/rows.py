@@ -14,17 +14,22 @@ from scheduling.algorithms.rows.repack import (
 
 
 class Rows:
+    """One partition's rows, which are repacked lazily after jobs leave."""
+
     def __init__(
         self, count: int, layout: Layout | None = None, repack: Repack = fewest_rows
     ) -> None:
-        """The layout may have more rows, if the partition had when their jobs started."""
-        kept = [list(row) for number, row in enumerate(layout or []) if row or number < count]
-        self.layout = kept + [[] for _ in range(count - len(kept))]
+        """Copy the layout, with any rows beyond `count` that hold jobs.
+
+        The partition may have had more rows when those jobs started.
+        """
+        rows = [list(row) for number, row in enumerate(layout or []) if row or number < count]
+        self.layout = rows + [[] for _ in range(count - len(rows))]
         self.count, self.repack = count, repack
         self.is_dirty = False
 
     def add(self, member: RowJob, among: Iterable[int] | None = None) -> bool:
-        """To the first row that it does not overlap. False if there is none."""
+        """Add the job to the first row that it does not overlap. Return False if there is none."""
         self.refresh()
         for row in range(self.count) if among is None else among:
             if not cores_of(self.layout[row]) & member.cores:
@@ -33,11 +38,12 @@ class Rows:
         return False
 
     def remove(self, job: int) -> None:
-        """The repack waits for the next use, so that several removals cost one."""
+        """Remove the job. The repack waits for the next use, so that several removals cost one."""
         self.layout = [[member for member in row if member.job != job] for row in self.layout]
         self.is_dirty = len(self.layout) > 1
 
     def refresh(self) -> None:
+        """Repack the rows if a job has left since the last repack."""
         if self.is_dirty:
             self.layout, self.is_dirty = self.repack(self.layout), False
 
@@ -50,19 +56,20 @@ class Rows:
         return clone
 
     def jobs(self) -> list[list[int]]:
+        """Return the jobs' ids, row by row."""
         return [[member.job for member in row] for row in self.layout]
 
 
 def by_tier(tiers: Mapping[int, int]) -> list[int]:
-    """Partitions in scheduling order. Ties keep the order of the configuration."""
+    """Return the partitions, highest tier first. Ties keep the order of the configuration."""
     return sorted(tiers, key=lambda partition: -tiers[partition])
 
 
 def what_if(rows: Mapping[int, Rows], nodes: Mapping[int, Mask], among: Mask) -> dict[int, Rows]:
-    """Independent copies, for only the partitions that have one of the candidate nodes."""
+    """Return independent copies of the rows of the partitions that have a candidate node."""
     copies = {}
-    for partition, own in rows.items():
+    for partition, partition_rows in rows.items():
         if (nodes[partition] & among).any():
-            own.refresh()
-            copies[partition] = own.copy()
+            partition_rows.refresh()
+            copies[partition] = partition_rows.copy()
     return copies

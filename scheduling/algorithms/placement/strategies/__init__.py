@@ -18,6 +18,7 @@ STRATEGIES: Final[dict[str, type[Strategy]]] = {
 
 
 def strategy_named(name: str) -> type[Strategy]:
+    """Return the strategy's class, or raise a LookupError that lists the valid names."""
     if name not in STRATEGIES:
         raise LookupError(
             f"Unknown strategy {name!r}. The strategies are: {', '.join(STRATEGIES)}."

@@ -20,6 +20,8 @@ class ConstrainedShape(NamedTuple):
 
 
 def constrain(inventory: Inventory, shape: Shape, among: Mask) -> ConstrainedShape:
+    """Pair a shape with the nodes, of `among`, that each group's node list and labels allow."""
+
     def allowed(group: TaskGroup) -> Mask:
         mask = among & inventory.named(group.nodes) if group.nodes else among
         for label in group.labels:
@@ -30,13 +32,17 @@ def constrain(inventory: Inventory, shape: Shape, among: Mask) -> ConstrainedSha
 
 
 class PlacementResult(NamedTuple):
+    """Where a strategy put the tasks, and a search's lowest cost after each generation."""
+
     placements: list[list[TaskPlacement]]
-    """For each job, a slot for each task."""
+    """For each job, a placement for each task."""
     best_by_generation: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
 class Tuning:
+    """The settings of a strategy: network distances, search budget, seed and usual tasks."""
+
     distances: Distances = field(default_factory=Distances)
     evaluations: int = 600
     seed: int = 0
@@ -45,11 +51,14 @@ class Tuning:
 
 
 class Strategy(ABC):
-    """Gives a whole valid placement or none, and leaves its inputs untouched."""
+    """A way to choose nodes and GPUs for jobs.
+
+    It gives a whole valid placement or none, and leaves its inputs untouched.
+    """
 
     best_for: ClassVar[str]
     searches: ClassVar[bool] = False
-    """A search runs once a cycle, to re-place the jobs that best fit has chosen to start."""
+    """Whether it is a search, which runs once a cycle to re-place the jobs that best fit starts."""
 
     def __init__(self, tuning: Tuning) -> None:
         self.tuning = tuning

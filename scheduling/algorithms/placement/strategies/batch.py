@@ -24,11 +24,15 @@ ROOMY: Final = 3
 
 
 class JobSpan(NamedTuple):
+    """One job's range of a batch's kinds, and of its tasks."""
+
     kinds: slice
     tasks: slice
 
 
 class Batch:
+    """The needs, limits and traffic of jobs placed together, with ways to judge a layout."""
+
     def __init__(
         self, capacity: Capacity, jobs: Sequence[ConstrainedShape], distances: Distances
     ) -> None:
@@ -58,28 +62,30 @@ class Batch:
         self.limit = np.minimum(room * allowed, self.sizes[:, None])
         """[kind, node]: how many fit when nothing else of the batch is there."""
         self.need, self.free = _resources(capacity, self.kinds)
-        """[kind, resource] and [resource, node]."""
+        """[kind, resource]: what one task needs. [resource, node]: what is free."""
         self.bulk = (self.need / self.need.max(axis=0).clip(min=1)).sum(axis=1)
+        """[kind]: a task's size, as the sum of its needs, each relative to the largest."""
 
         offered, wanted = self.free[:, self.limit.any(axis=0)].sum(axis=1), self.sizes @ self.need
         self.is_roomy = bool((offered >= ROOMY * wanted).all())
         self.could_fit = bool(
             (offered >= wanted).all() and (self.limit.sum(axis=1) >= self.sizes).all()
         )
-        """False if totals alone rule a placement out."""
+        """Whether the totals allow a placement at all."""
 
-        on_gpus = [kind for kind in self.kinds if kind.gpus]
-        self.sums_suffice = len(on_gpus) < 2 or not any(
-            kind.shares_gpu or kind.has_gpu_constraints for kind in on_gpus
+        gpu_kinds = [kind for kind in self.kinds if kind.gpus]
+        self.sums_suffice = len(gpu_kinds) < 2 or not any(
+            kind.shares_gpu or kind.has_gpu_constraints for kind in gpu_kinds
         )
-        """If not, tasks whose totals fit a node may still not fit its individual GPUs."""
+        """Whether tasks whose totals fit a node are sure to fit its individual GPUs too."""
         self._packable: dict[bytes, bool] = {}
 
     def unplaced(self) -> Layout:
+        """Return a layout in which no task has a node."""
         return np.full(self.task_count, UNPLACED)
 
     def left_by(self, layout: Layout) -> Ints:
-        """[resource, node]: what stays free. Negative where the layout overbooks."""
+        """Return [resource, node]: what stays free. It is negative where the layout overbooks."""
         placed = layout != UNPLACED
         left = self.free.copy()
         for row, need in zip(left, self.need[self.kind_of_task[placed]].T, strict=True):
@@ -87,14 +93,15 @@ class Batch:
         return left
 
     def slack(self, left: Ints, nodes: Ints) -> Floats:
-        """How empty the nodes are, now that part of the batch is on them."""
+        """Return how empty the nodes are, now that part of the batch is on them."""
         return self.capacity.slack[nodes] * (left[0, nodes] + 1) / (self.free[0, nodes] + 1)
 
     def counts_on(self, layout: Layout, node: int) -> Ints:
+        """Return how many tasks of each kind the layout puts on the node."""
         return np.bincount(self.kind_of_task[layout == node], minlength=len(self.kinds))
 
     def room(self, kinds: slice, left: Ints) -> Ints:
-        """[kind, node]: how many of each kind alone fit in what is left."""
+        """Return [kind, node]: how many of each kind alone fit in what is left."""
         room = self.limit[kinds].copy()
         for row, needs in zip(room, self.need[kinds].tolist(), strict=True):
             for free, need in zip(left, needs, strict=True):
@@ -103,7 +110,7 @@ class Batch:
         return np.maximum(room, 0)
 
     def packs(self, node: int, counts: Ints) -> bool:
-        """Whether the node's GPUs can be dealt out to these counts of each kind."""
+        """Return whether the node's GPUs can be dealt out to these counts of each kind."""
         if self.sums_suffice:
             return True
         gpus = (self.capacity.gpu_milli, self.capacity.gpu_memory_mib, self.inventory.gpu_model)
@@ -114,6 +121,7 @@ class Batch:
         return self._packable[key]
 
     def is_valid(self, layout: Layout) -> bool:
+        """Return whether every task is placed, on an allowed node that has room for it."""
         if (layout == UNPLACED).any() or (self.left_by(layout) < 0).any():
             return False
         cells, counts = np.unique(
@@ -126,14 +134,16 @@ class Batch:
         )
 
     def costs(self, layouts: Ints) -> Floats:
-        """The cost of each row of [layout, task], all scored at once."""
-        own = self.traffic.diagonal() @ self.sizes
-        all_pairs = (self.sizes @ self.traffic @ self.sizes - own) / 2
+        """Return the placement cost of each row of [layout, task], all scored at once."""
+        self_traffic = self.traffic.diagonal() @ self.sizes
+        all_pairs = (self.sizes @ self.traffic @ self.sizes - self_traffic) / 2
         costs = np.full(len(layouts), self.distances.cluster * all_pairs)
         levels = (layouts, self.inventory.rack[layouts], self.inventory.domain[layouts])
         for saving, places in zip(self.distances.savings(), levels, strict=True):
             counts = self._counts(places)
-            costs -= saving * (((self.traffic @ counts) * counts).sum(axis=(1, 2)) - own) / 2
+            costs -= (
+                saving * (((self.traffic @ counts) * counts).sum(axis=(1, 2)) - self_traffic) / 2
+            )
         job_nodes = np.sort(self.job_of_kind[self.kind_of_task] * len(self.inventory) + layouts)
         return costs + (1 + np.count_nonzero(np.diff(job_nodes), axis=1)) / self.task_count
 
@@ -141,10 +151,11 @@ class Batch:
         return float(self.costs(layout[None])[0])
 
     def tasks_of(self, jobs: Sequence[int]) -> Mask:
+        """Return a mask of the tasks that belong to these jobs."""
         return np.isin(self.job_of_kind, jobs)[self.kind_of_task]
 
     def placements(self, layout: Layout) -> list[list[TaskPlacement]]:
-        """A valid layout, with GPUs chosen."""
+        """Choose the GPUs for a valid layout, and return each job's placements."""
         tasks_on = defaultdict(list)
         for task, node in enumerate(layout.tolist()):
             tasks_on[node].append(task)
@@ -153,12 +164,12 @@ class Batch:
             kinds = [self.kinds[kind] for kind in self.kind_of_task[tasks]]
             bays = pack_gpus(self.capacity, node, kinds)
             assert bays is not None, "only valid layouts are turned into slots"
-            for task, own in zip(tasks, bays, strict=True):
-                placements[task] = TaskPlacement(node, own)
+            for task, task_bays in zip(tasks, bays, strict=True):
+                placements[task] = TaskPlacement(node, task_bays)
         return [placements[job.tasks] for job in self.jobs]
 
     def _counts(self, places: Ints) -> Floats:
-        """[layout, kind, place], over only the places that some layout uses."""
+        """Count the tasks by [layout, kind, place], over only the places that some layout uses."""
         used, column = np.unique(places, return_inverse=True)
         shape = (len(places), len(self.kinds), len(used))
         row = np.arange(len(places))[:, None] * len(self.kinds) + self.kind_of_task
@@ -167,7 +178,7 @@ class Batch:
 
 
 def _resources(capacity: Capacity, kinds: Sequence[TaskGroup]) -> tuple[Ints, Ints]:
-    """Needs and free amounts of the resources that these kinds ask for."""
+    """Return the needs and free amounts of the resources that these kinds ask for."""
     resources = [
         ([0 if kind.shares_gpu else kind.gpus for kind in kinds], capacity.idle_gpus),
         ([kind.cpu_milli for kind in kinds], capacity.cpu_milli),

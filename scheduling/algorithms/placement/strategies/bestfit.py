@@ -22,6 +22,8 @@ NO_FIT: Final = np.iinfo(np.int64).max
 
 
 class BestFit(Strategy):
+    """The greedy strategy, with shortcuts for a lone task and for like tasks in one rack."""
+
     best_for = "Fast, and close to the lowest network cost. The right choice for most sites."
 
     def place(self, capacity: Capacity, jobs: Sequence[ConstrainedShape]) -> PlacementResult | None:
@@ -41,7 +43,10 @@ class BestFit(Strategy):
 
 
 def fullest_placement(capacity: Capacity, task: TaskGroup, allowed: Mask) -> TaskPlacement | None:
-    """A lone task has no network cost, so only the preference for full or empty nodes counts."""
+    """Place a lone task on the fullest node that fits it, or a server on the emptiest.
+
+    It has no network cost, so only that preference counts.
+    """
     slack = -capacity.slack if task.is_server else capacity.slack
     score = np.where(capacity.fits(task) & allowed, slack, NO_FIT)
     if not score.size:
@@ -51,9 +56,10 @@ def fullest_placement(capacity: Capacity, task: TaskGroup, allowed: Mask) -> Tas
 
 
 def within_one_rack(capacity: Capacity, task: TaskGroup, room: Ints) -> list[TaskPlacement] | None:
-    """With no rack to choose, like tasks cost least on the roomiest nodes, so nothing is searched.
+    """Place like tasks on the roomiest nodes, or return None if several racks have room.
 
-    Those left over go to the fullest node that holds them.
+    With no rack to choose, that costs least, so nothing is searched. The tasks left over go to the
+    fullest node that holds them.
     """
     nodes = room.nonzero()[0]
     racks = capacity.inventory.rack[nodes]
@@ -63,15 +69,16 @@ def within_one_rack(capacity: Capacity, task: TaskGroup, room: Ints) -> list[Tas
     counts = room[nodes]
     filled = int(counts.cumsum().searchsorted(task.size))
     rest = task.size - int(counts[:filled].sum())
-    able = nodes[filled:][counts[filled:] >= rest]
-    shares = [
+    candidates = nodes[filled:][counts[filled:] >= rest]
+    node_counts = [
         *zip(nodes[:filled].tolist(), counts[:filled].tolist(), strict=True),
-        (int(able[capacity.slack[able].argmin()]), rest),
+        (int(candidates[capacity.slack[candidates].argmin()]), rest),
     ]
-    return placements_for(capacity, task, sorted(shares))
+    return placements_for(capacity, task, sorted(node_counts))
 
 
 def best_fit(batch: Batch) -> Layout | None:
+    """Return the cheapest valid layout of a few greedy attempts, or None if all fail."""
     if not batch.could_fit:
         return None
     jobs = by_traffic(batch)
@@ -79,12 +86,12 @@ def best_fit(batch: Batch) -> Layout | None:
     if len(jobs) > 1 and not batch.is_roomy:
         # The jobs compete for the same racks, so their order matters.
         layouts.append(insert_jobs(batch, batch.unplaced(), by_largest_task(batch, jobs)))
-    if whole := [layout for layout in layouts if (layout != UNPLACED).all()]:
-        return min((_locally_improved(batch, layout) for layout in whole), key=batch.cost)
+    if complete := [layout for layout in layouts if (layout != UNPLACED).all()]:
+        return min((_locally_improved(batch, layout) for layout in complete), key=batch.cost)
 
     # The first jobs left gaps that the last cannot use.
-    snug = insert_jobs(batch, batch.unplaced(), jobs, waste_price=batch.distances.cluster)
-    layouts.append(snug)
+    tight = insert_jobs(batch, batch.unplaced(), jobs, waste_price=batch.distances.cluster)
+    layouts.append(tight)
     if batch.task_count > MAX_STEPS:
         # Too many to mend a move at a time.
         attempts = (*layouts, largest_first(batch), in_proportion(batch))
@@ -95,7 +102,7 @@ def best_fit(batch: Batch) -> Layout | None:
 
 
 def by_traffic(batch: Batch) -> list[int]:
-    """Jobs with the most to lose from being split come first."""
+    """Order the jobs so that those with the most to lose from being split come first."""
     at_stake = np.bincount(batch.job_of_kind, batch.sizes * (batch.traffic @ batch.sizes))
     return np.argsort(-at_stake, kind="stable").tolist()
 
@@ -105,16 +112,19 @@ def by_largest_task(batch: Batch, jobs: Sequence[int]) -> list[int]:
 
 
 def largest_first(batch: Batch) -> Layout:
-    """Plain bin packing, blind to the network: the likeliest way to fit everything."""
-    choice = np.count_nonzero(batch.limit, axis=1)
-    tasks = np.lexsort((-batch.bulk[batch.kind_of_task], choice[batch.kind_of_task]))
+    """Pack the most constrained and largest tasks first, blind to the network.
+
+    Plain bin packing is the likeliest way to fit everything.
+    """
+    node_choices = np.count_nonzero(batch.limit, axis=1)
+    tasks = np.lexsort((-batch.bulk[batch.kind_of_task], node_choices[batch.kind_of_task]))
     nodes = np.flatnonzero(batch.limit.any(axis=0))
     nodes = nodes[np.argsort(batch.free[0, nodes], kind="stable")]
     return insert_tasks(batch, batch.unplaced(), tasks, nodes)
 
 
 def in_proportion(batch: Batch) -> Layout:
-    """Every node gets the same mix, which suits kinds whose sizes complement each other."""
+    """Give every node the same mix, which suits kinds whose sizes complement each other."""
     first = np.cumsum(batch.sizes) - batch.sizes
     kind = batch.kind_of_task
     progress = (np.arange(batch.task_count) - first[kind]) / batch.sizes[kind]

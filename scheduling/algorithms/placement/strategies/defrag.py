@@ -1,4 +1,4 @@
-"""Puts each task where it costs the cluster's usual tasks the least usable GPU."""
+"""Placement of each task where it costs the cluster's usual tasks the least usable GPU."""
 
 from collections.abc import Sequence
 from typing import Final
@@ -24,6 +24,8 @@ STEP_MILLI: Final = 25
 
 
 class Defrag(Strategy):
+    """The strategy that keeps GPU fragmentation low."""
+
     best_for = (
         "Keeps shared GPUs usable for the mix of jobs that this cluster has seen lately. "
         "Choose it when many jobs take parts of GPUs, or cores run out before GPUs do."
@@ -35,8 +37,10 @@ class Defrag(Strategy):
 
     def place(self, capacity: Capacity, jobs: Sequence[ConstrainedShape]) -> PlacementResult | None:
         if not self._scorer or self._scorer.inventory is not capacity.inventory:
-            own = typical_tasks(group for constrained in jobs for group in constrained.shape)
-            usability = Usability(capacity.inventory, self.tuning.typical_tasks or own)
+            mix_of_jobs = typical_tasks(
+                group for constrained in jobs for group in constrained.shape
+            )
+            usability = Usability(capacity.inventory, self.tuning.typical_tasks or mix_of_jobs)
             self._scorer = _Scorer(capacity.inventory, usability)
         if len(jobs) == 1 and task_count(jobs[0].shape) == 1:
             placement = self._scorer.best_placement(capacity, jobs[0].shape[0], jobs[0].allowed[0])
@@ -53,14 +57,14 @@ class Defrag(Strategy):
     def _place_job(
         self, scorer: "_Scorer", capacity: Capacity, constrained: ConstrainedShape
     ) -> PlacementResult | None:
-        """The network decides. Among equal costs, the least loss takes the fullest node's part."""
+        """Place one job by network cost. Ties go to the least loss, not to the fullest node."""
         if task_count(constrained.shape) == 1:
             return self.place(capacity, [constrained])
         task = max(constrained.shape, key=lambda group: group.size * group.gpus * group.gpu_milli)
         steps = scorer.losses(capacity, task, capacity.fits(task)).steps
-        judged = capacity.copy()
-        judged.slack[np.lexsort((capacity.slack, steps))] = np.arange(1, len(steps) + 1)
-        return BestFit(self.tuning).place(judged, [constrained])
+        ranked_by_loss = capacity.copy()
+        ranked_by_loss.slack[np.lexsort((capacity.slack, steps))] = np.arange(1, len(steps) + 1)
+        return BestFit(self.tuning).place(ranked_by_loss, [constrained])
 
 
 class _Losses:
@@ -73,9 +77,11 @@ class _Losses:
 
 
 class _Scorer:
+    """The usable GPU that a task would cost on each node, cached by kind of task."""
+
     def __init__(self, inventory: Inventory, usability: Usability) -> None:
         self.inventory, self.usability = inventory, usability
-        self._known: dict[TaskGroup, _Losses] = {}
+        self._losses_by_kind: dict[TaskGroup, _Losses] = {}
 
     def best_placement(
         self, capacity: Capacity, task: TaskGroup, allowed: Mask
@@ -90,13 +96,16 @@ class _Scorer:
         return TaskPlacement(node, bays)
 
     def losses(self, capacity: Capacity, task: TaskGroup, fits: Mask) -> _Losses:
-        """Up to date for the nodes that fit. Only those that have changed are scored again."""
+        """Return the task's losses, up to date for the nodes that fit.
+
+        Only the nodes that have changed are scored again.
+        """
         kind = task._replace(role="", size=1, memory_mib=0, labels=(), nodes=(), bandwidth=0)
-        if kind not in self._known:
-            self._known[kind] = _Losses(self.inventory)
-        known = self._known[kind]
+        if kind not in self._losses_by_kind:
+            self._losses_by_kind[kind] = _Losses(self.inventory)
+        losses = self._losses_by_kind[kind]
         state = np.column_stack([capacity.cpu_milli, capacity.gpu_milli, capacity.gpu_memory_mib])
-        nodes = np.flatnonzero(fits & (known.state != state).any(axis=1))
+        nodes = np.flatnonzero(fits & (losses.state != state).any(axis=1))
         if len(nodes):
             usable = capacity.usable_gpus(task, nodes)
             if task.shares_gpu:
@@ -105,7 +114,7 @@ class _Scorer:
             else:
                 options = (usable & (usable.cumsum(axis=1) <= task.gpus))[:, None]
                 loss = self.usability.loss(capacity, nodes, task, options)
-            beyond_own = loss.min(axis=1) - task.gpus * task.gpu_milli
-            known.steps[nodes] = np.ceil(beyond_own.round(6) / STEP_MILLI)
-            known.bay[nodes], known.state[nodes] = loss.argmin(axis=1), state[nodes]
-        return known
+            extra_loss = loss.min(axis=1) - task.gpus * task.gpu_milli
+            losses.steps[nodes] = np.ceil(extra_loss.round(6) / STEP_MILLI)
+            losses.bay[nodes], losses.state[nodes] = loss.argmin(axis=1), state[nodes]
+        return losses

@@ -1,4 +1,4 @@
-"""Local search: moves one task or swaps two, first to end overbooking and then to save cost."""
+"""Local search that moves one task or swaps two, first to end overbooking, then to save cost."""
 
 from typing import Final
 
@@ -14,7 +14,7 @@ NOTICEABLE: Final = 1e-7
 
 
 def improve(batch: Batch, layout: Layout, max_steps: int = MAX_STEPS) -> Layout | None:
-    """A valid layout that no single move or swap improves, or None if none was reached.
+    """Return a valid layout that no single move or swap improves, or None if none was reached.
 
     Unplaced tasks are first forced onto nodes. Overbooking has a price per node, which rises
     whenever the search is stuck, until pushing tasks elsewhere pays.
@@ -31,11 +31,13 @@ def improve(batch: Batch, layout: Layout, max_steps: int = MAX_STEPS) -> Layout 
 
 
 class _Exchange:
+    """The state of one local search: task counts by [kind, column], with a column per node."""
+
     def __init__(self, batch: Batch, layout: Layout) -> None:
         self.batch = batch
         self.nodes = _neighbourhood(batch, layout)
         self.limit = batch.limit[:, self.nodes]
-        self.apart = batch.distances.between(batch.inventory, self.nodes)
+        self.distance = batch.distances.between(batch.inventory, self.nodes)
         self.same_job = (batch.job_of_kind[:, None] == batch.job_of_kind).astype(float)
         unit = np.where(batch.need > 0, batch.need, batch.need.max() + 1).min(axis=0)
         self.need = batch.need / unit
@@ -53,68 +55,78 @@ class _Exchange:
         return np.concatenate([np.repeat(self.nodes, of_kind) for of_kind in self.counts])
 
     def raise_prices(self) -> bool:
-        overbooked = _excess(self.left) > NOTICEABLE
+        """Double the price of each overbooked node, and return whether there was any."""
+        overbooked = _overbooking(self.left) > NOTICEABLE
         self.price[overbooked] *= 2
         return bool(overbooked.any())
 
     def step(self) -> bool:
-        """Make the best move or swap, if one helps."""
-        kind, at = np.nonzero(self.counts)
-        moves, swaps = self._changes_in_cost(kind, at)
+        """Make the best move or swap, if one helps, and return whether one did."""
+        kind, column = np.nonzero(self.counts)
+        moves, swaps = self._changes_in_cost(kind, column)
         changes = np.hstack([moves, swaps])
         for _ in range(MAX_WORK // changes.size):
             cell, target = np.unravel_index(changes.argmin(), changes.shape)
             if changes[cell, target] > -NOTICEABLE:
                 return False
             if target < len(self.nodes):
-                shifts = [(kind[cell], at[cell], target)]
+                shifts = [(kind[cell], column[cell], target)]
             else:
-                other = target - len(self.nodes)
-                shifts = [(kind[cell], at[cell], at[other]), (kind[other], at[other], at[cell])]
-            if self._try(shifts):
+                partner = target - len(self.nodes)
+                shifts = [
+                    (kind[cell], column[cell], column[partner]),
+                    (kind[partner], column[partner], column[cell]),
+                ]
+            if self._try_shifts(shifts):
                 return True
             changes[cell, target] = np.inf
         return False
 
-    def _changes_in_cost(self, kind: Ints, at: Ints) -> tuple[Floats, Floats]:
-        """For each occupied (kind, node) cell: [cell, node] moves and [cell, cell] swaps."""
+    def _changes_in_cost(self, kind: Ints, column: Ints) -> tuple[Floats, Floats]:
+        """Return the change in cost of [cell, node] moves and of [cell, cell] swaps.
+
+        A cell is an occupied (kind, node) pair.
+        """
         traffic = self.batch.traffic
-        pull = traffic @ self.counts @ self.apart
-        # A task's pull counts its own old place, which it is leaving.
+        cost_at = traffic @ self.counts @ self.distance
+        # A task's cost at a node counts its own old place, which it is leaving.
         network = (
-            pull[kind] - pull[kind, at][:, None] - traffic[kind, kind][:, None] * self.apart[at]
+            cost_at[kind]
+            - cost_at[kind, column][:, None]
+            - traffic[kind, kind][:, None] * self.distance[column]
         )
         network[(self.counts >= self.limit)[kind]] = np.inf
-        network[np.arange(len(at)), at] = np.inf
+        network[np.arange(len(column)), column] = np.inf
 
-        mates = self.same_job @ self.counts
-        opened, closed = mates[kind] == 0, (mates[kind, at] == 1)[:, None]
+        job_tasks = self.same_job @ self.counts
+        opened, closed = job_tasks[kind] == 0, (job_tasks[kind, column] == 1)[:, None]
         nodes_used = (opened.astype(float) - closed) / self.batch.task_count
 
-        need, excess = self.need[kind], _excess(self.left)
-        vacated = self.left[at] + need
-        arriving = self.price * (_excess(self.left - need[:, None]) - excess)
-        leaving = self.price[at] * (_excess(vacated) - excess[at])
+        need, excess = self.need[kind], _overbooking(self.left)
+        vacated = self.left[column] + need
+        arriving = self.price * (_overbooking(self.left - need[:, None]) - excess)
+        leaving = self.price[column] * (_overbooking(vacated) - excess[column])
         moves = network + nodes_used + arriving + leaving[:, None]
 
         pairs = np.ix_(kind, kind)
-        replaced = _excess(vacated[:, None] - need) - excess[at, None]
+        replaced = _overbooking(vacated[:, None] - need) - excess[column, None]
         half = (
-            network[:, at]
-            + traffic[pairs] * self.apart[np.ix_(at, at)]
-            + nodes_used[:, at] * (1 - self.same_job[pairs])
-            + self.price[at, None] * replaced
+            network[:, column]
+            + traffic[pairs] * self.distance[np.ix_(column, column)]
+            + nodes_used[:, column] * (1 - self.same_job[pairs])
+            + self.price[column, None] * replaced
         )
         return moves, np.where(kind[:, None] == kind, np.inf, half + half.T)
 
-    def _try(self, shifts: list[tuple[np.int64, np.int64, np.int64]]) -> bool:
+    def _try_shifts(self, shifts: list[tuple[np.int64, np.int64, np.int64]]) -> bool:
+        """Apply the shifts unless a node's GPUs could not be packed, and return whether it did."""
         counts = self.counts.copy()
         for kind, source, target in shifts:
             counts[kind, source] -= 1
             counts[kind, target] += 1
         touched = list(shifts[0][1:])
         left = self.left[touched] - (counts - self.counts)[:, touched].T @ self.need
-        for column, excess in zip(touched, _excess(left), strict=True):
+        for column, excess in zip(touched, _overbooking(left), strict=True):
             node = int(self.nodes[column])
             if excess < NOTICEABLE and not self.batch.packs(node, counts[:, column]):
                 return False
@@ -122,19 +134,21 @@ class _Exchange:
         return True
 
     def _force_in(self, kind: int) -> None:
-        pull = self.batch.traffic[kind] @ self.counts @ self.apart
-        added = pull + self.price * (_excess(self.left - self.need[kind]) - _excess(self.left))
+        network = self.batch.traffic[kind] @ self.counts @ self.distance
+        added = network + self.price * (
+            _overbooking(self.left - self.need[kind]) - _overbooking(self.left)
+        )
         column = np.where(self.counts[kind] < self.limit[kind], added, np.inf).argmin()
         self.counts[kind, column] += 1
         self.left[column] -= self.need[kind]
 
 
-def _excess(left: Floats) -> Floats:
+def _overbooking(left: Floats) -> Floats:
     return np.maximum(-left, 0).sum(axis=-1)
 
 
 def _neighbourhood(batch: Batch, layout: Layout) -> Ints:
-    """The nodes in use, and for each kind the roomiest others, nearest first."""
+    """Return the nodes in use, and for each kind the roomiest others, nearest first."""
     used = np.unique(layout[layout != UNPLACED])
     usable = np.flatnonzero(batch.limit.any(axis=0))
     if len(usable) <= len(used) + SPARE_NODES:

@@ -37,16 +37,22 @@ PATIENCE: Final = 3
 
 
 class Cost(base.Fitness):
+    """A DEAP fitness in which lower is better."""
+
     weights = (-1.0,)
 
 
 class Individual:
+    """A layout with its cost, as a member of the population."""
+
     def __init__(self, layout: Layout, cost: float) -> None:
         self.layout = layout
         self.fitness = Cost((cost,))
 
 
 class Genetic(Strategy):
+    """The strategy that runs a genetic search, and leaves the smallest batches to best fit."""
+
     best_for = (
         "A genetic search from first-fit and random starts, which owes nothing to best fit's "
         "first guess. Slower; useful as a second opinion."
@@ -67,10 +73,13 @@ class Genetic(Strategy):
         return PlacementResult(batch.placements(best), tuple(search.logbook.select("best")))
 
     def head_start(self, batch: Batch) -> Iterator[Layout | None]:
+        """Yield the layouts that seed the population before the first-fit ones."""
         yield from ()
 
 
 class Mixed(Genetic):
+    """The genetic strategy, seeded with best fit's layouts."""
+
     best_for = (
         "The genetic search, started from best fit and so never worse. Choose it when large "
         "distributed jobs compete for a busy network."
@@ -83,6 +92,8 @@ class Mixed(Genetic):
 
 
 class Evolution:
+    """One run of the genetic search over a batch."""
+
     def __init__(self, batch: Batch, tuning: Tuning, rng: random.Random) -> None:
         self.batch, self.tuning, self.rng = batch, tuning, rng
         self.evaluations = 0
@@ -92,10 +103,13 @@ class Evolution:
         self.toolbox.register("mutate", self.variation.mutate)
         self.toolbox.register("select", self._tournament)
         self.toolbox.register("survive", tools.selBest, k=POPULATION)
-        self.best = tools.HallOfFame(1, similar=lambda one, other: one.fitness == other.fitness)
+        self.best = tools.HallOfFame(
+            1, similar=lambda first, second: first.fitness == second.fitness
+        )
         self.logbook = tools.Logbook()
 
     def run(self, head_start: Iterator[Layout | None]) -> Layout | None:
+        """Evolve until the budget is spent or gains stop, and return the best layout, if any."""
         layouts = self._within_budget(head_start)
         layouts += self._within_budget(islice(self.variation.starts(), POPULATION - len(layouts)))
         # Being unlucky or out of time is no reason to refuse a batch that best fit can place.
@@ -118,9 +132,11 @@ class Evolution:
     def _tournament(self, population: list[Individual]) -> Individual:
         return tools.selBest(self.rng.choices(population, k=TOURNAMENT), 1)[0]
 
-    def _next_generation(self, parents: list[Individual], born: list[Layout]) -> list[Individual]:
-        costs = self.batch.costs(np.array(born)).round(9).tolist() if born else []
-        children = [Individual(layout, cost) for layout, cost in zip(born, costs, strict=True)]
+    def _next_generation(
+        self, parents: list[Individual], layouts: list[Layout]
+    ) -> list[Individual]:
+        costs = self.batch.costs(np.array(layouts)).round(9).tolist() if layouts else []
+        children = [Individual(layout, cost) for layout, cost in zip(layouts, costs, strict=True)]
         self.best.update(parents + children)
         self.logbook.record(best=self.best[0].fitness.values[0], evaluations=self.evaluations)
         # One survivor per cost keeps the population varied; a child replaces its equal.
@@ -129,7 +145,7 @@ class Evolution:
 
     def _within_budget(self, attempts: Iterator[Layout | None]) -> list[Layout]:
         valid = []
-        while not self._is_spent():
+        while not self._is_budget_spent():
             try:
                 layout = next(attempts)
             except StopIteration:
@@ -139,7 +155,7 @@ class Evolution:
                 valid.append(layout)
         return valid
 
-    def _is_spent(self) -> bool:
+    def _is_budget_spent(self) -> bool:
         return self.evaluations > 0 and (
             self.evaluations >= self.tuning.evaluations or self.tuning.out_of_time()
         )
@@ -149,14 +165,14 @@ class Evolution:
         one_node_each = len(self.batch.jobs) / self.batch.task_count
         patience = PATIENCE + (0 if self.batch.is_roomy else len(self.batch.jobs))
         return (
-            self._is_spent()
+            self._is_budget_spent()
             or history[-1] <= one_node_each + 1e-9
             or history.count(history[-1]) > patience
         )
 
 
 def _seed(jobs: Sequence[ConstrainedShape], seed: int) -> bytes:
-    """The same tasks get the same search, in every process."""
+    """Return a seed that gives the same tasks the same search, in every process."""
     return hashlib.sha256(
         repr(([constrained.shape for constrained in jobs], seed)).encode()
     ).digest()

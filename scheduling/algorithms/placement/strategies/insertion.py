@@ -1,4 +1,4 @@
-"""Adds jobs or single tasks to a layout that is partly made."""
+"""Insertion of jobs or single tasks into a layout that is partly made."""
 
 from collections.abc import Iterable
 from typing import Final, NamedTuple
@@ -45,7 +45,7 @@ def insert_jobs(
 
 
 def insert_tasks(batch: Batch, layout: Layout, tasks: Iterable[int], nodes: Ints) -> Layout:
-    """First fit: each task goes to the first of the nodes that has room for it."""
+    """Return the layout with each task on the first of the nodes that has room for it."""
     layout = layout.copy()
     left = batch.left_by(layout)[:, nodes]
     # A node that has refused a kind only gets fuller, so it is not asked again.
@@ -86,24 +86,24 @@ def _place_job(
             return place_exactly(batch, job, layout, left, nodes, waste_price)
         return _fill(batch, job, layout, nodes)
 
-    found = None
+    chosen = None
     for shortlist, should_share in regions(batch, job, left, room):
         nodes = place_on(shortlist)
         if nodes is not None:
-            found = nodes
+            chosen = nodes
             if should_share is None or np.ptp(should_share[nodes]) == 0:
                 break
-    return _fill(batch, job, layout, usable) if found is None else found
+    return _fill(batch, job, layout, usable) if chosen is None else chosen
 
 
 def _single_node(batch: Batch, job: JobSpan, layout: Layout, left: Ints, room: Ints) -> int | None:
-    """The fullest node that holds the whole job, which no placement can beat."""
+    """Return the fullest node that holds the whole job, which no placement can beat."""
     sizes = batch.sizes[job.kinds]
     wanted = sizes @ batch.need[job.kinds]
-    able = np.flatnonzero(
+    candidates = np.flatnonzero(
         (room >= sizes[:, None]).all(axis=0) & (left >= wanted[:, None]).all(axis=0)
     )
-    for node in able[np.argsort(batch.slack(left, able), kind="stable")].tolist():
+    for node in candidates[np.argsort(batch.slack(left, candidates), kind="stable")].tolist():
         counts = batch.counts_on(layout, node)
         counts[job.kinds] = sizes
         if batch.packs(node, counts):

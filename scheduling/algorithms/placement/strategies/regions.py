@@ -1,4 +1,4 @@
-"""Where to look for a job's nodes: the most promising node, racks or domains come first."""
+"""Shortlists of nodes for a job, with the most promising nodes, racks or domains first."""
 
 from collections.abc import Iterator
 from typing import Final, NamedTuple
@@ -15,6 +15,8 @@ MARGIN: Final = 1.6
 
 
 class Region(NamedTuple):
+    """A shortlist of nodes on which to try a job."""
+
     nodes: Ints
     """Roomiest domain first, then roomiest rack, then roomiest node."""
     should_share: Ints | None
@@ -22,23 +24,26 @@ class Region(NamedTuple):
 
 
 def regions(batch: Batch, job: JobSpan, left: Ints, room: Ints) -> Iterator[Region]:
-    """Ever wider shortlists for a job that no single node holds."""
+    """Yield ever wider shortlists for a job that no single node holds."""
     survey = _Survey(batch, job, left, room)
     inventory = batch.inventory
-    racks = _best(survey.rack_promise, survey.rack_reach)[:RACKS_TRIED]
+    racks = _ranked_places(survey.rack_promise, survey.rack_reach)[:RACKS_TRIED]
     if len(racks):
         yield Region(survey.nodes_in(racks), inventory.rack)
-    domains = _best(survey.domain_promise, survey.domain_reach)[:DOMAINS_TRIED]
+    domains = _ranked_places(survey.domain_promise, survey.domain_reach)[:DOMAINS_TRIED]
     if len(domains):
         yield Region(survey.nodes_in(survey.roomiest_racks(domains)), inventory.domain)
     domains = np.argsort(-survey.domain_reach, kind="stable")
-    domains = domains[_enough(survey.domain_reach[domains])]
+    domains = domains[_sufficient_prefix(survey.domain_reach[domains])]
     yield Region(survey.nodes_in(survey.roomiest_racks(domains)), None)
 
 
 class _Survey:
-    """*Reach* is the fraction of the job that a place could hold. *Promise* estimates the
-    network cost saved there, as pairs grow with the square of the part held together."""
+    """The reach and promise of the nodes, racks and domains for one job.
+
+    *Reach* is the fraction of the job that a place could hold. *Promise* estimates the network cost
+    saved there, as pairs grow with the square of the part held together.
+    """
 
     def __init__(self, batch: Batch, job: JobSpan, left: Ints, room: Ints) -> None:
         inventory, sizes = batch.inventory, batch.sizes[job.kinds]
@@ -59,26 +64,30 @@ class _Survey:
         self.domain_reach = _reach(bounds, inventory.domain[self.nodes], inventory.domain.max() + 1)
 
         on_node, in_rack, _ = batch.distances.savings()
-        held = _held(self.reach, self.rack)
+        held = _fraction_held(self.reach, self.rack)
         self.rack_promise = _sums(held**2, self.rack, len(self.rack_reach))
-        held = _held(self.rack_reach, self.domain_of_rack)
+        held = _fraction_held(self.rack_reach, self.domain_of_rack)
         saved = in_rack * held**2 + on_node * self.rack_promise * held
         self.domain_promise = _sums(saved, self.domain_of_rack, len(self.domain_reach))
 
     def roomiest_racks(self, domains: Ints) -> Ints:
+        """Return each domain's roomiest racks, until they hold the job with a margin."""
         chosen = []
         for domain in domains:
             racks = np.flatnonzero(self.domain_of_rack == domain)
             racks = racks[np.lexsort((-self.rack_promise[racks], -self.rack_reach[racks]))]
-            chosen.append(racks[_enough(self.rack_reach[racks])])
+            chosen.append(racks[_sufficient_prefix(self.rack_reach[racks])])
         return np.concatenate(chosen)
 
     def nodes_in(self, racks: Ints) -> Ints:
-        """In the racks' order. Of a rack's equal nodes, only as many as the job could fill."""
-        turn = np.full(len(self.rack_reach), -1)
-        turn[racks] = np.arange(len(racks))
-        inside = np.flatnonzero(turn[self.rack] >= 0)
-        rack, reach = turn[self.rack[inside]], self.reach[inside]
+        """Return the racks' nodes, in the racks' order.
+
+        Of a rack's equal nodes, only as many are listed as the job could fill.
+        """
+        rack_rank = np.full(len(self.rack_reach), -1)
+        rack_rank[racks] = np.arange(len(racks))
+        inside = np.flatnonzero(rack_rank[self.rack] >= 0)
+        rack, reach = rack_rank[self.rack[inside]], self.reach[inside]
         order = np.lexsort((self.slack[inside], -reach, rack))
         rack, reach = rack[order], reach[order]
         is_new = (np.diff(rack, prepend=-1) != 0) | (np.diff(reach, prepend=-1) != 0)
@@ -88,7 +97,7 @@ class _Survey:
 
 
 def _sums(values: Floats, place: Ints, places: int) -> Floats:
-    """Rounded, so that thirds add up to 1 and equal places tie."""
+    """Sum the values by place, rounded so that thirds add up to 1 and equal places tie."""
     return np.bincount(place, values, places).astype(float).round(9)
 
 
@@ -96,8 +105,8 @@ def _reach(bounds: Floats, place: Ints, places: int) -> Floats:
     return np.min([_sums(bound, place, places) for bound in bounds], axis=0)
 
 
-def _held(reach: Floats, place: Ints) -> Floats:
-    """The part of the job that each member holds if its place fills the roomiest first."""
+def _fraction_held(reach: Floats, place: Ints) -> Floats:
+    """Return the part of the job that each member holds if its place fills the roomiest first."""
     order = np.lexsort((-reach, place))
     before = np.cumsum(reach[order]) - reach[order]
     before -= before[np.searchsorted(place[order], place[order])]
@@ -106,11 +115,11 @@ def _held(reach: Floats, place: Ints) -> Floats:
     return held
 
 
-def _best(promise: Floats, reach: Floats) -> Ints:
-    """The places that could hold the job: most promising first, then tightest."""
-    able = np.flatnonzero(reach >= 1)
-    return able[np.lexsort((reach[able], -promise[able]))]
+def _ranked_places(promise: Floats, reach: Floats) -> Ints:
+    """Return the places that could hold the job: most promising first, then tightest."""
+    candidates = np.flatnonzero(reach >= 1)
+    return candidates[np.lexsort((reach[candidates], -promise[candidates]))]
 
 
-def _enough(reach: Floats) -> slice:
+def _sufficient_prefix(reach: Floats) -> slice:
     return slice(int(np.searchsorted(np.cumsum(reach), MARGIN)) + 1)
