@@ -12,8 +12,9 @@ from cluster.algorithms.inventory import MILLI_PER_CORE
 from cluster.formats.nodes_csv import read_nodes
 from cluster.formats.text import Source
 from lab.formats.openb import Pod, read_pods
-from scheduling.algorithms.jobs.tasks import RunningJob
+from scheduling.algorithms.jobs.running import RunningJob
 from scheduling.algorithms.planner import plan_cycle
+from scheduling.algorithms.policy import SchedulingPolicy
 from scheduling.algorithms.snapshot import Snapshot
 
 
@@ -34,7 +35,7 @@ def next_cycle(snapshot: Snapshot) -> Snapshot:
         RunningJob(
             *(start.job.id, start.job.id, "", "", 0, "", 0, None, start.job.limit_s),
             *(
-                start.constrained.shape,
+                start.shape,
                 start.placements,
                 list(start.cores),
                 start.use,
@@ -67,7 +68,9 @@ def main() -> None:
     seconds = {}
     for count in (5000, 50_000):
         queue = queue_of(idle, pods, count, first_id=1)
-        first = replace(queue, capacity=full.capacity, running=full.running, max_reservations=1000)
+        first = replace(
+            queue, capacity=full.capacity, running=full.running, policy=SchedulingPolicy()
+        )
         first_s, steady = cpu_seconds(lambda first=first: next_cycle(first), repeats=1)
         seconds[count], plan = cpu_seconds(lambda steady=steady: plan_cycle(steady))
         estimates = sum(plan.estimate(job) is not None for job in plan.waits)

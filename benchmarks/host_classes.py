@@ -17,6 +17,7 @@ from cluster.formats.text import Source
 from lab.formats.openb import read_pods
 from scheduling.algorithms.host_classes.classes import HostClasses
 from scheduling.algorithms.planner import plan_cycle
+from scheduling.algorithms.policy import SchedulingPolicy
 
 WAITING = 5000
 
@@ -48,7 +49,7 @@ def main() -> None:
     )
 
     full, queue = next_cycle(queue_of(idle, pods, 100_000, 10**6)), queue_of(idle, pods, WAITING, 1)
-    busy = replace(queue, capacity=full.capacity, running=full.running, max_reservations=1000)
+    busy = replace(queue, capacity=full.capacity, running=full.running, policy=SchedulingPolicy())
     for name, plain in (("Empty", queue), ("Full", next_cycle(busy))):
         typed = replace(
             plain, classes=classes, waiting=[job._replace(class_type=kind) for job in plain.waiting]

@@ -2,7 +2,6 @@
 
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from django.utils import timezone
@@ -13,7 +12,7 @@ from scheduling.algorithms.jobs.tasks import TaskGroup
 from scheduling.models import JOBS
 from scheduling.selectors.jobs import stored_queue
 from scheduling.services.cycle.loop import Scheduler
-from scheduling.services.jobs.admission import JobRequest
+from scheduling.services.jobs.requests import JobRequest
 from scheduling.services.jobs.submission import submit_all
 from sharewood.daemon import PERIODIC_CHORES, new_engines
 
@@ -25,7 +24,7 @@ def time_cycles(user: User, count: int, report: str) -> None:
         for n in range(count)
     ]
     submit_all(lambda rules: [rules.admit(own, user) for own in requests], "", timezone.now())
-    scheduler, times = Scheduler(new_engines, PERIODIC_CHORES, ThreadPoolExecutor()), []
+    scheduler, times = Scheduler(new_engines, PERIODIC_CHORES), []
     for _ in range(7):
         bump(JOBS)
         began = time.perf_counter()

@@ -8,9 +8,11 @@ from cluster.formats.nodes_csv import DEFAULT_PARTITION, read_nodes
 from cluster.formats.text import Source
 from lab.formats.openb import read_pods
 from scheduling.algorithms.jobs.tasks import TaskGroup
+from scheduling.algorithms.jobs.waiting import WaitingJob
 from scheduling.algorithms.planner import plan_cycle
+from scheduling.algorithms.policy import PartitionRules, SchedulingPolicy
 from scheduling.algorithms.resources.capacity import CORES_PER_GPU, Capacity
-from scheduling.algorithms.snapshot import PartitionRules, Snapshot, WaitingJob
+from scheduling.algorithms.snapshot import Snapshot
 
 
 def plain_loop(nodes: list[NodeSpec], tasks: list[TaskGroup]) -> dict[int, int]:
@@ -49,7 +51,7 @@ def snapshot_of(nodes: list[NodeSpec], tasks: list[TaskGroup]) -> Snapshot:
         waiting=[WaitingJob(number, shape_of[task], 0) for number, task in enumerate(tasks)],
         fairshare=np.ones(len(tasks)),
         shapes={number: (task,) for task, number in shape_of.items()},
-        max_reservations=0,
+        policy=SchedulingPolicy(max_reservations=0),
         partitions={0: PartitionRules(DEFAULT_PARTITION)},
     )
 

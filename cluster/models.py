@@ -1,4 +1,4 @@
-from typing import Final
+from typing import Any, Final
 
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
@@ -9,6 +9,7 @@ from cluster.algorithms.host_classes import ClassType
 from cluster.algorithms.inventory import MAX_CPUS, MAX_MEMORY_MIB
 from cluster.algorithms.names import MAX_NAME, name_fault
 from cluster.algorithms.oversubscribe import Oversubscribe
+from cluster.engines.abilities import ABILITIES, Abilities
 from live.models import SingleRow
 
 NODES: Final = "nodes"
@@ -65,7 +66,17 @@ def fault_rate_field() -> models.FloatField:
     )
 
 
-class Partition(models.Model):
+class OfEngine:
+    """A row that names an engine."""
+
+    engine: Any
+
+    @property
+    def abilities(self) -> Abilities:
+        return ABILITIES[self.engine]
+
+
+class Partition(OfEngine, models.Model):
     name = name_field(unique=True)
     engine = models.CharField(max_length=20, choices=EngineName, default=EngineName.SIMULATED)
     is_default = models.BooleanField(
@@ -137,7 +148,7 @@ class HostClass(models.Model):
         return f"{self.type} {self.number}: {self.traits}"
 
 
-class Node(models.Model):
+class Node(OfEngine, models.Model):
     class State(models.TextChoices):
         UP = "up", "up"
         DRAINED = "drained", "drained"

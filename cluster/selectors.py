@@ -1,5 +1,6 @@
 from collections import defaultdict
 from dataclasses import dataclass, fields
+from itertools import accumulate
 from pathlib import Path
 
 from django.conf import settings
@@ -12,6 +13,7 @@ from cluster.engines.local.engine import LocalEngine
 from cluster.models import (
     NODES,
     ClassPolicy,
+    EngineName,
     Gpu,
     HostClass,
     Node,
@@ -55,6 +57,14 @@ def current_cluster() -> Cluster:
         for node in nodes
     ]
     return Cluster(Inventory(specs), nodes, partitions)
+
+
+@per_revision(NODES)
+def first_cores() -> dict[int, int]:
+    """Return where each local node's cores begin, by id. A divided machine's take them in turn."""
+    local = [node for node in current_cluster().nodes if node.engine == EngineName.LOCAL]
+    starts = accumulate((node.cpus for node in local), initial=0)
+    return {node.pk: first for node, first in zip(local, starts, strict=False)}
 
 
 def stored_credit() -> Credit:

@@ -11,6 +11,7 @@ from django.utils import timezone
 from cluster.models import PreemptMode, between, grace_field, name_field
 from fairshare.algorithms.changes import Change
 from fairshare.algorithms.fair_tree import Ties
+from fairshare.algorithms.usage import DEFAULT_HALF_LIFE_S, DEFAULT_PERIOD_S
 from live.models import SingleRow
 from people.models import User
 
@@ -104,7 +105,7 @@ class SharePolicy(SingleRow):
 
     half_life_s = models.PositiveIntegerField(
         "half-life (s)",
-        default=7 * 86400,
+        default=DEFAULT_HALF_LIFE_S,
         help_text="Usage halves in this time. A week is 604800; 0 turns decay off.",
     )
     ties = models.CharField(
@@ -116,7 +117,7 @@ class SharePolicy(SingleRow):
     )
     period_s = models.PositiveIntegerField(
         "charge every (s)",
-        default=10,
+        default=DEFAULT_PERIOD_S,
         validators=between(1, 3600),
         help_text="How often jobs are charged and ranks follow. Totals do not depend on it.",
     )

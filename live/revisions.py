@@ -4,13 +4,15 @@ import threading
 import time
 from collections.abc import Callable
 from functools import wraps
-from typing import TypeVar
+from typing import Final, TypeVar
 
-from django.db import connection
+from django.db import connection, transaction
 
 from live.models import Revision
 
 T = TypeVar("T")
+
+TRIES_WITHOUT_LOCK: Final = 3
 
 # These run dozens of times in a request, and the ORM would take ten times as long over them.
 _TABLE = Revision._meta.db_table
@@ -21,7 +23,7 @@ _BUMP = f"""
 
 
 def bump(*subjects: str) -> None:
-    """Call it inside the transaction that makes the change."""
+    """Raise the subjects' revisions. Call it inside the transaction that makes the change."""
     # Following the clock means that a number which was rolled back is never used again.
     now_us = time.time_ns() // 1000
     with connection.cursor() as cursor:
@@ -38,6 +40,26 @@ def all_revisions() -> dict[str, int]:
 def revision_of(*subjects: str) -> tuple[int, ...]:
     numbers = all_revisions()
     return tuple(numbers.get(subject, 0) for subject in subjects)
+
+
+def read_consistently(read: Callable[[], T], *subjects: str) -> T:
+    """Call `read` until no change to the subjects has come between its queries.
+
+    What it returns or raises from a half-changed state is dropped. If changes keep coming, the
+    last try holds the write lock.
+    """
+    for _ in range(TRIES_WITHOUT_LOCK):
+        before = revision_of(*subjects)
+        try:
+            result = read()
+        except Exception:
+            if revision_of(*subjects) == before:
+                raise
+        else:
+            if revision_of(*subjects) == before:
+                return result
+    with transaction.atomic():
+        return read()
 
 
 def per_revision(*subjects: str) -> Callable[[Callable[[], T]], Callable[[], T]]:

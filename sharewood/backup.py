@@ -26,8 +26,9 @@ from django.db import connection, connections, transaction
 from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
+from cluster.engines.abilities import ABILITIES
 from cluster.engines.run_folder import RunFolder
-from cluster.models import EngineName, Node
+from cluster.models import Node
 from fairshare.models import Association
 from live.revisions import all_revisions, bump
 from people.models import User
@@ -145,7 +146,8 @@ def _copy_rows(source: str, target: str) -> None:
 
 
 def _check_no_job_is_orphaned(is_this_home: bool) -> None:
-    live = Run.objects.filter(ended_at=None, engine__in=[EngineName.LOCAL, EngineName.SLURM])
+    real = [engine for engine, abilities in ABILITIES.items() if abilities.runs_commands]
+    live = Run.objects.filter(ended_at=None, engine__in=real)
     known = set(live.using(COPY).values_list("id", flat=True)) if is_this_home else set()
     if run := live.exclude(id__in=known).first():
         raise ValidationError(

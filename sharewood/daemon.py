@@ -4,14 +4,11 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Final
 
-from django.conf import settings
 from django.db import Error as DatabaseFailure
 from django.db import connection
 from django.utils import timezone
-from filelock import FileLock, Timeout
 
 from cluster.engines.protocol import Engine
 from cluster.engines.simulated import SimulatedEngine
@@ -21,6 +18,7 @@ from cluster.services.census import take_census_if_due
 from lab.services.totals import add_to_totals
 from live.revisions import revision_of
 from scheduling.models import RESTORED
+from scheduling.services.cycle.leadership import Leadership
 from scheduling.services.cycle.loop import Scheduler
 from scheduling.services.site.pruning import prune
 from scheduling.services.site.watching import WATCH_S, GpuMonitor
@@ -33,35 +31,6 @@ POLL_S: Final = 0.025
 RETRY_S: Final = 1
 PRUNE_EVERY_S: Final = 600
 PERIODIC_CHORES: Final = (add_to_totals, take_census_if_due)
-SCHEDULER_LOCK: Final = 0x5348_0002
-# So that the server frees the lock within seconds of its holder's machine going silent.
-KEEP_ALIVE: Final = """
-    SET tcp_keepalives_idle = 3; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 4;
-    SET tcp_user_timeout = 7000
-"""
-
-
-class Leadership:
-    """On PostgreSQL the lock belongs to the connection that commits the cycles, so a scheduler
-    that has lost it cannot commit either."""
-
-    def __init__(self) -> None:
-        self._file = FileLock(settings.HOME / "scheduler.lock", timeout=0)
-
-    def take(self) -> bool:
-        if connection.vendor == "sqlite":
-            try:
-                return bool(self._file.acquire())
-            except Timeout:
-                return False
-        with connection.cursor() as cursor:
-            cursor.execute(KEEP_ALIVE)
-            cursor.execute("SELECT pg_try_advisory_lock(%s)", [SCHEDULER_LOCK])
-            return cursor.fetchone()[0]
-
-    def give_up(self) -> None:
-        self._file.release()
-        connection.close()
 
 
 def new_engines() -> dict[str, Engine]:
@@ -96,10 +65,8 @@ def run_scheduler(stopping: threading.Event) -> None:
 
 def _lead(stopping: threading.Event) -> None:
     """Until the connection fails, or a backup is restored."""
-    # One search at a time: more would only take turns at the interpreter lock. Each one's
-    # deadline counts from its cycle, so a line of them cannot build up.
-    searcher, is_over = ThreadPoolExecutor(max_workers=1), threading.Event()
-    scheduler, restored = Scheduler(new_engines, PERIODIC_CHORES, searcher), revision_of(RESTORED)
+    scheduler, restored = Scheduler(new_engines, PERIODIC_CHORES), revision_of(RESTORED)
+    is_over = threading.Event()
     session, watcher = connection.connection, GpuMonitor(local_engine())
     # A hung GPU driver or a slow Slurm must not stop the cycle, so each has a thread.
     for work in (
@@ -121,10 +88,12 @@ def _lead(stopping: threading.Event) -> None:
                 _note(error, "The cycle failed, and will be tried again")
                 stopping.wait(RETRY_S)
             # Resting as long as the cycle took leaves the pages half of this process.
-            stopping.wait(POLL_S if scheduler.is_behind else max(POLL_S, time.monotonic() - began))
+            stopping.wait(
+                POLL_S if scheduler.has_more_starts else max(POLL_S, time.monotonic() - began)
+            )
     finally:
         is_over.set()
-        searcher.shutdown(cancel_futures=True)
+        scheduler.close()
 
 
 def _repeat(chore: Callable[[], object], period_s: float, is_over: threading.Event) -> None:

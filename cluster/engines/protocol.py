@@ -1,4 +1,4 @@
-"""What the scheduler asks of whatever runs its jobs. Times are seconds since the epoch."""
+"""What the scheduler and whatever runs its jobs tell each other. Times are epoch seconds."""
 
 import errno
 from collections.abc import Mapping, Sequence
@@ -11,13 +11,17 @@ STANDARD_OUTPUT: Final = "-"
 
 @dataclass(frozen=True, slots=True)
 class TaskLaunch:
+    """One task of a run, and what it has on its node."""
+
     name: str
     node: str
     gpus: Sequence[int]
     cores: Sequence[int] = ()
-    """Numbered across the engine's nodes."""
+    """Numbered within its node."""
     memory_mib: int = 0
     gpu_model: str = ""
+    first_core: int = 0
+    """Where the node's cores begin, if it is one part of a divided machine."""
 
     @property
     def role(self) -> str:
@@ -63,6 +67,8 @@ class JobMetadata:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
+    """What a run is started with. None of it changes afterwards."""
+
     run_id: int
     job_id: int
     started_at: float
@@ -70,14 +76,23 @@ class Launch:
     command: str
     duration_s: float | None
     tasks: Sequence[TaskLaunch]
-    suspended_s: float = 0
-    """In suspensions that have ended."""
-    suspended_at: float | None = None
     exec_spec: ExecSpec = field(default_factory=ExecSpec)
     metadata: JobMetadata = field(default_factory=JobMetadata)
     unix_user: str = ""
     fault_rate: float = 0
     """The chance that a simulated run gives a wrong result."""
+
+
+class DesiredRun(NamedTuple):
+    """How a run should be just now."""
+
+    launch: Launch
+    suspended_s: float = 0
+    """The time spent in suspensions that have ended."""
+    suspended_at: float | None = None
+    """While it is set, the tasks stand still, and so does the clock of the time limit."""
+    stop_by: float | None = None
+    """Once it is set, the tasks are asked to end, and from that moment they are killed."""
 
 
 class Outcome(StrEnum):
@@ -101,34 +116,27 @@ class Ending:
     digest: str = ""
 
 
-class LogPart(NamedTuple):
-    data: bytes
-    offset: int
+class Observation(NamedTuple):
+    """What an engine has seen."""
+
+    endings: list[Ending]
+    """Of the runs whose processes are all gone."""
 
 
 def is_disk_full(error: Exception) -> bool:
-    """That is no one job's fault. The call that raised it is simply made again later."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 class Engine(Protocol):
-    def launch(self, launch: Launch) -> None:
-        """Start the run. Safe to repeat, also after a restart: it never runs twice."""
+    """Whatever runs jobs. The scheduler makes one call at a time, and repeats one that fails."""
 
-    def stop(self, run_id: int, by: float) -> None:
-        """Ask a launched run to end, and from that moment insist. Safe to repeat."""
+    def reconcile(self, desired: Mapping[int, DesiredRun | None]) -> None:
+        """Bring these runs, by id, into the desired state, and leave all others as they are.
 
-    def suspend(self, run_id: int, now: float) -> None:
-        """Pause its tasks, and the clock of its time limit. Safe to repeat."""
+        None says that a run's ending is stored, and that the run can be forgotten. The call waits
+        for no process. It is safe to repeat, also after a restart: no run ever starts twice. An
+        engine that has started a run must not go on raising for it.
+        """
 
-    def resume(self, run_id: int, now: float) -> None:
-        """Safe to repeat."""
-
-    def endings(self, now: float) -> list[Ending]:
-        """The runs whose tasks are all gone. Each is reported until it is forgotten."""
-
-    def forget(self, run_id: int) -> None:
-        """The ending is stored, and need not be reported again."""
-
-    def read_log(self, run_id: int, *, limit: int, offset: int | None = None) -> LogPart:
-        """At most `limit` bytes of output, from `offset` or else the last ones."""
+    def observe(self, now: float) -> Observation:
+        """Report what has happened. An ending is reported until its run is forgotten."""

@@ -1,23 +1,30 @@
-"""The files through which the local engine and a run's supervisor talk."""
+"""The files through which an engine, a run's supervisor and the pages that show its log talk."""
 
 import json
 import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cluster.engines.protocol import (
+    DesiredRun,
     Ending,
     ExecSpec,
     JobMetadata,
     Launch,
-    LogPart,
     Outcome,
     TaskLaunch,
 )
 
 
+class LogPart(NamedTuple):
+    data: bytes
+    offset: int
+
+
 class RunFolder:
+    """One real run's files, which outlive the scheduler and so must keep their form."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.lock = path / "lock"
@@ -39,15 +46,23 @@ class RunFolder:
                 os.chown(path, 0, self.path.parents[1].stat().st_gid)
             path.chmod(mode)
 
-    def write_launch(self, launch: Launch) -> None:
-        """Store it under the keys that release 0.1.0 gave, which every release reads."""
-        fields = asdict(launch)
+    def write_launch(self, desired: DesiredRun) -> None:
+        """Store the launch for the supervisor, in the form that release 0.1.0 gave the file.
+
+        Cores are numbered across the machine there.
+        """
+        fields = asdict(desired.launch)
+        fields |= {"suspended_s": desired.suspended_s, "suspended_at": desired.suspended_at}
         fields["recipe"], fields["labels"] = fields.pop("exec_spec"), fields.pop("metadata")
         fields["labels"]["family"] = fields["labels"].pop("parent")
+        for task in fields["tasks"]:
+            first_core = task.pop("first_core")
+            task["cores"] = [first_core + core for core in task["cores"]]
         self.write("launch.json", fields)
 
     def read_launch(self) -> Launch:
         fields = self.read("launch.json")
+        del fields["suspended_s"], fields["suspended_at"]
         fields["labels"]["parent"] = fields["labels"].pop("family")
         return Launch(
             tasks=[TaskLaunch(**task) for task in fields.pop("tasks")],
@@ -77,7 +92,8 @@ class RunFolder:
         path = self.path / name
         return json.loads(path.read_bytes()) if path.exists() else None
 
-    def read_log(self, limit: int, offset: int | None) -> LogPart:
+    def read_log(self, limit: int, offset: int | None = None) -> LogPart:
+        """Read at most `limit` bytes of the run's output, from `offset` or else the last ones."""
         try:
             with self.log.open("rb") as log:
                 size = log.seek(0, os.SEEK_END)
@@ -86,11 +102,14 @@ class RunFolder:
         except FileNotFoundError:
             return LogPart(b"", 0)
 
-    def set_paused(self, is_paused: bool) -> None:
-        if is_paused:
-            self.pause.touch()
-        else:
+    def write_controls(self, desired: DesiredRun) -> None:
+        """Set the files that tell whoever watches the run to pause it, or to stop it."""
+        if desired.stop_by is not None:
+            self.write_stop(desired.stop_by)
+        if desired.suspended_at is None:
             self.pause.unlink(missing_ok=True)
+        else:
+            self.pause.touch()
 
     def write(self, name: str, record: object) -> None:
         partial = self.path / f"{name}.partial"

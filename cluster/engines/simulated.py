@@ -4,72 +4,53 @@ import hashlib
 import heapq
 import math
 import random
-from dataclasses import replace
+from collections.abc import Mapping
 
-from cluster.engines.protocol import Ending, Launch, LogPart, Outcome
+from cluster.engines.protocol import DesiredRun, Ending, Launch, Observation, Outcome
 
 
 class SimulatedEngine:
+    """Works out when each run would end, and reports that once the moment has come."""
+
     def __init__(self) -> None:
-        self._launches: dict[int, Launch] = {}
-        self._stop_by: dict[int, float] = {}
+        self._expected: dict[int, Ending] = {}
         self._timers: list[tuple[float, int]] = []
         self._ended: dict[int, Ending] = {}
 
-    def launch(self, launch: Launch) -> None:
-        if launch.run_id not in self._launches and launch.run_id not in self._ended:
-            self._set(launch)
+    def reconcile(self, desired: Mapping[int, DesiredRun | None]) -> None:
+        for run_id, run in desired.items():
+            if run is None:
+                self._ended.pop(run_id, None)
+                self._expected.pop(run_id, None)
+            elif run_id not in self._ended:
+                ending = self._expected[run_id] = _expected_ending(run)
+                if ending.at < math.inf:
+                    heapq.heappush(self._timers, (ending.at, run_id))
 
-    def stop(self, run_id: int, by: float) -> None:
-        if run_id in self._launches and self._stop_by.get(run_id) != by:
-            self._stop_by[run_id] = by
-            self._set(self._launches[run_id])
-
-    def suspend(self, run_id: int, now: float) -> None:
-        if (launch := self._launches.get(run_id)) and launch.suspended_at is None:
-            self._set(replace(launch, suspended_at=now))
-
-    def resume(self, run_id: int, now: float) -> None:
-        if (launch := self._launches.get(run_id)) and launch.suspended_at is not None:
-            suspended_s = launch.suspended_s + now - launch.suspended_at
-            self._set(replace(launch, suspended_s=suspended_s, suspended_at=None))
-
-    def endings(self, now: float) -> list[Ending]:
+    def observe(self, now: float) -> Observation:
         while self._timers and self._timers[0][0] <= now:
             _, run_id = heapq.heappop(self._timers)
-            if run_id in self._launches and (ending := self._ending(run_id)).at <= now:
-                self._ended[run_id] = ending
-                del self._launches[run_id]
-                self._stop_by.pop(run_id, None)
-        return list(self._ended.values())
+            if run_id in self._expected and self._expected[run_id].at <= now:
+                self._ended[run_id] = self._expected.pop(run_id)
+        return Observation(list(self._ended.values()))
 
     def next_ending(self) -> float:
-        """At the earliest, since a run may have been suspended meanwhile."""
+        """Return a moment before which no run ends. One may have been put off meanwhile."""
         return self._timers[0][0] if self._timers else math.inf
 
-    def forget(self, run_id: int) -> None:
-        self._ended.pop(run_id, None)
 
-    def read_log(self, run_id: int, *, limit: int, offset: int | None = None) -> LogPart:
-        return LogPart(b"", offset or 0)
-
-    def _set(self, launch: Launch) -> None:
-        self._launches[launch.run_id] = launch
-        if (at := self._ending(launch.run_id).at) < math.inf:
-            heapq.heappush(self._timers, (at, launch.run_id))
-
-    def _ending(self, run_id: int) -> Ending:
-        """As things stand."""
-        launch, stop_by = self._launches[run_id], self._stop_by.get(run_id, math.inf)
-        duration_s, limit_s = launch.duration_s or 0, launch.time_limit_s or math.inf
-        at = launch.started_at + launch.suspended_s + min(duration_s, limit_s)
-        if launch.suspended_at is not None and launch.suspended_at < at:
-            at = math.inf
-        if stop_by < at:
-            return Ending(run_id, stop_by, Outcome.STOPPED)
-        if duration_s > limit_s:
-            return Ending(run_id, at, Outcome.TIMED_OUT)
-        return Ending(run_id, at, Outcome.SUCCEEDED, 0, digest=_digest(launch))
+def _expected_ending(run: DesiredRun) -> Ending:
+    """Return how the run ends if nothing changes. For a suspended one, that is at infinity."""
+    launch = run.launch
+    duration_s, limit_s = launch.duration_s or 0, launch.time_limit_s or math.inf
+    at = launch.started_at + run.suspended_s + min(duration_s, limit_s)
+    if run.suspended_at is not None and run.suspended_at < at:
+        at = math.inf
+    if run.stop_by is not None and run.stop_by < at:
+        return Ending(launch.run_id, run.stop_by, Outcome.STOPPED)
+    if duration_s > limit_s:
+        return Ending(launch.run_id, at, Outcome.TIMED_OUT)
+    return Ending(launch.run_id, at, Outcome.SUCCEEDED, 0, digest=_digest(launch))
 
 
 def _digest(launch: Launch) -> str:

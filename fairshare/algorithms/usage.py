@@ -1,11 +1,14 @@
 """The usage that running jobs accrue, and its decay."""
 
 import math
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from cluster.algorithms.inventory import WHOLE_GPU, Floats
+
+DEFAULT_HALF_LIFE_S: Final = 7 * 86400
+DEFAULT_PERIOD_S: Final = 10
 
 
 class Billing(NamedTuple):

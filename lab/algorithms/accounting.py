@@ -30,7 +30,7 @@ class RunInterval(NamedTuple):
 
     began: float
     ended: float
-    suspended_s: float
+    active_s: float
     cpus: int
     gpu_milli_by_model: Mapping[str, int]
     idle_gpu_s: float
@@ -44,7 +44,7 @@ def by_month_and_model(run: RunInterval, zone: tzinfo) -> Iterator[tuple[date, s
     A suspended run keeps its GPUs, but not its cores. Its pauses are spread evenly.
     """
     held_s, total_milli = max(0, run.ended - run.began), sum(run.gpu_milli_by_model.values())
-    core_s, wait_s = run.cpus * max(0, held_s - run.suspended_s), run.wait_s
+    core_s, wait_s = run.cpus * max(0, run.active_s), run.wait_s
     parts = {
         model: milli / total_milli for model, milli in run.gpu_milli_by_model.items() if milli
     } or {"": 1}

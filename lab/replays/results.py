@@ -8,7 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from cluster.algorithms.inventory import WHOLE_GPU, Floats, Mask
-from lab.replays.variants import in_words
+from lab.replays.variants import in_words, varied
 from scheduling.algorithms.jobs.lifecycle import ENDED
 from scheduling.algorithms.placement.fragmentation import stranded_milli, typical_tasks
 from scheduling.algorithms.placement.network import network_cost
@@ -45,7 +45,7 @@ def compare(
         on_progress((len(results) + done) / len(variants))
 
     for variant in variants:
-        result = simulate(site.varied(variant), workload, report)
+        result = simulate(varied(site, variant), workload, report)
         results.append({"name": in_words(variant), **result})
     return results
 
@@ -121,8 +121,8 @@ class _Runs:
         costs = [
             network_cost(
                 site.inventory,
-                site.tuning.distances,
-                run.start.constrained.shape,
+                site.policy.tuning.distances,
+                run.start.shape,
                 run.start.placements,
             )
             for run in self.replay.result.runs

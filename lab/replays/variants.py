@@ -1,13 +1,20 @@
 """The settings that a replay can vary, as people type them."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from operator import itemgetter
 from typing import Any, Final
 
+from cluster.algorithms.inventory import NodeSpec
 from cluster.algorithms.oversubscribe import Oversubscribe
 from cluster.formats.slurm.values import parse_time_s
+from fairshare.algorithms.changes import Change
 from scheduling.algorithms import wording
 from scheduling.algorithms.placement.strategies import strategy_named
-from scheduling.algorithms.snapshot import Weights
+from scheduling.algorithms.policy import Weights
+from scheduling.simulator.site import Site
 
 MAX_VARIANTS: Final = 5
 
@@ -88,3 +95,44 @@ def in_words(variant: Mapping[str, Any]) -> str:
         return f"{SETTINGS[name][1]} {wording.duration(value) if name.endswith('_s') else value}"
 
     return ", ".join(said(*setting) for setting in variant.items()) or "as it is"
+
+
+def varied(site: Site, variant: Mapping[str, Any]) -> Site:
+    """Return the site under a variant, whose keys are SETTINGS, and `changes` to the tree."""
+    weights = {
+        name: variant[key] for name in Weights._fields if (key := f"{name}_weight") in variant
+    }
+    settings = {name: value for name, value in variant.items() if hasattr(site.policy, name)}
+    rules = {"strategy": variant["strategy"]} if "strategy" in variant else {}
+    if "oversubscribe" in variant:
+        rules["oversubscribe"] = Oversubscribe.parse(variant["oversubscribe"])
+    changes = [Change.from_json(change) for change in variant.get("changes", ())]
+    return replace(
+        site,
+        nodes=_scaled(site.nodes, variant.get("nodes_percent", 100) / 100),
+        partitions={key: partition._replace(**rules) for key, partition in site.partitions.items()},
+        standing=site.standing.after(changes) if changes else site.standing,
+        policy=replace(site.policy, weights=site.policy.weights._replace(**weights), **settings),
+    )
+
+
+def _scaled(nodes: Sequence[NodeSpec], factor: float) -> Sequence[NodeSpec]:
+    """Each kind of node keeps its part of the cluster. Added ones join the racks that exist."""
+    if factor == 1:
+        return nodes
+    kinds = defaultdict(list)
+    for node in nodes:
+        kinds[
+            node.cpus, node.memory_mib, tuple(gpu.model for gpu in node.gpus), node.partitions
+        ].append(node)
+    # Each kind takes its turns at an even pace, and a factor above 1 goes round again.
+    turns = [
+        (
+            (number + 0.5) / len(own),
+            replace(node, name=f"{node.name}+{lap}") if (lap := number // len(own)) else node,
+        )
+        for own in kinds.values()
+        for number, node in enumerate(own * math.ceil(factor))
+    ]
+    count = max(1, math.floor(len(nodes) * factor + 0.5))
+    return [node for _, node in sorted(turns, key=itemgetter(0))[:count]]

@@ -17,6 +17,7 @@ from fairshare.selectors.standing import current_tree
 from lab.algorithms.accounting import Amounts, RunInterval, by_month_and_model
 from live.revisions import per_revision, revision_of
 from people.models import User
+from scheduling.algorithms.jobs.running import active_seconds
 from scheduling.models import PAST_TOTALS, Run, UsageTotal
 
 DIMENSIONS: Final = ("account", "user", "partition", "gpu_model", "month")
@@ -59,10 +60,10 @@ def amounts_of(runs: QuerySet[Run], now: datetime) -> dict[Key, Amounts]:
         attempt, cpus, suspended_s, idle_gpu_s, *times, models = row[4:]
         began, ended, paused, submitted = map(_timestamp, times)
         ended = ended or now.timestamp()
-        suspended_s += max(0, ended - (paused or ended))
+        active_s = active_seconds(began, suspended_s, min(paused, ended) or None, ended)
         wait_s = began - submitted if attempt == 1 else None
         interval = RunInterval(
-            began, ended, suspended_s, cpus, orjson.loads(models), idle_gpu_s, wait_s
+            began, ended, active_s, cpus, orjson.loads(models), idle_gpu_s, wait_s
         )
         for month, model, amounts in by_month_and_model(interval, zone):
             key = Key(row[0], month, row[1], row[2], row[3], model)

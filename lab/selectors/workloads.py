@@ -9,15 +9,18 @@ import numpy as np
 from django.db.models import QuerySet
 
 from cluster.selectors import current_cluster
-from fairshare.models import SharePolicy
 from fairshare.selectors.standing import current_standing
 from scheduling.algorithms.jobs.arrays import Array
 from scheduling.algorithms.jobs.lifecycle import ENDED, LIVE, PLACED
-from scheduling.algorithms.placement.strategies.base import Tuning
-from scheduling.models import Job, Policy, PriorityPolicy, QueuePolicy, Run
+from scheduling.models import Job, Run
 from scheduling.selectors.load import shapes_by_id
-from scheduling.selectors.rules import current_limits, partition_billing, partition_rules
-from scheduling.simulator.site import REPLAY_DEPTH, REPLAY_PERIOD_S, Site
+from scheduling.selectors.rules import (
+    current_limits,
+    current_policy,
+    partition_billing,
+    partition_rules,
+)
+from scheduling.simulator.site import Site, quick
 from scheduling.simulator.workload import TraceJob, Workload
 
 UNKNOWN_DURATION_S: Final = 3600
@@ -27,8 +30,7 @@ RUNNING_FIRST: Final = -(10**12)
 
 def this_site(*, is_quick: bool, with_usage: bool) -> Site:
     """Every node is up, since none stays down for a whole replay."""
-    policy, priority = Policy.current(), PriorityPolicy.current()
-    queue, shares, standing = QueuePolicy.current(), SharePolicy.current(), current_standing()
+    policy, standing = current_policy(), current_standing()
     rules, stored = partition_rules(), current_cluster().partitions
     return Site(
         nodes=[replace(node, is_up=True) for node in current_cluster().inventory.nodes],
@@ -40,18 +42,7 @@ def this_site(*, is_quick: bool, with_usage: bool) -> Site:
         else replace(standing, own_usage=np.zeros_like(standing.own_usage), usage_of_removed=()),
         billing=partition_billing(),
         qos=current_limits().qos,
-        weights=priority.weights,
-        tuning=Tuning(policy.distances, policy.search_evaluations),
-        max_age_s=priority.max_age_s,
-        half_life_s=shares.half_life_s,
-        period_s=max(shares.period_s, REPLAY_PERIOD_S * is_quick),
-        max_reservations=min(queue.max_reservations, REPLAY_DEPTH)
-        if is_quick
-        else queue.max_reservations,
-        backfills=queue.backfills,
-        slice_s=queue.turn_s,
-        preempt_by=queue.preempt_by,
-        repack=queue.repack,
+        policy=quick(policy) if is_quick else policy,
     )
 
 
@@ -93,9 +84,8 @@ def queued_jobs(now: datetime) -> Workload:
 
 def _active_s(runs: QuerySet[Run], now: datetime) -> dict[int, float]:
     seconds: dict[int, float] = defaultdict(float)
-    columns = ("job", "started_at", "ended_at", "suspended_at", "suspended_s")
-    for job, began, ended, paused, suspended_s in runs.values_list(*columns):
-        seconds[job] += ((paused or ended or now) - began).total_seconds() - suspended_s
+    for run in runs.only("job", "started_at", "ended_at", "suspended_at", "suspended_s").iterator():
+        seconds[run.job_id] += run.active_s(now)
     return seconds
 
 

@@ -19,7 +19,7 @@ from lab.replays.variants import adoptable, in_words
 from live.revisions import bump
 from people.models import User
 from people.services import audit
-from scheduling.algorithms.snapshot import Weights
+from scheduling.algorithms.policy import Weights
 from scheduling.models import (
     LAB,
     POLICY,

@@ -1,9 +1,9 @@
 """Submitting a whole trace at once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import partial
-from itertools import cycle
+from itertools import cycle, product
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -11,7 +11,8 @@ from django.utils import timezone
 
 from cluster.algorithms.inventory import Inventory
 from cluster.formats.text import Source
-from cluster.models import EngineName, Partition
+from cluster.models import Partition
+from fairshare.algorithms.changes import Change
 from fairshare.algorithms.listing import merged
 from fairshare.selectors.standing import current_tree
 from lab.formats.openb import Pod, in_whole_cores, read_pods
@@ -19,25 +20,42 @@ from lab.formats.traces import is_openb, read_trace
 from people.models import User
 from people.services import audit
 from scheduling.models import Job
-from scheduling.services.jobs.admission import Admission, JobRequest
-from scheduling.services.jobs.submission import submit_all
+from scheduling.services.jobs.admission import Admission
+from scheduling.services.jobs.requests import JobRequest
+from scheduling.services.jobs.submission import admitted, store_jobs
 from scheduling.services.site.shares import apply_now
 from scheduling.simulator.arrivals import missing_owners, shape_on
 from scheduling.simulator.workload import Workload
 
 
-@transaction.atomic
 def import_jobs(source: Source, *, user: User | None, now: datetime) -> int:
-    """To simulated nodes. Jobs that have no owner are dealt round the tree's users."""
+    """Submit a trace's jobs to the simulated nodes, and return how many there were.
+
+    Jobs that have no owner are dealt round the tree's users.
+    """
     if is_openb(source):
-        admit = partial(_admit_pods, source, read_pods(source), user)
-    else:
-        workload = read_trace(source, timezone.get_default_timezone())
-        if not user:
-            _add_owners(workload, source.name)
-        admit = partial(_admit_log, source, workload, user)
-    jobs = submit_all(admit, "Imported from a trace.", now)
-    audit(actor=None, subject="jobs", summary=f"Imported {len(jobs)} jobs from {source.name}.")
+        return _submit(partial(_admit_pods, source, read_pods(source), user), source.name, now)
+    workload = read_trace(source, timezone.get_default_timezone())
+    admit = partial(_admit_log, source, workload, user)
+    if user or not _new_owners(workload):
+        return _submit(admit, source.name, now)
+    # The owners are added only along with their jobs, so admission comes under the write lock.
+    # Its slow part is done first, and `fit_test` keeps the answers.
+    admission = Admission(now)
+    inventory = _simulated_inventory(admission)
+    shapes = {shape_on(inventory, job) for job in workload.jobs}
+    for shape, partition in product(shapes, _simulated(admission)):
+        admission.why_never(shape, partition.name)
+    with transaction.atomic():
+        note = f"The owners of the jobs in {source.name}."
+        apply_now(_new_owners(workload), actor=None, note=note)
+        return _submit(admit, source.name, now)
+
+
+def _submit(admit: Callable[[Admission], list[Job]], origin: str, now: datetime) -> int:
+    with admitted(admit, now) as jobs:
+        store_jobs(jobs, "Imported from a trace.")
+        audit(actor=None, subject="jobs", summary=f"Imported {len(jobs)} jobs from {origin}.")
     return len(jobs)
 
 
@@ -64,10 +82,7 @@ def _admit_log(
     """A log comes from another cluster, so its misfits are counted and left out."""
     users, dealt = User.objects.in_bulk(field_name="username"), _dealt(user, admission)
     partitions, jobs, skipped = _simulated(admission), [], workload.skipped.copy()
-    nodes = admission.cluster.inventory.nodes
-    inventory = Inventory(
-        [own for own in nodes if {part.name for part in partitions} & {*own.partitions}]
-    )
+    inventory = _simulated_inventory(admission)
     for job in workload.jobs:
         owner = users[job.user] if job.user and not user else next(dealt)
         accounts = map(admission.tree.account_of, admission.tree.users.get(owner.username, ()))
@@ -87,10 +102,17 @@ def _admit_log(
     return jobs
 
 
-def _add_owners(workload: Workload, origin: str) -> None:
+def _new_owners(workload: Workload) -> list[Change]:
+    """Return the changes that would add the trace's groups and users to the tree."""
     tree, named = current_tree(), [job for job in workload.jobs if job.user]
-    if changes := merged(tree, missing_owners(tree, named), lambda key: 0):
-        apply_now(changes, actor=None, note=f"The owners of the jobs in {origin}.")
+    return merged(tree, missing_owners(tree, named), lambda key: 0)
+
+
+def _simulated_inventory(admission: Admission) -> Inventory:
+    names = {partition.name for partition in _simulated(admission)}
+    return Inventory(
+        [node for node in admission.cluster.inventory.nodes if names & {*node.partitions}]
+    )
 
 
 def _dealt(user: User | None, admission: Admission) -> Iterator[User]:
@@ -111,7 +133,7 @@ def _eligible_users(admission: Admission) -> list[str]:
 
 
 def _simulated(admission: Admission) -> list[Partition]:
-    simulated = [part for part in admission.partitions() if part.engine == EngineName.SIMULATED]
+    simulated = [part for part in admission.partitions() if not part.abilities.runs_commands]
     if not simulated:
         raise ValidationError("There are no simulated nodes. Import nodes first.")
     return simulated

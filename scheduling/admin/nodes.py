@@ -15,6 +15,7 @@ from django.utils import timezone
 
 from cluster.algorithms.inventory import MAX_CPUS, MAX_GPUS, MAX_MEMORY_MIB
 from cluster.algorithms.names import MAX_NAME
+from cluster.discovery.nvml import find_gpus
 from cluster.models import (
     NODES,
     Gpu,
@@ -29,7 +30,7 @@ from fairshare.selectors.standing import current_tree
 from live.admin import Announcing, LabelledRows, SettingsAdmin
 from people.web.access import user_of
 from scheduling.selectors.stranded import running_into_maintenance, stranded_jobs
-from scheduling.services.site.machine import divide_this_machine, rediscover
+from scheduling.services.site.machine import divide_this_machine, is_discovered, store_hardware
 from scheduling.services.site.nodes import check_running_jobs_fit
 
 
@@ -267,7 +268,14 @@ class MaintenanceWindowAdmin(Announcing):
 class MachinePolicyAdmin(SettingsAdmin):
     announces = NODES
 
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        # The driver is asked before the form's transaction takes the write lock.
+        asks_driver = request.method == "POST" and is_discovered()
+        vars(request)["gpus"] = find_gpus() if asks_driver else None
+        return super().changeform_view(request, *args, **kwargs)
+
     def changed(self, request: HttpRequest, summary: str) -> None:
         super().changed(request, summary)
-        for sentence in rediscover():
+        gpus = vars(request)["gpus"]
+        for sentence in store_hardware(gpus) if gpus else ():
             messages.warning(request, sentence)

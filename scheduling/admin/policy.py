@@ -23,7 +23,7 @@ from scheduling.models import (
     Retention,
 )
 from scheduling.selectors.comparison import compare_strategies
-from scheduling.services.jobs.control import switch_strategy
+from scheduling.services.site.policy import switch_strategy
 
 
 class PartitionStrategyInline(admin.TabularInline):

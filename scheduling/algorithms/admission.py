@@ -3,11 +3,12 @@
 from cluster.algorithms.inventory import Inventory, Mask
 from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.tasks import Shape, TaskGroup, Totals
+from scheduling.algorithms.jobs.waiting import WaitingJob
 from scheduling.algorithms.limits import SiteLimits
 from scheduling.algorithms.placement.strategies.base import Tuning, constrain
 from scheduling.algorithms.placement.strategies.bestfit import BestFit
+from scheduling.algorithms.policy import PartitionRules
 from scheduling.algorithms.resources.capacity import Capacity
-from scheduling.algorithms.snapshot import PartitionRules, WaitingJob
 
 
 def why_barred(

@@ -4,15 +4,18 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
 from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU
 from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.tasks import Shape, TaskGroup, totals
-from scheduling.algorithms.planner import Cycle
+from scheduling.algorithms.jobs.waiting import WaitingJob
+from scheduling.algorithms.plan import Plan
+from scheduling.algorithms.planner import Planner, Started
 from scheduling.algorithms.priority import queue_order
 from scheduling.algorithms.resources.timeline import NEVER
-from scheduling.algorithms.snapshot import UNLIMITED_MS, Plan, Snapshot, WaitingJob
+from scheduling.algorithms.snapshot import UNLIMITED_MS, Snapshot
 
 MAX_BLOCKERS: Final = 8
 CHANGES_CHECKED: Final = 3
@@ -43,88 +46,89 @@ class Advice(NamedTuple):
 
 
 def advise(snapshot: Snapshot, plan: Plan, job: WaitingJob) -> Advice:
-    """`plan` is the snapshot's own, in which the job waits."""
-    cycle = _cycle_up_to(snapshot, job)
-    shape = snapshot.shapes[job.shape]
-    responsible = _responsible(cycle, plan, job)
+    """Work out the advice for a job that waits in the snapshot's plan."""
+    planner = _planned_up_to(snapshot, job)
+    blockers = _blockers(planner, plan, job)
     return Advice(
-        [key for key in responsible if key in cycle.state.occupants][:MAX_BLOCKERS],
-        [key for key in responsible if key in cycle.reservations][:MAX_BLOCKERS],
-        _smallest_change(cycle, job, shape),
+        [key for key in blockers if key in planner.state.occupants][:MAX_BLOCKERS],
+        [key for key in blockers if key in planner.backfill.reservations][:MAX_BLOCKERS],
+        _mildest_relaxation(planner, job, snapshot.shapes[job.shape]),
     )
 
 
-def _cycle_up_to(snapshot: Snapshot, job: WaitingJob) -> Cycle:
-    cycle = Cycle(snapshot)
+def _planned_up_to(snapshot: Snapshot, job: WaitingJob) -> Planner:
+    """Return a planner that has considered just the jobs ahead of this one."""
+    planner = Planner(snapshot)
     for position in queue_order(snapshot)[0].tolist():
         if snapshot.waiting[position].id == job.id:
             break
-        cycle.consider(snapshot.waiting[position])
-    return cycle
+        planner.consider(snapshot.waiting[position])
+    return planner
 
 
-def _responsible(cycle: Cycle, plan: Plan, job: WaitingJob) -> list[int]:
-    """Those under its limit, or else those that have its nodes before it does."""
-    snapshot, state = cycle.snapshot, cycle.state
-    claims = cycle.claims_of(job, totals(snapshot.shapes[job.shape]))
-    if claims and (applied := cycle.blocking_limit(job, claims)):
-        return cycle.limit_usage.tally(applied).jobs
-    if not (own := plan.reservations.get(job.id)):
+def _blockers(planner: Planner, plan: Plan, job: WaitingJob) -> list[int]:
+    """List the jobs that fill its limit, or else those that have its nodes before it does."""
+    snapshot, state = planner.snapshot, planner.state
+    claims = planner.claims_of(job, totals(snapshot.shapes[job.shape]))
+    if claims and (applied := planner.blocking_limit(job, claims)):
+        return planner.limit_usage.under(applied).jobs
+    if not (reservation := plan.reservations.get(job.id)):
         return []
-    nodes, at = {placement.node for placement in own.placements}, snapshot.ms(own.at)
-    there = {key for node in nodes for key, _ in state.on_node[node]}
-    ending = sorted(
-        (state.occupants[key].end, key) for key in there if state.occupants[key].end <= at
-    )
-    return [key for _, key in reversed(ending)] + [
+    nodes = {placement.node for placement in reservation.placements}
+    present = {key for node in nodes for key, _ in state.tasks_on[node]}
+    ends = sorted(((state.occupants[key].end_ms, key) for key in present), reverse=True)
+    return [key for end_ms, key in ends if end_ms <= snapshot.offset_ms(reservation.starts_at)] + [
         key
-        for key, other in cycle.reservations.items()
-        if other.at < own.at and any(placement.node in nodes for placement in other.placements)
+        for key, ahead in planner.backfill.reservations.items()
+        if ahead.starts_at < reservation.starts_at
+        and any(placement.node in nodes for placement in ahead.placements)
     ]
 
 
-def _smallest_change(cycle: Cycle, job: WaitingJob, shape: Shape) -> Suggestion | None:
-    """A change that starts it now is preferred to one that only starts it sooner."""
+def _mildest_relaxation(planner: Planner, job: WaitingJob, shape: Shape) -> Suggestion | None:
+    """Suggest the least to give up. What starts it now comes before what only starts it sooner."""
+    snapshot = planner.snapshot
 
     def start_ms(job: WaitingJob, shape: Shape) -> int:
-        if cycle.why_barred(job, total := totals(shape)):
+        if planner.why_blocked(job, asked := totals(shape)):
             return NEVER
-        claims, options = cycle.claims_of(job, total), cycle.options(job, shape)
-        candidates = [cycle.earliest(cycle.request_of(option, shape), claims) for option in options]
-        return min((candidate.at for candidate in candidates if candidate), default=NEVER)
+        claims = planner.claims_of(job, asked)
+        candidates = [
+            planner.backfill.earliest(planner.requests.for_job(variant, shape), claims)
+            for variant in planner.class_variants(job, shape)
+        ]
+        return min((candidate.offset_ms for candidate in candidates if candidate), default=NEVER)
 
-    def starts_by(by: int, change: Relaxation) -> bool:
-        return start_ms(change.job, change.shape) <= by
+    def starts_by(deadline_ms: int, relaxation: Relaxation) -> bool:
+        return start_ms(relaxation.job, relaxation.shape) <= deadline_ms
 
-    if not (unchanged := start_ms(job, shape)):
+    if not (unchanged_ms := start_ms(job, shape)):
         return None
-    for by in sorted({0, max(0, min(unchanged, UNLIMITED_MS // 2) - WORTHWHILE_MS)}):
-        changes = _relaxations(cycle.snapshot, job, shape, partial(starts_by, by))
-        for change in sorted(changes, key=lambda change: change.size)[:CHANGES_CHECKED]:
-            at = _planned_start(cycle.snapshot, change)
-            if at is not None and cycle.snapshot.ms(at) <= by:
-                return Suggestion(change.text, at if at > cycle.snapshot.now else None)
+    for deadline_ms in sorted({0, max(0, min(unchanged_ms, UNLIMITED_MS // 2) - WORTHWHILE_MS)}):
+        helpful = _relaxations(snapshot, job, shape, partial(starts_by, deadline_ms))
+        for relaxation in sorted(helpful, key=attrgetter("size"))[:CHANGES_CHECKED]:
+            starts_at = _planned_start(snapshot, relaxation)
+            if starts_at is not None and snapshot.offset_ms(starts_at) <= deadline_ms:
+                return Suggestion(relaxation.text, starts_at if starts_at > snapshot.now else None)
     return None
 
 
-def _planned_start(snapshot: Snapshot, change: Relaxation) -> float | None:
-    """By the whole planner, since a change may also move the job in the queue."""
-    tried = change.job._replace(shape=TRIED_SHAPE)
-    cycle = _cycle_up_to(
-        replace(
-            snapshot,
-            waiting=[tried if job.id == tried.id else job for job in snapshot.waiting],
-            shapes={**snapshot.shapes, TRIED_SHAPE: change.shape},
-            reservations={
-                key: own for key, own in snapshot.reservations.items() if key != tried.id
-            },
-        ),
-        tried,
+def _planned_start(snapshot: Snapshot, relaxation: Relaxation) -> float | None:
+    """Ask the whole planner when it would start, since a change may also move it in the queue."""
+    tried = relaxation.job._replace(shape=TRIED_SHAPE)
+    reservations = dict(snapshot.reservations)
+    reservations.pop(tried.id, None)
+    changed = replace(
+        snapshot,
+        waiting=[tried if job.id == tried.id else job for job in snapshot.waiting],
+        shapes={**snapshot.shapes, TRIED_SHAPE: relaxation.shape},
+        reservations=reservations,
     )
-    cycle.consider(tried)
-    if tried.id not in cycle.waiting:
+    planner = _planned_up_to(changed, tried)
+    if isinstance(planner.consider(tried), Started):
         return snapshot.now
-    return cycle.reservations[tried.id].at if tried.id in cycle.reservations else None
+    reservation = planner.backfill.reservations.get(tried.id)
+    return reservation.starts_at if reservation else None
 
 
 def _relaxations(

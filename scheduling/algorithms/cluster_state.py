@@ -1,7 +1,10 @@
-"""The cluster as one cycle sees it: who holds what now, and what is promised for later."""
+"""The cluster as one cycle sees it: who holds what now, and what is promised for later.
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import Final, NamedTuple
+Times are milliseconds from now. *Room* is what a job could have, as a `Capacity`.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +12,8 @@ from cluster.algorithms.inventory import MILLI_PER_CORE, Mask
 from cluster.algorithms.oversubscribe import CoreUse
 from scheduling.algorithms.jobs.tasks import TaskPlacement, tasks_of
 from scheduling.algorithms.placement.strategies.base import ConstrainedShape, Strategy
+from scheduling.algorithms.plan import Start
+from scheduling.algorithms.requests import Candidate, PlacementRequest
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.resources.cores import across_cluster, count_by_node, on_node, pick_cores
 from scheduling.algorithms.resources.timeline import (
@@ -21,271 +26,230 @@ from scheduling.algorithms.resources.timeline import (
     Timeline,
 )
 from scheduling.algorithms.rows.shared_cores import SharedCores
-from scheduling.algorithms.snapshot import Candidate, PlacementRequest, Snapshot, Start
-
-# After this many openings have proved too tight, ever more of them are skipped.
-OPENINGS_TRIED_IN_TURN: Final = 32
+from scheduling.algorithms.snapshot import Snapshot
 
 
 class Occupant(NamedTuple):
+    """A job that holds resources, whether it was running already or starts in this cycle."""
+
     request: PlacementRequest
     placements: Sequence[TaskPlacement]
     cores: Sequence[int]
-    end: int
+    end_ms: int
 
 
 class ClusterState:
-    """`capacity` counts only the cores of jobs that do not share them; `shared` has the rest."""
+    """The planner's working copy of the cluster, which each start and reservation changes."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.inventory = snapshot.capacity.inventory
         self.all_cpu_milli = self.inventory.cpus * MILLI_PER_CORE
         self.occupants: dict[int, Occupant] = {}
-        self.busy = [0] * len(self.inventory)
-        self.on_node: list[list[tuple[int, int]]] = [[] for _ in self.busy]
-        """Each task's job and cores."""
+        self.busy_cores = [0] * len(self.inventory)
+        """A bit mask for each node."""
+        self.tasks_on: list[list[tuple[int, int]]] = [[] for _ in self.busy_cores]
+        """For each node, the job and the cores of each task there."""
         self.sharers = np.zeros(len(self.inventory), dtype=np.int64)
+        """For each node, how many of its tasks share their cores."""
         for run in snapshot.running:
-            request = PlacementRequest(
-                run.job, run.partition, ConstrainedShape(run.shape, ()), 0, run.use
-            )
-            self._add_occupant(Occupant(request, run.placements, run.cores, snapshot.end_of(run)))
+            placed = ConstrainedShape(run.shape, ())
+            request = PlacementRequest(run.job, run.partition, placed, 0, run.use)
+            self._add_occupant(Occupant(request, run.placements, run.cores, snapshot.end_ms(run)))
         self.capacity = snapshot.capacity.with_cpu(
             np.where(self.sharers, self.all_cpu_milli, snapshot.capacity.cpu_milli)
         )
-        self.shared = SharedCores(snapshot)
+        """What is free now. Cores that jobs share count as free here, and in `shared_cores`."""
+        self.shared_cores = SharedCores(snapshot)
         self.has_sharers = bool(self.sharers.any())
         self.attempts = 0
+        """How many placements have been tried, which backfill bounds."""
         self._timeline: Timeline | None = None
         for window in snapshot.maintenance:
-            start, end = max(0, snapshot.ms(window.starts_at)), snapshot.ms(window.ends_at)
-            for node in window.nodes.nonzero()[0].tolist() if end > start else ():
-                self.timeline.close(node, start, end)
-                self._note_booking([node], start)
+            start_ms = max(0, snapshot.offset_ms(window.starts_at))
+            end_ms = snapshot.offset_ms(window.ends_at)
+            for node in window.nodes.nonzero()[0].tolist() if end_ms > start_ms else ():
+                self.timeline.close(node, start_ms, end_ms)
+                self._note_booking([node], start_ms)
 
     @property
     def timeline(self) -> Timeline:
-        """Built only once some job has to wait."""
+        """Each node's future, which is built only once some job has to wait."""
         if self._timeline is None:
             shapes = self.snapshot.shapes.values()
             self._timeline = Timeline(
                 self.capacity,
                 self.sharers,
-                *self._endings(),
+                *self._held_until_ends(),
                 with_gpu_memory=any(group.gpu_memory_mib for shape in shapes for group in shape),
             )
         return self._timeline
 
-    def promised(self, before: int = NEVER) -> Mask:
-        """The nodes on which a reservation or maintenance begins before that moment."""
+    def booked_nodes(self, before_ms: int = NEVER) -> Mask:
+        """Return the nodes on which a reservation or maintenance begins before that moment."""
         if self._timeline is None:
             return self.inventory.named(())
-        return self._timeline.first_booking < before
+        return self._timeline.first_booking < before_ms
 
-    def room(self, request: PlacementRequest, at: int = 0) -> Capacity:
-        """What the job could have from then until its limit, rows aside."""
-        if not request.duration or not (at or self._timeline):
+    def room(self, request: PlacementRequest, start_ms: int = 0) -> Capacity:
+        """Return what stays free for the job from that moment until its limit, rows aside."""
+        if not request.duration_ms or not (start_ms or self._timeline):
             if request.use is CoreUse.SOLE and not self.has_sharers:
                 return self.capacity
-            return self._seen_by(request.use, self.capacity, self.sharers > 0)
-        nodes = np.logical_or.reduce(request.constrained.allowed)
-        if not at:
-            nodes = nodes & self.promised(request.duration) & (self.capacity.cpu_milli > 0)
-        if not len(rows := nodes.nonzero()[0]):
-            return self._seen_by(request.use, self.capacity, self.sharers > 0)
-        free = self.timeline.throughout(rows, at, at + request.duration)
-        edge = FIRST_GPU + self.timeline.bays
-        shares, memory = free[FIRST_GPU:edge].T, free[edge:].T
+            return self._with_usable_cores(request.use, self.capacity, self.sharers > 0)
+        # Only where the future differs from the present is the timeline worth consulting.
+        differs = request.nodes
+        if not start_ms:
+            differs = differs & self.booked_nodes(request.duration_ms)
+            differs &= self.capacity.cpu_milli > 0
+        if not len(nodes := differs.nonzero()[0]):
+            return self._with_usable_cores(request.use, self.capacity, self.sharers > 0)
+        free = self.timeline.throughout(nodes, start_ms, start_ms + request.duration_ms)
+        past_gpus = FIRST_GPU + self.timeline.bays
+        gpu_milli, gpu_memory_mib = free[FIRST_GPU:past_gpus].T, free[past_gpus:].T
         room, is_shared = self.capacity.copy(), self.sharers > 0
-        room.overwrite(rows, free[CPU] * (free[MEMORY] >= 0), free[MEMORY], shares, memory)
-        is_shared[rows] = free[SHARERS] < 0
-        return self._seen_by(request.use, room, is_shared)
+        cpu_milli = free[CPU] * (free[MEMORY] >= 0)
+        room.overwrite(nodes, cpu_milli, free[MEMORY], gpu_milli, gpu_memory_mib)
+        is_shared[nodes] = free[SHARERS] < 0
+        return self._with_usable_cores(request.use, room, is_shared)
 
     def room_without(
-        self, request: PlacementRequest, gone: Collection[int], paused: Collection[int]
+        self, request: PlacementRequest, stopped: Collection[int], suspended: Collection[int]
     ) -> Capacity:
-        """What it could have now, if some jobs had ended and others had lent their cores."""
+        """Return what the job could have now, if some jobs had ended and others were suspended."""
         room, is_shared = self.capacity.copy(), self.sharers > 0
-        for job in gone:
-            room.release_all(
-                tasks_of(self.occupants[job].request.constrained.shape),
-                self.occupants[job].placements,
-            )
+        for occupant in map(self.occupants.__getitem__, stopped):
+            room.release_all(tasks_of(occupant.request.shape), occupant.placements)
         cpu_milli = self.capacity.cpu_milli.copy()
-        for node, (sole, shared) in self._cores_left({*gone, *paused}).items():
-            cpu_milli[node] = self.all_cpu_milli[node] - sole.bit_count() * MILLI_PER_CORE
+        for node, (unshared, shared) in self._cores_of_others({*stopped, *suspended}).items():
+            cpu_milli[node] = self.all_cpu_milli[node] - unshared.bit_count() * MILLI_PER_CORE
             is_shared[node] = shared > 0
-        for job in paused:
-            # A suspended job is still on its nodes, and the two kinds never mix.
-            if self.occupants[job].request.use is not request.use:
-                cpu_milli[[placement.node for placement in self.occupants[job].placements]] = 0
-        return self._seen_by(request.use, room.with_cpu(cpu_milli), is_shared)
+        for occupant in map(self.occupants.__getitem__, suspended):
+            # A suspended job is still on its nodes, where jobs that share cores never meet others.
+            if occupant.request.use is not request.use:
+                cpu_milli[[placement.node for placement in occupant.placements]] = 0
+        return self._with_usable_cores(request.use, room.with_cpu(cpu_milli), is_shared)
 
-    def attempt(self, request: PlacementRequest, placer: Strategy, at: int = 0) -> Candidate | None:
+    def attempt(
+        self, request: PlacementRequest, strategy: Strategy, start_ms: int = 0
+    ) -> Candidate | None:
+        """Try to place the job at that moment, on what stays free until its limit."""
         self.attempts += 1
-        if self._timeline and not at and not self._might_fit(request.constrained):
+        if self._timeline and not start_ms and not self._might_fit(request.constrained):
             return None
-        return self.place(request, placer, self.room(request, at), at)
+        return self.place(request, strategy, self.room(request, start_ms), start_ms)
 
-    def place(
-        self,
-        request: PlacementRequest,
-        placer: Strategy,
-        room: Capacity,
-        at: int,
-        absent: Collection[int] = (),
+    def attempt_exactly(
+        self, request: PlacementRequest, start_ms: int, placements: Sequence[TaskPlacement]
     ) -> Candidate | None:
-        """A spot within the room. Cores are chosen if it is now, or if the job shares them."""
-        if request.use is not CoreUse.SHARING:
-            result = placer.place(room, [request.constrained])
-            return result and self.candidate_on(request, at, result.placements[0], absent)
-        for taken, row in self.shared.choices(request, at, absent):
-            free = self.all_cpu_milli - count_by_node(self.inventory, taken) * MILLI_PER_CORE
-            if result := placer.place(
-                room.with_cpu(np.minimum(room.cpu_milli, free)), [request.constrained]
-            ):
-                placements = result.placements[0]
-                busy = {
-                    placement.node: on_node(self.inventory, taken, placement.node)
-                    for placement in placements
-                }
-                return Candidate(
-                    at,
-                    placements,
-                    pick_cores(
-                        self.inventory, busy, tasks_of(request.constrained.shape), placements
-                    ),
-                    row,
-                )
-        return None
-
-    def keep(
-        self, request: PlacementRequest, at: int, placements: Sequence[TaskPlacement]
-    ) -> Candidate | None:
-        """The very slots of an earlier reservation, if they are still to be had then."""
+        """Try the very placements that an earlier cycle chose."""
         nodes, first = np.array([placement.node for placement in placements]), 0
-        for group, allowed in zip(
-            request.constrained.shape, request.constrained.allowed, strict=True
-        ):
+        for group, allowed in zip(*request.constrained, strict=True):
             if (
                 request.use is CoreUse.SHARING
                 or not allowed[nodes[first : first + group.size]].all()
             ):
                 return None
             first += group.size
-        own = np.zeros(len(self.inventory), dtype=bool)
-        own[nodes] = True
-        room = self.room(
-            request._replace(constrained=ConstrainedShape(request.constrained.shape, (own,))), at
-        )
+        is_used = np.zeros(len(self.inventory), dtype=bool)
+        is_used[nodes] = True
+        narrowed = request._replace(constrained=ConstrainedShape(request.shape, (is_used,)))
+        room = self.room(narrowed, start_ms)
         room = room.copy() if room is self.capacity else room
-        room.take_all(tasks_of(request.constrained.shape), placements)
-        return (
-            None
-            if room.is_overbooked(nodes).any()
-            else self.candidate_on(request, at, list(placements))
-        )
+        room.take_all(tasks_of(request.shape), placements)
+        if room.is_overbooked(nodes).any():
+            return None
+        return self._candidate(request, start_ms, list(placements))
 
-    def earliest(
-        self, request: PlacementRequest, placer: Strategy, after: int, earlier: Candidate | None
+    def place(
+        self,
+        request: PlacementRequest,
+        strategy: Strategy,
+        room: Capacity,
+        start_ms: int,
+        victims: Collection[int] = (),
     ) -> Candidate | None:
-        """A job keeps the slots that it was promised unless it can start sooner elsewhere, so
-        that the estimates of the jobs behind it stay as they are too."""
-        earlier = earlier if earlier and earlier.at >= after else None
-        groups = list(zip(request.constrained.shape, request.constrained.allowed, strict=True))
-        for at in _thinned(self.timeline.openings(groups, request.use, request.duration, after)):
-            if earlier and at >= earlier.at:
-                if kept := self.keep(request, earlier.at, earlier.placements):
-                    return kept
-                earlier = None
-            end = at + request.duration
-            able = tuple(
-                mask & self.timeline.fitting(g, request.use, at, end) for g, mask in groups
-            )
-            if candidate := self.attempt(
-                request._replace(constrained=ConstrainedShape(request.constrained.shape, able)),
-                placer,
-                at,
-            ):
-                return candidate
-        return earlier and self.keep(request, earlier.at, earlier.placements)
+        """Place the job within the given room. The cores of `victims` count as free."""
+        if request.use is not CoreUse.SHARING:
+            result = strategy.place(room, [request.constrained])
+            return result and self._candidate(request, start_ms, result.placements[0], victims)
+        for taken, row in self.shared_cores.choices(request, start_ms, victims):
+            free = self.all_cpu_milli - count_by_node(self.inventory, taken) * MILLI_PER_CORE
+            in_row = room.with_cpu(np.minimum(room.cpu_milli, free))
+            if result := strategy.place(in_row, [request.constrained]):
+                placements = result.placements[0]
+                busy = {node: on_node(self.inventory, taken, node) for node, _ in placements}
+                cores = pick_cores(self.inventory, busy, tasks_of(request.shape), placements)
+                return Candidate(start_ms, placements, cores, row)
+        return None
 
     def occupy(self, request: PlacementRequest, candidate: Candidate) -> None:
-        """Start the job now."""
-        held = self._held(request, candidate)
+        """Take the resources of a job that starts now."""
+        placements, cores = candidate.placements, candidate.cores
+        held = self._held(request, placements, cores)
         tasks = [
             task if cpu_milli == task.cpu_milli else task._replace(cpu_milli=cpu_milli)
             for task, _, cpu_milli, _ in held
         ]
-        self.capacity.take_all(tasks, candidate.placements)
-        self._add_occupant(
-            Occupant(request, candidate.placements, candidate.cores, request.duration)
-        )
+        self.capacity.take_all(tasks, placements)
+        self._add_occupant(Occupant(request, placements, cores, request.duration_ms))
         if request.use is CoreUse.SHARING:
             self.has_sharers = True
-            self.shared.add(
-                request,
-                candidate,
-                across_cluster(self.inventory, candidate.placements, candidate.cores),
-            )
+            in_cluster = across_cluster(self.inventory, placements, cores)
+            self.shared_cores.add(request, candidate, in_cluster)
         if self._timeline:
-            self._timeline.book(held, 0, request.duration)
+            self._timeline.book(held, 0, request.duration_ms)
 
-    def retake(self, start: Start) -> bool:
-        """Hold the room of a start that an earlier cycle chose, if it is still free."""
+    def reoccupy(self, start: Start) -> bool:
+        """Take the resources of a start that an earlier cycle chose, if they are still free."""
         job = start.job
-        duration = self.snapshot.duration(job.limit_s, job.partition, start.use)
-        request = PlacementRequest(job.id, job.partition, start.constrained, duration, start.use)
-        if candidate := self.keep(request._replace(duration=0), 0, start.placements):
+        duration_ms = self.snapshot.duration_ms(job.limit_s, job.partition, start.use)
+        request = PlacementRequest(job.id, job.partition, start.constrained, duration_ms, start.use)
+        if candidate := self.attempt_exactly(request._replace(duration_ms=0), 0, start.placements):
             self.occupy(request, candidate)
         return candidate is not None
 
     def reserve(self, request: PlacementRequest, candidate: Candidate) -> None:
+        """Book the resources of a job that starts later."""
+        start_ms, placements = candidate.offset_ms, candidate.placements
         self.timeline.book(
-            self._held(request, candidate._replace(cores=())),
-            candidate.at,
-            candidate.at + request.duration,
+            self._held(request, placements), start_ms, start_ms + request.duration_ms
         )
-        self._note_booking([placement.node for placement in candidate.placements], candidate.at)
+        self._note_booking([placement.node for placement in placements], start_ms)
         if request.use is CoreUse.SHARING:
-            self.shared.reserve(
-                request,
-                candidate,
-                across_cluster(self.inventory, candidate.placements, candidate.cores),
-            )
+            in_cluster = across_cluster(self.inventory, placements, candidate.cores)
+            self.shared_cores.reserve(request, candidate, in_cluster)
 
-    def shift_end(self, job: int, end: int) -> None:
-        """A job will stop sooner, having been preempted, or later, having been suspended."""
+    def move_end(self, job: int, end_ms: int) -> None:
+        """Note that a job will end sooner, being evicted, or later, being suspended."""
         timeline, occupant = self.timeline, self.occupants[job]
-        held = self._held(occupant.request, Candidate(0, list(occupant.placements)))
-        timeline.book(
-            held, min(occupant.end, end), max(occupant.end, end), 1 if end > occupant.end else -1
-        )
-        self.occupants[job] = occupant._replace(end=end)
-        self.shared.ends[job] = end
+        held = self._held(occupant.request, occupant.placements)
+        sooner_ms, later_ms = sorted((occupant.end_ms, end_ms))
+        timeline.book(held, sooner_ms, later_ms, sign=1 if end_ms > occupant.end_ms else -1)
+        self.occupants[job] = occupant._replace(end_ms=end_ms)
+        self.shared_cores.ends_ms[job] = end_ms
 
-    def room_for_search(self, jobs: Sequence[int]) -> Capacity:
-        """Where these starts may move without delaying a reservation. It ends the cycle."""
+    def release_for_search(self, jobs: Sequence[int]) -> Capacity:
+        """Take these starts out again, and return where they may move and delay no reservation.
+
+        The state is of no use to the planner afterwards.
+        """
         occupants = [self.occupants[job] for job in jobs]
-        for occupant in occupants:
-            self.capacity.release_all(
-                tasks_of(occupant.request.constrained.shape), occupant.placements
-            )
+        for request, placements, _, end_ms in occupants:
+            self.capacity.release_all(tasks_of(request.shape), placements)
             if self._timeline:
-                held = self._held(occupant.request, Candidate(0, list(occupant.placements)))
-                self._timeline.book(held, 0, occupant.end, sign=-1)
-        longest = max(occupants, key=lambda occupant: occupant.end).request
-        return self.room(
-            longest._replace(constrained=ConstrainedShape((), (~self.inventory.named(()),)))
-        ).copy()
+                self._timeline.book(self._held(request, placements), 0, end_ms, sign=-1)
+        longest = max(occupants, key=lambda occupant: occupant.end_ms).request
+        anywhere = ConstrainedShape((), (~self.inventory.named(()),))
+        return self.room(longest._replace(constrained=anywhere)).copy()
 
     def _might_fit(self, constrained: ConstrainedShape) -> bool:
-        """Reservations aside, which are costly to consult."""
-        groups = zip(constrained.shape, constrained.allowed, strict=True)
+        """Test each group against what is free now, since reservations are costly to consult."""
+        groups = zip(*constrained, strict=True)
         return all(self.capacity.room(group) @ allowed >= group.size for group, allowed in groups)
 
-    def _seen_by(self, use: CoreUse, room: Capacity, is_shared: Mask) -> Capacity:
+    def _with_usable_cores(self, use: CoreUse, room: Capacity, is_shared: Mask) -> Capacity:
+        """Return the room with no cores on the nodes that are closed to this use of them."""
         if use is CoreUse.SOLE:
             return room.with_cpu(room.cpu_milli * ~is_shared) if is_shared.any() else room
         is_open = room.cpu_milli == self.all_cpu_milli
@@ -293,94 +257,83 @@ class ClusterState:
             room.cpu_milli * (is_open if use is CoreUse.SHARING else is_open & ~is_shared)
         )
 
-    def candidate_on(
+    def _candidate(
         self,
         request: PlacementRequest,
-        at: int,
+        start_ms: int,
         placements: list[TaskPlacement],
-        absent: Collection[int] = (),
+        victims: Collection[int] = (),
     ) -> Candidate:
-        if at:
-            return Candidate(at, placements)
-        busy: Sequence[int] | dict[int, int] = self.busy
-        if absent:
-            left = self._cores_left(absent)
+        """Make a candidate of the placements, with its cores chosen if it starts now."""
+        if start_ms:
+            return Candidate(start_ms, placements)
+        busy: Sequence[int] | dict[int, int] = self.busy_cores
+        if victims:
+            others = self._cores_of_others(victims)
             busy = {
-                node: left[node][0] if node in left else self.busy[node] for node, _ in placements
+                node: others[node][0] if node in others else busy[node] for node, _ in placements
             }
-        return Candidate(
-            0,
-            placements,
-            pick_cores(
-                self.inventory, busy, tasks_of(request.constrained.shape), placements, request.use
-            ),
-        )
+        cores = pick_cores(self.inventory, busy, tasks_of(request.shape), placements, request.use)
+        return Candidate(0, placements, cores)
 
     def _add_occupant(self, occupant: Occupant) -> None:
-        self.occupants[occupant.request.job] = occupant
-        job, busy, on_node = occupant.request.job, self.busy, self.on_node
+        job, busy_cores, tasks_on = occupant.request.job, self.busy_cores, self.tasks_on
+        self.occupants[job] = occupant
         for (node, _), cores in zip(occupant.placements, occupant.cores, strict=True):
-            busy[node] |= cores
-            on_node[node].append((job, cores))
+            busy_cores[node] |= cores
+            tasks_on[node].append((job, cores))
         if occupant.request.use is CoreUse.SHARING:
             np.add.at(self.sharers, [placement.node for placement in occupant.placements], 1)
 
-    def _held(self, request: PlacementRequest, candidate: Candidate) -> list[Held]:
-        tasks, placements = tasks_of(request.constrained.shape), candidate.placements
+    def _held(
+        self,
+        request: PlacementRequest,
+        placements: Sequence[TaskPlacement],
+        cores: Sequence[int] = (),
+    ) -> list[Held]:
+        """List what each of the job's tasks keeps from other jobs."""
+        tasks = tasks_of(request.shape)
         if request.use is CoreUse.SHARING:
-            cpu = [0] * len(tasks)
-        elif candidate.cores:
+            cpu_milli = [0] * len(tasks)
+        elif cores:
             # Cores that a suspended job has lent are counted already.
-            fresh = (
-                cores & ~self.busy[placement.node]
-                for placement, cores in zip(placements, candidate.cores, strict=True)
-            )
-            cpu = [cores.bit_count() * MILLI_PER_CORE for cores in fresh]
+            cpu_milli = [
+                (mask & ~self.busy_cores[node]).bit_count() * MILLI_PER_CORE
+                for (node, _), mask in zip(placements, cores, strict=True)
+            ]
         elif request.use is CoreUse.WHOLE_NODES:
             unclaimed = {node: int(self.all_cpu_milli[node]) for node, _ in placements}
-            cpu = [unclaimed.pop(node, 0) for node, _ in placements]
+            cpu_milli = [unclaimed.pop(node, 0) for node, _ in placements]
         else:
-            cpu = [task.cpu_milli for task in tasks]
-        return list(zip(tasks, placements, cpu, [request.use] * len(tasks), strict=True))
+            cpu_milli = [task.cpu_milli for task in tasks]
+        return list(zip(tasks, placements, cpu_milli, [request.use] * len(tasks), strict=True))
 
-    def _endings(self) -> tuple[list[Held], list[int]]:
-        """A core that two jobs hold is free only when the later has ended."""
-        counted, held, ends = [0] * len(self.inventory), [], []
-        for request, placements, cores, end in sorted(
-            self.occupants.values(), key=lambda own: -own.end
-        ):
+    def _held_until_ends(self) -> tuple[list[Held], list[int]]:
+        """List what each present task frees, and when.
+
+        A core that two jobs hold is free only when the later has ended, so it counts for that one.
+        """
+        counted, held, ends_ms = [0] * len(self.inventory), [], []
+        last_first = sorted(self.occupants.values(), key=lambda occupant: -occupant.end_ms)
+        for request, placements, cores, end_ms in last_first:
             use, is_shared = request.use, request.use is CoreUse.SHARING
-            for task, placement, own in zip(
-                tasks_of(request.constrained.shape), placements, cores, strict=True
+            for task, placement, mask in zip(
+                tasks_of(request.shape), placements, cores, strict=True
             ):
-                own = 0 if is_shared else own & ~counted[placement[0]]
-                counted[placement[0]] |= own
-                held.append((task, placement, own.bit_count() * MILLI_PER_CORE, use))
-            ends += [end] * len(placements)
-        return held, ends
+                freed = 0 if is_shared else mask & ~counted[placement.node]
+                counted[placement.node] |= freed
+                held.append((task, placement, freed.bit_count() * MILLI_PER_CORE, use))
+            ends_ms += [end_ms] * len(placements)
+        return held, ends_ms
 
-    def _cores_left(self, absent: Collection[int]) -> dict[int, list[int]]:
-        """On the absent jobs' nodes, the cores that the others hold: unshared, and shared."""
-        left = {
-            placement.node: [0, 0] for job in absent for placement in self.occupants[job].placements
-        }
-        for node, masks in left.items():
-            for job, cores in self.on_node[node]:
-                if job not in absent:
+    def _cores_of_others(self, victims: Collection[int]) -> dict[int, list[int]]:
+        """Return the cores that other jobs hold on the victims' nodes: unshared, then shared."""
+        others = {node: [0, 0] for job in victims for node, _ in self.occupants[job].placements}
+        for node, masks in others.items():
+            for job, cores in self.tasks_on[node]:
+                if job not in victims:
                     masks[self.occupants[job].request.use is CoreUse.SHARING] |= cores
-        return left
+        return others
 
-    def _note_booking(self, nodes: list[int], at: int) -> None:
-        np.minimum.at(self.timeline.first_booking, nodes, at)
-
-
-def _thinned(times: Iterator[int]) -> Iterator[int]:
-    """The first few, then ever fewer, and always the last."""
-    wanted, skipped = 0, None
-    for number, at in enumerate(times):
-        skipped = at if number < wanted else None
-        if skipped is None:
-            wanted += 1 if number < OPENINGS_TRIED_IN_TURN else number // 4
-            yield at
-    if skipped is not None:
-        yield skipped
+    def _note_booking(self, nodes: list[int], start_ms: int) -> None:
+        np.minimum.at(self.timeline.first_booking, nodes, start_ms)

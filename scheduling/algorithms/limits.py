@@ -1,13 +1,13 @@
 """The limits that apply to a job, and what the jobs under each have used or been promised."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cluster.algorithms.inventory import WHOLE_GPU
 from fairshare.algorithms.limits import Limit, Measure, Over, limits_in
-from fairshare.algorithms.tree import Tree
+from fairshare.algorithms.tree import ROOT, Entry, Tree
 from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.tasks import Totals
 from scheduling.algorithms.resources.timeline import NEVER
@@ -27,6 +27,11 @@ class AppliedLimit(NamedTuple):
     owner: str
     pool: Hashable
     """What it is counted over, such as an account, or one user within a QOS."""
+
+    @property
+    def is_budget(self) -> bool:
+        """Whether it limits GPU time, which stays spent, rather than what is held at once."""
+        return self.limit.measure is Measure.GPU_MILLI_S
 
     def __str__(self) -> str:
         each = {Over.GROUP: "", Over.USER: " for each user", Over.JOB: " for each job"}
@@ -58,6 +63,10 @@ class AppliedLimit(NamedTuple):
         return f"{asked}, and {self}"
 
 
+Claims = Sequence[tuple[AppliedLimit, int]]
+"""How much one job counts towards each of its limits."""
+
+
 def in_words(measure: Measure, amount: int) -> str:
     match measure:
         case Measure.GPU_MILLI:
@@ -75,7 +84,7 @@ class SiteLimits:
     """Group limits apply at every level. Of the others, the nearest one up the tree does."""
 
     def __init__(self, tree: Tree | None = None, qos: Mapping[int, QosRules] | None = None) -> None:
-        self.tree, self.qos = tree, qos or {}
+        self.tree, self.qos = tree or Tree({1: Entry(None, ROOT)}), qos or {}
         self._known: dict[tuple[int, int | None], tuple[AppliedLimit, ...]] = {}
 
     def of(self, association: int, qos: int | None) -> tuple[AppliedLimit, ...]:
@@ -84,12 +93,12 @@ class SiteLimits:
         return self._known[association, qos]
 
     def accounts_above(self, association: int) -> list[str]:
-        if not self.tree or association not in self.tree.entries:
+        if association not in self.tree.entries:
             return []
         return [self.tree.entries[key].name.lower() for key in self.tree.ancestors(association)]
 
     def _collect(self, association: int, qos: int | None) -> Iterable[AppliedLimit]:
-        if not self.tree or association not in self.tree.entries:
+        if association not in self.tree.entries:
             return []
         limits: dict[Hashable, AppliedLimit] = {}
         for key in self.tree.path(association):
@@ -146,7 +155,7 @@ class LimitUsage:
     def __init__(self) -> None:
         self.tallies: dict[Hashable, UsageOverTime] = {}
 
-    def tally(self, applied: AppliedLimit) -> UsageOverTime:
+    def under(self, applied: AppliedLimit) -> UsageOverTime:
         if applied.pool not in self.tallies:
             self.tallies[applied.pool] = UsageOverTime()
         return self.tallies[applied.pool]
@@ -155,16 +164,16 @@ class LimitUsage:
         self, job: int, claims: Iterable[tuple[AppliedLimit, int]], start: int, end: int
     ) -> None:
         for applied, amount in claims:
-            is_spent = applied.limit.measure is Measure.GPU_MILLI_S
+            is_spent = applied.is_budget
             # More than the whole budget is no worse than just past it, and cannot overflow.
             amount = min(amount, applied.limit.most + 1) if is_spent else amount
-            self.tally(applied).add(
+            self.under(applied).add(
                 job, amount, 0 if is_spent else start, NEVER if is_spent else end
             )
 
     def full_now(self, claims: Iterable[tuple[AppliedLimit, int]]) -> AppliedLimit | None:
         return next(
-            (applied for applied, n in claims if self.tally(applied).now + n > applied.limit.most),
+            (applied for applied, n in claims if self.under(applied).now + n > applied.limit.most),
             None,
         )
 
@@ -176,7 +185,7 @@ class LimitUsage:
         while not is_settled and after < NEVER:
             is_settled = True
             for applied, amount in claims:
-                at = self.tally(applied).first_room(applied.limit.most - amount, duration, after)
+                at = self.under(applied).first_room(applied.limit.most - amount, duration, after)
                 if at > after:
                     after, blocker, is_settled = at, applied, False
         return after, blocker

@@ -1,390 +1,282 @@
-"""Snapshot in, plan out. The live loop, dry runs, previews and advice all call this."""
+"""Snapshot in, plan out. The live loop, replays, dry runs, previews and advice all call this."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from functools import cache
 from typing import Final, NamedTuple
 
-from cluster.algorithms.inventory import Mask
-from cluster.algorithms.oversubscribe import CoreUse
-from fairshare.algorithms.limits import Measure
 from scheduling.algorithms import reasons
 from scheduling.algorithms.admission import why_barred
+from scheduling.algorithms.backfill import Backfill, Option
 from scheduling.algorithms.cluster_state import ClusterState
-from scheduling.algorithms.host_classes.classes import ClassConstraint
 from scheduling.algorithms.host_classes.gate import ClassGate
 from scheduling.algorithms.jobs.tasks import Shape, Totals, totals
-from scheduling.algorithms.limits import AppliedLimit, LimitUsage, claims_on
+from scheduling.algorithms.jobs.waiting import Reason, WaitingJob
+from scheduling.algorithms.limits import AppliedLimit, Claims, LimitUsage, claims_on
 from scheduling.algorithms.placement.search import is_searched
 from scheduling.algorithms.placement.strategies import STRATEGIES
-from scheduling.algorithms.placement.strategies.base import ConstrainedShape, constrain
 from scheduling.algorithms.placement.strategies.bestfit import BestFit
-from scheduling.algorithms.preemption.pins import constrain_pinned
-from scheduling.algorithms.preemption.preemptor import Preemptor
+from scheduling.algorithms.plan import Plan, Queue, Start
+from scheduling.algorithms.preemption.preemptor import NoVictims, Preemptor, RoomLater, RoomNow
 from scheduling.algorithms.priority import queue_order
+from scheduling.algorithms.requests import EquivalenceClass, RequestBuilder
 from scheduling.algorithms.resources.timeline import NEVER
-from scheduling.algorithms.snapshot import (
-    UNLIMITED_MS,
-    Candidate,
-    PlacementRequest,
-    Plan,
-    Queue,
-    Reason,
-    Reservation,
-    Snapshot,
-    Start,
-    WaitingJob,
-)
+from scheduling.algorithms.snapshot import Snapshot
 
 # So that storing one cycle's plan stays short. The next follows at once.
 MAX_STARTS: Final = 1000
-# So that one user's long line behind a limit does not use up everyone's estimates.
-RESERVATIONS_PER_LIMIT: Final = 20
-# Placements tried for each reservation allowed, over the whole cycle.
-ATTEMPTS_PER_RESERVATION: Final = 8
-
-Claims = Sequence[tuple[AppliedLimit, int]]
 
 
-class EquivalenceClass(NamedTuple):
-    """Jobs with the same one share their fit tests and their reason."""
+class Started(NamedTuple):
+    start: Start
 
-    shape: int
-    partition: int
-    use: CoreUse
-    class_constraint: ClassConstraint | None
+
+class Waiting(NamedTuple):
+    """The job waits for something other than room."""
+
+    reason: Reason
+
+
+class NoRoom(NamedTuple):
+    """The job waits for room. Its reason is worked out at the end, once for all like it."""
+
+    equivalence: EquivalenceClass
+
+
+Decision = Started | Waiting | NoRoom
 
 
 def plan_cycle(snapshot: Snapshot) -> Plan:
-    """Which jobs start and where, which make way, and why and until when the others wait."""
+    """Decide which jobs start and where, which make way, and why and until when the rest wait."""
     order, queue = queue_order(snapshot)
-    cycle = Cycle(snapshot)
+    planner = Planner(snapshot)
     for position in order.tolist():
-        cycle.consider(snapshot.waiting[position])
-    return cycle.finish(queue)
+        planner.consider(snapshot.waiting[position])
+    return planner.finish(queue)
 
 
-class Cycle:
+class Planner:
+    """One pass over the queue. Each decision changes what the jobs that follow are offered."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self.inventory = snapshot.capacity.inventory
         self.state = ClusterState(snapshot)
         self.limit_usage = LimitUsage()
-        self.starts: list[Start] = []
-        self.reservations: dict[int, Reservation] = {}
-        self.waiting: dict[int, Reason | EquivalenceClass] = {}
+        self.requests = RequestBuilder(snapshot)
         self._best_fit = BestFit(snapshot.tuning)
-        self._preemptor = Preemptor(self.state, self._best_fit)
-        self._placers = {
+        self.backfill = Backfill(self.state, self.limit_usage, self.requests, self._best_fit)
+        self.starts: list[Start] = []
+        self._waiting: dict[int, Waiting | NoRoom] = {}
+        self._preemption = Preemptor(self.state, self._best_fit)
+        self._class_gate = snapshot.classes and ClassGate(snapshot, snapshot.classes)
+        # A strategy that searches does so after the cycle, starting from what best fit found.
+        self._strategies = {
             name: self._best_fit if strategy.searches else strategy(snapshot.tuning)
             for name, strategy in STRATEGIES.items()
         }
-        special = {pin.node for pin in snapshot.pins.values() if pin.node is not None}
-        self._withheld = self.inventory.named(self.inventory.names[node] for node in special)
         self._totals = {key: totals(shape) for key, shape in snapshot.shapes.items()}
-        self._equivalence_classes: dict[Hashable, EquivalenceClass] = {}
-        self._gate = snapshot.classes and ClassGate(snapshot, snapshot.classes)
-        self._constrained_shapes: dict[EquivalenceClass, ConstrainedShape] = {}
-        # Room only shrinks during a cycle, so a failure holds for the jobs that follow.
-        self._fails_from: dict[EquivalenceClass, int] = {}
-        self._held_up: set[int] = set()
-        self._never_fits: set[EquivalenceClass] = set()
-        self._reserved_behind: Counter[Hashable] = Counter()
-        self._attempts_left = snapshot.max_reservations * ATTEMPTS_PER_RESERVATION
-        self._count_what_runs()
+        # Room only shrinks during a cycle, so a like job that is no shorter would fail too.
+        self._shortest_failed_ms: dict[EquivalenceClass, int] = {}
+        self._count_present_use()
 
-    def consider(self, job: WaitingJob) -> None:
+    def consider(self, job: WaitingJob) -> Decision:
+        """Decide for the next job in the queue."""
+        decision: Decision
         if job.id in self.state.occupants:
-            self.waiting[job.id] = reasons.SEARCHING
-        elif cause := self.why_barred(job, self._totals[job.shape]):
-            self.waiting[job.id] = cause
-        elif job.partition in self._held_up:
-            self.waiting[job.id] = reasons.BEHIND
-        elif cause_or_demand := self._start_or_reserve(job):
-            self.waiting[job.id] = cause_or_demand
-            if not self.snapshot.backfills and isinstance(cause_or_demand, EquivalenceClass):
-                self._held_up.add(job.partition)
+            decision = Waiting(reasons.SEARCHING)
+        elif reason := self.why_blocked(job, self._totals[job.shape]):
+            decision = Waiting(reason)
+        elif job.partition in self.backfill.closed_partitions:
+            decision = Waiting(reasons.BEHIND)
+        else:
+            decision = self._start_or_reserve(job)
+        if isinstance(decision, Started):
+            self.starts.append(decision.start)
+            return decision
+        if isinstance(decision, NoRoom):
+            self.backfill.note_no_room(job)
+        self._waiting[job.id] = decision
+        return decision
 
     def finish(self, queue: Queue) -> Plan:
-        waits = (
-            self._reasons()
-            if self.snapshot.explains
-            else dict.fromkeys(self.waiting, reasons.NEXT_CYCLE)
-        )
-        left = self.state.capacity.copy()
+        """Gather the decisions into a plan. No job can be considered after this."""
+        explains = self.snapshot.explains
+        waits = self._reasons() if explains else dict.fromkeys(self._waiting, reasons.NEXT_CYCLE)
+        capacity_left = self.state.capacity.copy()
         searched = [start.job.id for start in self.starts if is_searched(start)]
         return Plan(
             queue=queue,
             starts=self.starts,
-            evictions=self._preemptor.evictions,
+            evictions=self._preemption.evictions,
             waits=waits,
-            reservations=self.reservations,
-            rows=self.state.shared.rows,
-            capacity=left,
-            search_room=self.state.room_for_search(searched) if searched else None,
-            slots_in_use=self._gate.window.used if self._gate else {},
+            reservations=self.backfill.reservations,
+            rows=self.state.shared_cores.rows,
+            capacity=capacity_left,
+            wake_at=self.backfill.wake_at,
+            search_room=self.state.release_for_search(searched) if searched else None,
+            slots_in_use=self._class_gate.window.used if self._class_gate else {},
         )
 
-    def _reasons(self) -> dict[int, Reason]:
-        """They describe what is left after all the starts, as the pages will show it."""
-        explainer = reasons.Explainer(self.state, self._best_fit, self._withheld)
-        why = {
-            equivalence: self._why_waiting(explainer, equivalence)
-            for equivalence in {
-                cause for cause in self.waiting.values() if isinstance(cause, EquivalenceClass)
-            }
-        }
-        return {
-            key: why[c] if isinstance(c, EquivalenceClass) else c for key, c in self.waiting.items()
-        }
+    def why_blocked(self, job: WaitingJob, asked: Totals) -> Reason | None:
+        """Return why the job may not start even on an idle cluster, or None if it may.
 
-    def why_barred(self, job: WaitingJob, total: Totals) -> Reason | None:
-        """It is held back, the rules have changed since it came, or it is only being tried out."""
+        Submission checks the rules too, but they may have changed since, and advice tries out
+        jobs that were never submitted.
+        """
         snapshot, pin = self.snapshot, self.snapshot.pins.get(job.id)
-        if block := snapshot.blocked.get(job.id) or snapshot.blocked.get(job.parent):
-            return block
+        if reason := snapshot.blocked.get(job.id) or snapshot.blocked.get(job.parent):
+            return reason
         if pin and pin.node is None and pin.is_required and not pin.misfit:
             return reasons.no_special_node(pin)
-        cause = (pin and pin.misfit) or why_barred(
-            snapshot.limits, snapshot.partitions[job.partition], job, total
-        )
+        partition = snapshot.partitions[job.partition]
+        cause = (pin and pin.misfit) or why_barred(snapshot.limits, partition, job, asked)
         return Reason("cannot_run", f"Cannot run now: it {cause}.") if cause else None
 
-    def options(self, job: WaitingJob, shape: Shape) -> Sequence[WaitingJob]:
-        """The job itself or, if it is typed, a copy for each set of classes to try."""
-        if not (job.class_type and self._gate):
+    def class_variants(self, job: WaitingJob, shape: Shape) -> Sequence[WaitingJob]:
+        """Return a copy of the job for each set of host classes to try, or else the job alone."""
+        if not (job.class_type and self._class_gate):
             return (job,)
-        return [
-            job._replace(class_constraint=class_constraint)
-            for class_constraint in self._gate.class_constraints(job, shape)
-        ]
+        constraints = self._class_gate.constraints_to_try(job, shape)
+        return [job._replace(class_constraint=constraint) for constraint in constraints]
 
-    def request_of(self, job: WaitingJob, shape: Shape | None = None) -> PlacementRequest:
-        """With another shape in place of the job's own, if one is given."""
-        equivalence, pin = self._equivalence_class(job), self.snapshot.pins.get(job.id)
-        if pin and pin.node is not None:
-            own = shape or self.snapshot.shapes[job.shape]
-            constrained = constrain_pinned(self.inventory, own, pin, self._ordinary(equivalence))
-            constrained = ConstrainedShape(
-                own, tuple(mask & self._within(equivalence) for mask in constrained.allowed)
-            )
-        elif shape:
-            constrained = constrain(self.inventory, shape, self._ordinary(equivalence))
-        else:
-            constrained = self._constrained(equivalence)
-        duration = self.snapshot.duration(job.limit_s, job.partition, equivalence.use)
-        return PlacementRequest(job.id, job.partition, constrained, duration, equivalence.use)
-
-    def claims_of(self, job: WaitingJob, total: Totals) -> Claims:
+    def claims_of(self, job: WaitingJob, asked: Totals) -> Claims:
+        """Return how much the job would count towards each of its limits."""
         limits = self.snapshot.limits.of(job.association, job.qos)
-        return claims_on(limits, total, job.limit_s) if limits else ()
-
-    def earliest(
-        self, request: PlacementRequest, claims: Claims, earlier: Candidate | None = None
-    ) -> Candidate | None:
-        """The first moment at which both the nodes and the limits have room."""
-        after, _ = self.limit_usage.first_room(claims, request.duration, 0)
-        while after < NEVER and (
-            candidate := self.state.earliest(request, self._best_fit, after, earlier)
-        ):
-            after, _ = self.limit_usage.first_room(claims, request.duration, candidate.at)
-            if after == candidate.at:
-                return candidate
-        return None
-
-    def _start_or_reserve(self, job: WaitingJob) -> Reason | EquivalenceClass | None:
-        claims = self.claims_of(job, self._totals[job.shape])
-        if len(self.starts) == self.snapshot.max_starts:
-            equivalence = self._equivalence_class(job)
-            return equivalence if equivalence in self._fails_from else reasons.NEXT_CYCLE
-        if claims and (applied := self.blocking_limit(job, claims)):
-            reason = reasons.at_limit(applied, self.limit_usage.tally(applied).now)
-            if self._reserved_behind[applied.pool] < RESERVATIONS_PER_LIMIT and not job.class_type:
-                self._reserved_behind[applied.pool] += 1
-                self._reserve([job], claims)
-            return reason
-        if not (job.class_type and self._gate):
-            return self._find_room((job,), claims)
-
-        if refusal := self._gate.why_refused(job):
-            return refusal
-        if not (options := self.options(job, self.snapshot.shapes[job.shape])):
-            return reasons.no_class(job.class_type)
-        if cause := self._find_room(options, claims):
-            self._gate.keep_waiting(job)
-        return cause
-
-    def _find_room(
-        self, options: Sequence[WaitingJob], claims: Claims
-    ) -> Reason | EquivalenceClass | None:
-        pin = self.snapshot.pins.get(options[0].id)
-        is_pinned = pin is not None and pin.node is not None
-        for job in options:
-            equivalence = self._equivalence_class(job)
-            duration = self.snapshot.duration(job.limit_s, job.partition, equivalence.use)
-            if is_pinned or duration < self._fails_from.get(equivalence, NEVER):
-                if self._start(job, claims):
-                    return None
-                if not is_pinned:
-                    self._fails_from[equivalence] = duration
-        reason = None
-        for job in options:
-            if is_pinned or self._preemptor.may_preempt(job, self._equivalence_class(job)):
-                request = self.request_of(job)
-                candidate, reason, suspends = self._preemptor.for_job(
-                    job, request, self._equivalence_class(job)
-                )
-                if candidate and candidate.at == 0:
-                    self._occupy(job, request, claims, candidate, "bestfit", suspends)
-                    return None
-                if candidate:
-                    self._promise(job, request, claims, candidate)
-                    return reason
-        soonest = self._reserve(options, claims)
-        return reason or self._equivalence_class(soonest)
+        return claims_on(limits, asked, job.limit_s) if limits else ()
 
     def blocking_limit(self, job: WaitingJob, claims: Claims) -> AppliedLimit | None:
-        duration = self.snapshot.duration(
-            job.limit_s, job.partition, self._equivalence_class(job).use
-        )
-        return (
-            self.limit_usage.full_now(claims) or self.limit_usage.first_room(claims, duration, 0)[1]
-        )
+        """Return a limit that is full now, or that a reservation fills while the job would run."""
+        usage, duration_ms = self.limit_usage, self.requests.duration_ms(job)
+        return usage.full_now(claims) or usage.first_room(claims, duration_ms, 0)[1]
 
-    def _start(self, job: WaitingJob, claims: Claims) -> bool:
-        request, strategy = self.request_of(job), self.snapshot.partitions[job.partition].strategy
-        placer, earlier = self._placers[strategy], self._earlier(job)
+    def _start_or_reserve(self, job: WaitingJob) -> Decision:
+        """Take the job past its limits and the host class window, and then look for room."""
+        if len(self.starts) == self.snapshot.max_starts:
+            equivalence = self.requests.equivalence_of(job)
+            has_failed = equivalence in self._shortest_failed_ms
+            return NoRoom(equivalence) if has_failed else Waiting(reasons.NEXT_CYCLE)
+        claims = self.claims_of(job, self._totals[job.shape])
+        if claims and (applied := self.blocking_limit(job, claims)):
+            reason = reasons.at_limit(applied, self.limit_usage.under(applied).now)
+            if not job.class_type and self.backfill.take_place_behind(applied):
+                self._reserve_soonest([job], claims)
+            return Waiting(reason)
+        if not (job.class_type and self._class_gate):
+            return self._find_room((job,), claims)
+
+        if refusal := self._class_gate.why_refused(job):
+            return Waiting(refusal)
+        if not (variants := self.class_variants(job, self.snapshot.shapes[job.shape])):
+            return Waiting(reasons.no_class(job.class_type))
+        decision = self._find_room(variants, claims)
+        if not isinstance(decision, Started):
+            self._class_gate.take_window_slot(job)
+        return decision
+
+    def _find_room(self, variants: Sequence[WaitingJob], claims: Claims) -> Decision:
+        """Start the job on what is free, or else by preemption, or else reserve for it."""
+        pin = self.snapshot.pins.get(variants[0].id)
+        is_pinned = pin is not None and pin.node is not None
+        for job in variants:
+            equivalence = self.requests.equivalence_of(job)
+            duration_ms = self.snapshot.duration_ms(job.limit_s, job.partition, equivalence.use)
+            if is_pinned or duration_ms < self._shortest_failed_ms.get(equivalence, NEVER):
+                if started := self._start_on_free_room(job, claims):
+                    return started
+                if not is_pinned:
+                    self._shortest_failed_ms[equivalence] = duration_ms
+        reason = None
+        for job in variants:
+            equivalence = self.requests.equivalence_of(job)
+            if not (is_pinned or self._preemption.is_worth_trying(job, equivalence)):
+                continue
+            request = self.requests.for_job(job)
+            match self._preemption.make_room(job, request, equivalence):
+                case RoomNow(candidate, suspends):
+                    return self._start(Option(job, request, candidate), claims, "bestfit", suspends)
+                case RoomLater(candidate, why_later):
+                    self._reserve(Option(job, request, candidate), claims)
+                    return Waiting(why_later)
+                case NoVictims(why_not):
+                    reason = why_not
+        soonest = self._reserve_soonest(variants, claims)
+        return Waiting(reason) if reason else NoRoom(self.requests.equivalence_of(soonest))
+
+    def _start_on_free_room(self, job: WaitingJob, claims: Claims) -> Started | None:
+        """Start the job where its partition's strategy puts it, if there is room now."""
+        request, name = self.requests.for_job(job), self.snapshot.partitions[job.partition].strategy
+        strategy, reserved = self._strategies[name], self.backfill.last_reservation(job)
         candidate = None
-        if earlier and earlier.at == 0 and isinstance(placer, BestFit):
-            candidate = self.state.keep(request, 0, earlier.placements)
-        candidate = candidate or self.state.attempt(request, placer)
+        if reserved and reserved.offset_ms == 0 and isinstance(strategy, BestFit):
+            candidate = self.state.attempt_exactly(request, 0, reserved.placements)
+        candidate = candidate or self.state.attempt(request, strategy)
         # Group by group, a strategy may miss the only arrangement that fits.
-        if not candidate and len(request.constrained.shape) > 1 and not isinstance(placer, BestFit):
-            strategy, candidate = "bestfit", self.state.attempt(request, self._best_fit)
-        if candidate:
-            self._occupy(job, request, claims, candidate, strategy)
-        return candidate is not None
+        if not candidate and len(request.shape) > 1 and not isinstance(strategy, BestFit):
+            name, candidate = "bestfit", self.state.attempt(request, self._best_fit)
+        return self._start(Option(job, request, candidate), claims, name) if candidate else None
 
-    def _occupy(
-        self,
-        job: WaitingJob,
-        request: PlacementRequest,
-        claims: Claims,
-        candidate: Candidate,
-        strategy: str,
-        suspends: tuple[int, ...] = (),
-    ) -> None:
+    def _start(
+        self, option: Option, claims: Claims, strategy: str, suspends: tuple[int, ...] = ()
+    ) -> Started:
+        job, request, candidate = option
         self.state.occupy(request, candidate)
-        self.limit_usage.add(job.id, claims, 0, request.duration)
-        if job.class_constraint and self._gate:
-            self._gate.placed(job, candidate.placements)
-        self.starts.append(
+        self.limit_usage.add(job.id, claims, 0, request.duration_ms)
+        if job.class_constraint and self._class_gate:
+            self._class_gate.bind_siblings(job, candidate.placements)
+        return Started(
             Start(
-                job,
-                request.constrained,
-                candidate.placements,
-                candidate.cores,
-                request.use,
-                strategy,
-                suspends,
+                job=job,
+                constrained=request.constrained,
+                placements=candidate.placements,
+                cores=candidate.cores,
+                use=request.use,
+                strategy=strategy,
+                suspends=suspends,
             )
         )
 
-    def _reserve(self, options: Sequence[WaitingJob], claims: Claims) -> WaitingJob:
-        """Returns the option that can start first."""
-        if len(self.reservations) >= self.snapshot.max_reservations or self._attempts_left <= 0:
-            return options[0]
-        found, attempts = [], self.state.attempts
-        for job in options:
-            if (
-                self._equivalence_class(job) in self._never_fits
-                and job.id not in self.snapshot.pins
-            ):
-                continue
-            request = self.request_of(job)
-            if candidate := self.earliest(request, claims, self._earlier(job)):
-                found.append((job, request, candidate))
-            elif not claims and job.id not in self.snapshot.pins:
-                self._never_fits.add(self._equivalence_class(job))
-        self._attempts_left -= self.state.attempts - attempts
-        if not found:
-            return options[0]
-        job, request, candidate = min(found, key=lambda option: option[2].at)
-        self._promise(job, request, claims, candidate)
-        return job
+    def _reserve_soonest(self, variants: Sequence[WaitingJob], claims: Claims) -> WaitingJob:
+        """Reserve for the variant that can start first, and return it, or else the first one."""
+        if not (option := self.backfill.soonest(variants, claims)):
+            return variants[0]
+        self._reserve(option, claims)
+        return option.job
 
-    def _promise(
-        self, job: WaitingJob, request: PlacementRequest, claims: Claims, candidate: Candidate
-    ) -> None:
-        if job.class_constraint and self._gate:
-            self._gate.placed(job, candidate.placements)
-        self.state.reserve(request, candidate)
-        self.limit_usage.add(request.job, claims, candidate.at, candidate.at + request.duration)
-        at = self.snapshot.now + candidate.at / 1000
-        self.reservations[request.job] = Reservation(
-            at, candidate.placements, candidate.at < UNLIMITED_MS // 2
-        )
+    def _reserve(self, option: Option, claims: Claims) -> None:
+        job, request, candidate = option
+        if job.class_constraint and self._class_gate:
+            self._class_gate.bind_siblings(job, candidate.placements)
+        self.backfill.reserve(request, candidate, claims)
 
-    def _earlier(self, job: WaitingJob) -> Candidate | None:
-        before = self.snapshot.reservations.get(job.id)
-        if not before or not before.is_estimate:
-            return None
-        return Candidate(max(0, self.snapshot.ms(before.at)), before.placements)
-
-    def _count_what_runs(self) -> None:
-        snapshot = self.snapshot
+    def _count_present_use(self) -> None:
+        """Count what ended runs have spent, and what running and searched-for jobs hold."""
+        snapshot, usage = self.snapshot, self.limit_usage
         for (association, qos), spent in snapshot.spent_gpu_milli_s.items():
             limits = snapshot.limits.of(association, qos)
-            budgets = [
-                applied for applied in limits if applied.limit.measure is Measure.GPU_MILLI_S
-            ]
-            self.limit_usage.add(0, [(applied, round(spent)) for applied in budgets], 0, NEVER)
+            budgets = [(applied, round(spent)) for applied in limits if applied.is_budget]
+            usage.add(0, budgets, 0, NEVER)
         for run in snapshot.running:
             if limits := snapshot.limits.of(run.association, run.qos):
-                claims = claims_on(
-                    limits, totals(run.shape), run.limit_s or run.active_s(snapshot.now)
-                )
-                self.limit_usage.add(run.job, claims, 0, snapshot.end_of(run))
+                time_s = run.limit_s or run.active_s(snapshot.now)
+                claims = claims_on(limits, totals(run.shape), time_s)
+                usage.add(run.job, claims, 0, snapshot.end_ms(run))
         for start in snapshot.searching:
-            if self.state.retake(start):
-                held = self.claims_of(start.job, totals(start.constrained.shape))
-                self.limit_usage.add(start.job.id, held, 0, self.state.occupants[start.job.id].end)
+            if self.state.reoccupy(start):
+                end_ms = self.state.occupants[start.job.id].end_ms
+                usage.add(start.job.id, self.claims_of(start.job, totals(start.shape)), 0, end_ms)
 
-    def _equivalence_class(self, job: WaitingJob) -> EquivalenceClass:
-        if (
-            key := (job.shape, job.partition, job.asked_use, job.class_constraint)
-        ) not in self._equivalence_classes:
-            use = self.snapshot.partitions[job.partition].oversubscribe.use_for(job.asked_use)
-            self._equivalence_classes[key] = EquivalenceClass(
-                job.shape, job.partition, use, job.class_constraint
-            )
-        return self._equivalence_classes[key]
+    def _reasons(self) -> dict[int, Reason]:
+        """Give each waiting job its reason, going by what is left after all the starts."""
+        explainer = reasons.Explainer(self.state, self._best_fit, self.requests.withheld)
 
-    def _constrained(self, equivalence: EquivalenceClass) -> ConstrainedShape:
-        if equivalence not in self._constrained_shapes:
-            shape, nodes = self.snapshot.shapes[equivalence.shape], self._ordinary(equivalence)
-            self._constrained_shapes[equivalence] = constrain(self.inventory, shape, nodes)
-        return self._constrained_shapes[equivalence]
+        @cache
+        def why_no_room(equivalence: EquivalenceClass) -> Reason:
+            request = self.requests.for_equivalence(equivalence)
+            code, text = explainer.why_waiting(request, self.requests.eligible(equivalence))
+            if equivalence.class_constraint and self._class_gate:
+                text += self._class_gate.describe(equivalence.class_constraint)
+            return Reason(code, text)
 
-    def _ordinary(self, equivalence: EquivalenceClass) -> Mask:
-        return self._within(equivalence) & self.inventory.is_up & ~self._withheld
-
-    def _within(self, equivalence: EquivalenceClass) -> Mask:
-        members = self.inventory.in_partition(self.snapshot.partitions[equivalence.partition].name)
-        if equivalence.class_constraint and self._gate:
-            return members & self._gate.classes.mask(equivalence.class_constraint)
-        return members
-
-    def _why_waiting(self, explainer: reasons.Explainer, equivalence: EquivalenceClass) -> Reason:
-        request = PlacementRequest(
-            0, equivalence.partition, self._constrained(equivalence), 0, equivalence.use
-        )
-        code, text = explainer.why_waiting(request, self._within(equivalence))
-        return Reason(
-            code,
-            text
-            + (
-                self._gate.about(equivalence.class_constraint)
-                if equivalence.class_constraint and self._gate
-                else ""
-            ),
-        )
+        return {
+            job: wait.reason if isinstance(wait, Waiting) else why_no_room(wait.equivalence)
+            for job, wait in self._waiting.items()
+        }

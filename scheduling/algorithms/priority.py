@@ -6,7 +6,10 @@ import numpy as np
 
 from cluster.algorithms.inventory import WHOLE_GPU, Floats, Ints
 from scheduling.algorithms.jobs.tasks import totals
-from scheduling.algorithms.snapshot import Queue, Snapshot, WaitingJob, Weights
+from scheduling.algorithms.jobs.waiting import WaitingJob
+from scheduling.algorithms.plan import Queue
+from scheduling.algorithms.policy import SchedulingPolicy
+from scheduling.algorithms.snapshot import Snapshot
 
 
 class PriorityInputs(NamedTuple):
@@ -25,9 +28,7 @@ class PriorityInputs(NamedTuple):
 def queue_order(snapshot: Snapshot) -> tuple[Ints, Queue]:
     """Returns positions in `snapshot.waiting`, and the jobs' priorities in that order."""
     jobs = priority_inputs(snapshot)
-    factors = weighted_factors(
-        jobs, snapshot.fairshare, snapshot.now, snapshot.weights, snapshot.max_age_s
-    )
+    factors = weighted_factors(jobs, snapshot.fairshare, snapshot.now, snapshot.policy)
     priority = priority_of(jobs, factors)
     for position, key in enumerate(jobs.ids.tolist() if snapshot.slurm_waits else ()):
         if key in snapshot.slurm_waits:
@@ -56,11 +57,11 @@ def priority_inputs(snapshot: Snapshot) -> PriorityInputs:
 
 
 def weighted_factors(
-    jobs: PriorityInputs, fairshare: Floats, now: float, weights: Weights, max_age_s: float
+    jobs: PriorityInputs, fairshare: Floats, now: float, policy: SchedulingPolicy
 ) -> Floats:
     """[job, factor]."""
-    age = np.minimum(np.maximum(now - jobs.submitted_at, 0) / max_age_s, 1)
-    return np.array([fairshare, age, jobs.size, jobs.partition, jobs.qos]).T * weights
+    age = np.minimum(np.maximum(now - jobs.submitted_at, 0) / policy.max_age_s, 1)
+    return np.array([fairshare, age, jobs.size, jobs.partition, jobs.qos]).T * policy.weights
 
 
 def priority_of(jobs: PriorityInputs, factors: Floats) -> Floats:

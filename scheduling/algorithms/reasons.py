@@ -10,12 +10,13 @@ from scheduling.algorithms import wording
 from scheduling.algorithms.admission import why_never
 from scheduling.algorithms.cluster_state import ClusterState
 from scheduling.algorithms.jobs.tasks import Shape, TaskGroup
+from scheduling.algorithms.jobs.waiting import Reason
 from scheduling.algorithms.limits import AppliedLimit, in_words
 from scheduling.algorithms.placement.strategies.base import Strategy, constrain
 from scheduling.algorithms.preemption.pins import Pin
+from scheduling.algorithms.requests import PlacementRequest
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.resources.cores import count_by_node
-from scheduling.algorithms.snapshot import PlacementRequest, Reason
 
 NEXT_CYCLE: Final = Reason("next_cycle", "Waiting for the scheduler's next cycle.")
 BEHIND: Final = Reason("behind", "A job ahead of it waits for room, and backfill is off.")
@@ -62,14 +63,12 @@ class Explainer:
         if request.use is CoreUse.SHARING and np.any(request.constrained.allowed):
             taken = [
                 count_by_node(state.inventory, cores)
-                for cores, _ in state.shared.choices(request, 0, ())
+                for cores, _ in state.shared_cores.choices(request, 0, ())
             ]
             in_best_row = state.all_cpu_milli - np.min(taken, axis=0) * MILLI_PER_CORE
             room = room.with_cpu(np.minimum(room.cpu_milli, in_best_row))
         partition = state.snapshot.partitions[request.partition].name
-        reason = _why_no_room(
-            room, self.idle, request.constrained.shape, partition, within, self.withheld
-        )
+        reason = _why_no_room(room, self.idle, request.shape, partition, within, self.withheld)
         if reason.code not in ("cores_busy", "no_room"):
             return reason
         return reason._replace(text=reason.text + self._about_sharing(request))
@@ -79,7 +78,8 @@ class Explainer:
         for window in snapshot.maintenance:
             if (
                 window.nodes[nodes].any()
-                and snapshot.ms(window.starts_at) <= self.state.timeline.first_booking[nodes].min()
+                and snapshot.offset_ms(window.starts_at)
+                <= self.state.timeline.first_booking[nodes].min()
             ):
                 when = (
                     "are closed"
@@ -92,7 +92,7 @@ class Explainer:
         return Reason("reserved", "There is room now, but it would delay a job that is ahead.")
 
     def _about_sharing(self, request: PlacementRequest) -> str:
-        nodes = np.logical_or.reduce(request.constrained.allowed)
+        nodes = request.nodes
         if request.use is CoreUse.WHOLE_NODES:
             return " It takes whole nodes, so only idle ones count."
         if request.use is CoreUse.SHARING:

@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import Final
 
 from fairshare.algorithms.limits import Measure, Over
+from scheduling.algorithms.jobs.waiting import Reason
 from scheduling.algorithms.limits import AppliedLimit
-from scheduling.algorithms.snapshot import Plan, Reason, Reservation, SlurmWait, Snapshot
+from scheduling.algorithms.plan import Plan, Reservation
+from scheduling.algorithms.snapshot import SlurmWait, Snapshot
 
 # By the start of Slurm's code. With these, the planner can work out what is in the way.
 COMPETING: Final = {

@@ -1,17 +1,22 @@
-"""Everything that the planner may know, and what it answers."""
+"""Everything that the planner may know. What it answers is in `plan.py`."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Final, NamedTuple
 
-from cluster.algorithms.inventory import Floats, Ints, Mask
-from cluster.algorithms.oversubscribe import CoreUse, Oversubscribe
-from scheduling.algorithms.host_classes.classes import ClassConstraint, HostClasses, Siblings
-from scheduling.algorithms.jobs.tasks import RunningJob, Shape, TaskPlacement
+from cluster.algorithms.inventory import Floats, Mask
+from cluster.algorithms.oversubscribe import CoreUse
+from scheduling.algorithms.host_classes.classes import HostClasses, Siblings
+from scheduling.algorithms.jobs.running import RunningJob
+from scheduling.algorithms.jobs.tasks import Shape
+from scheduling.algorithms.jobs.waiting import Reason, WaitingJob
 from scheduling.algorithms.limits import SiteLimits
-from scheduling.algorithms.placement.strategies.base import ConstrainedShape, Tuning
+from scheduling.algorithms.placement.fragmentation import TaskMix
+from scheduling.algorithms.placement.strategies.base import Tuning
+from scheduling.algorithms.plan import Reservation, Start
+from scheduling.algorithms.policy import PartitionRules, SchedulingPolicy
 from scheduling.algorithms.preemption.pins import Pin
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.rows.rows import Rows
@@ -19,52 +24,8 @@ from scheduling.algorithms.rows.rows import Rows
 # A job with no time limit is planned as if it ran this long. It still gets a reservation, so
 # it cannot starve, but no start that depends on one is given as an estimate.
 UNLIMITED_MS: Final = 2000 * 365 * 86400 * 1000
-# When a job that should already have ended is expected to.
+# How far from now a job that should already have ended is expected to end.
 OVERDUE_MS: Final = 1000
-
-
-class WaitingJob(NamedTuple):
-    id: int
-    shape: int
-    partition: int
-    submitted_at: float = 0
-    association: int = 0
-    nice: int = 0
-    qos: int | None = None
-    attempts: int = 0
-    limit_s: int | None = None
-    asked_use: int = CoreUse.SOLE
-    class_type: str = ""
-    class_number: int = 0
-    parent: int = 0
-    """The array or verified job that it is a member of."""
-    class_constraint: ClassConstraint | None = None
-    """Set by the planner, on the copies with which it tries each class."""
-
-
-class PartitionRules(NamedTuple):
-    name: str
-    strategy: str = "bestfit"
-    tier: int = 1
-    factor: float = 0
-    oversubscribe: Oversubscribe = Oversubscribe()
-    max_time_s: int | None = None
-    allowed_accounts: frozenset[str] = frozenset()
-    preempt_mode: str = "off"
-    grace_s: int = 0
-    engine: str = "simulated"
-
-    @property
-    def rows(self) -> int:
-        return self.oversubscribe.rows
-
-
-class Weights(NamedTuple):
-    fairshare: float = 100_000
-    age: float = 100
-    size: float = 0
-    partition: float = 10_000
-    qos: float = 100_000
 
 
 class Maintenance(NamedTuple):
@@ -72,11 +33,6 @@ class Maintenance(NamedTuple):
     ends_at: float
     nodes: Mask
     reason: str
-
-
-class Reason(NamedTuple):
-    code: str
-    text: str
 
 
 class SlurmWait(NamedTuple):
@@ -88,150 +44,88 @@ class SlurmWait(NamedTuple):
     dependency: str = ""
 
 
-class PlacementRequest(NamedTuple):
-    """A job as the placing code takes it."""
-
-    job: int
-    partition: int
-    constrained: ConstrainedShape
-    duration: int
-    """In milliseconds. With 0, nothing that is promised for later stands in its way."""
-    use: CoreUse
-
-
-class Candidate(NamedTuple):
-    at: int
-    """In milliseconds from now."""
-    placements: list[TaskPlacement]
-    cores: Sequence[int] = ()
-    row: int = 0
-
-
-class Start(NamedTuple):
-    job: WaitingJob
-    constrained: ConstrainedShape
-    placements: list[TaskPlacement]
-    cores: Sequence[int]
-    use: CoreUse
-    strategy: str
-    suspends: tuple[int, ...] = ()
-    best_by_generation: tuple[float, ...] = ()
-
-
-class Reservation(NamedTuple):
-    at: float
-    placements: list[TaskPlacement]
-    is_estimate: bool = True
-    """False if it follows a job that has no time limit."""
-
-
-class Eviction(NamedTuple):
-    job: int
-    cause: str
-    is_cancelled: bool = False
-    grace_s: int = 0
-
-
 @dataclass(frozen=True)
 class Snapshot:
+    """The site at one moment. Jobs, shapes and partitions are keyed by their ids."""
+
     now: float
     capacity: Capacity
+    """What is free now."""
     waiting: Sequence[WaitingJob]
     fairshare: Floats
-    """Of each waiting job's association."""
+    """The fair-share factor of each waiting job's association."""
     shapes: Mapping[int, Shape]
     partitions: Mapping[int, PartitionRules]
-    weights: Weights = field(default_factory=Weights)
-    max_age_s: float = 7 * 86400
-    tuning: Tuning = field(default_factory=Tuning)
+    policy: SchedulingPolicy = field(default_factory=SchedulingPolicy)
+    site_revision: tuple[int, ...] = ()
+    """Changes whenever the nodes, the partitions or the policy do."""
+    typical_tasks: TaskMix = ()
     max_starts: int | None = None
-    max_reservations: int = 1000
-    backfills: bool = True
     explains: bool = True
     """A replay has no use for reasons, which cost more than the rest of a small cycle."""
     running: Sequence[RunningJob] = ()
     rows: Mapping[int, Rows] = field(default_factory=dict)
-    """Of the partitions whose jobs may share cores."""
-    slice_s: int | None = 30
-    """None if jobs that share cores run together."""
-    preempt_by: str = "off"
+    """The rows of each partition whose jobs may share cores."""
     limits: SiteLimits = field(default_factory=SiteLimits)
     spent_gpu_milli_s: Mapping[tuple[int, int | None], float] = field(default_factory=dict)
-    """By association and QOS, in runs that have ended."""
+    """The GPU time of ended runs, by association and QOS."""
     maintenance: Sequence[Maintenance] = ()
     reservations: Mapping[int, Reservation] = field(default_factory=dict)
-    """Those of the cycle before."""
+    """Those that the cycle before made."""
     pins: Mapping[int, Pin] = field(default_factory=dict)
-    """Of waiting and running jobs."""
+    """The pin of each waiting or running job that a pin rule matches."""
     searching: Sequence[Start] = ()
-    """Waiting jobs whose room is held while a search looks for better."""
+    """Waiting jobs whose room is held while a search looks for better nodes."""
     blocked: Mapping[int, Reason] = field(default_factory=dict)
-    """Jobs and families that are held, or wait for other jobs."""
+    """Jobs that are held, or wait for other jobs. A blocked parent blocks its members."""
     classes: HostClasses | None = None
     siblings: Mapping[int, Siblings] = field(default_factory=dict)
-    """By verified job."""
+    """What the replicas of each verified job must know of each other."""
     slurm_waits: Mapping[int, SlurmWait] = field(default_factory=dict)
 
-    def ms(self, at: float) -> int:
-        return round((at - self.now) * 1000)
+    @cached_property
+    def tuning(self) -> Tuning:
+        """What the placement strategies are set up with."""
+        tuning = self.policy.tuning
+        return replace(tuning, typical_tasks=self.typical_tasks) if self.typical_tasks else tuning
 
-    def duration(self, limit_s: int | None, partition: int, use: CoreUse) -> int:
-        """A job that takes turns may have to sit out a slice of every other row for each own."""
+    def offset_ms(self, moment: float) -> int:
+        """Convert seconds since the epoch into the planner's time: milliseconds from now."""
+        return round((moment - self.now) * 1000)
+
+    def duration_ms(self, limit_s: int | None, partition: int, use: CoreUse) -> int:
+        """Return the longest that a job with this time limit can hold its nodes.
+
+        One that shares cores may sit out a slice of every other row for each slice that it runs.
+        """
         if limit_s is None:
             return UNLIMITED_MS
-        rows = self.partitions[partition].rows
-        if use is not CoreUse.SHARING or not self.slice_s or rows == 1:
+        if use is not CoreUse.SHARING or not (slice_s := self.policy.slice_s):
             return limit_s * 1000
-        return (limit_s + math.ceil(limit_s / self.slice_s) * self.slice_s * (rows - 1)) * 1000
+        other_rows = self.partitions[partition].rows - 1
+        return (limit_s + math.ceil(limit_s / slice_s) * slice_s * other_rows) * 1000
 
-    def end_of(self, run: RunningJob) -> int:
-        return self._ends[run.job]
+    def end_ms(self, run: RunningJob) -> int:
+        """Return how far from now the run will have ended, at the latest."""
+        return self._ends_ms[run.job]
 
     def left_ms(self, run: RunningJob) -> int:
-        """The longest that it may still need, if nothing preempts it from now on."""
+        """Return the longest that the run may still need, if nothing preempts it from now on."""
         if run.limit_s is None:
             return UNLIMITED_MS - OVERDUE_MS
-        left = round((run.limit_s - run.active_s(self.now)) * 1000)
-        whole = self.duration(run.limit_s, run.partition, run.use)
-        return max(left, self.ms(run.started_at) + whole)
+        left_ms = round((run.limit_s - run.active_s(self.now)) * 1000)
+        whole_ms = self.duration_ms(run.limit_s, run.partition, run.use)
+        return max(left_ms, self.offset_ms(run.started_at) + whole_ms)
 
     @cached_property
-    def _ends(self) -> dict[int, int]:
-        ends: dict[int, int] = {}
+    def _ends_ms(self) -> dict[int, int]:
+        ends_ms: dict[int, int] = {}
         # A job is suspended only for one that started later, whose end it must wait for.
         for run in sorted(self.running, key=lambda run: -run.id):
-            end = max((ends.get(job, 0) for job in run.displaced_by), default=0) + self.left_ms(run)
+            end_ms = self.left_ms(run)
+            if run.displaced_by:
+                end_ms += max(ends_ms.get(job, 0) for job in run.displaced_by)
             if run.stop_by is not None:
-                end = min(end, self.ms(run.stop_by))
-            ends[run.job] = end if end > 0 else OVERDUE_MS
-        return ends
-
-
-class Queue(NamedTuple):
-    """Jobs in the order in which they are considered."""
-
-    ids: Ints
-    priority: Floats
-    factors: Floats
-    """[job, factor], weighted and in the order of Weights."""
-    families: Ints
-
-
-@dataclass(frozen=True)
-class Plan:
-    queue: Queue
-    starts: list[Start]
-    evictions: list[Eviction]
-    waits: dict[int, Reason]
-    reservations: dict[int, Reservation]
-    rows: dict[int, Rows]
-    capacity: Capacity
-    """What is left once the starts are made."""
-    search_room: Capacity | None = None
-    """What a search may use, with the starts that it re-places taken out."""
-    slots_in_use: Mapping[tuple[str, int], int] = field(default_factory=dict)
-    """In the window, by type and class."""
-
-    def estimate(self, job: int) -> float | None:
-        reservation = self.reservations.get(job)
-        return reservation.at if reservation and reservation.is_estimate else None
+                end_ms = min(end_ms, self.offset_ms(run.stop_by))
+            ends_ms[run.job] = end_ms if end_ms > 0 else OVERDUE_MS
+        return ends_ms

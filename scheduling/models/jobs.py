@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shlex
+from datetime import datetime
 from functools import cached_property
 from typing import Final
 
@@ -12,11 +13,12 @@ from django.db.models import Q
 from cluster.algorithms.names import MAX_NAME
 from cluster.algorithms.oversubscribe import CoreUse
 from cluster.engines.protocol import ExecSpec, Outcome
-from cluster.models import EngineName, Node, Partition
+from cluster.models import EngineName, Node, OfEngine, Partition
 from fairshare.models import Association, Qos
 from people.models import User
 from scheduling.algorithms.jobs import tasks
 from scheduling.algorithms.jobs.lifecycle import LIVE, State
+from scheduling.algorithms.jobs.running import active_seconds
 
 JOBS: Final = "jobs"
 """The revision of what users do: submitting and cancelling."""
@@ -186,7 +188,7 @@ class Job(models.Model):
         return list(dict.fromkeys(task.node_name for task in self.placements))
 
 
-class Run(models.Model):
+class Run(OfEngine, models.Model):
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="runs")
     attempt = models.PositiveIntegerField()
     engine = models.CharField(max_length=20, choices=[*EngineName.choices, (MIRRORED, MIRRORED)])
@@ -233,6 +235,12 @@ class Run(models.Model):
 
     def __str__(self) -> str:
         return f"Run {self.attempt} of job {self.job_id}"
+
+    def active_s(self, now: datetime) -> float:
+        """Return how long it has really run, up to its end if it has one."""
+        suspended_at = self.suspended_at.timestamp() if self.suspended_at else None
+        until = (self.ended_at or now).timestamp()
+        return active_seconds(self.started_at.timestamp(), self.suspended_s, suspended_at, until)
 
 
 class Allocation(models.Model):

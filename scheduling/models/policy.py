@@ -15,7 +15,7 @@ from scheduling.algorithms.jobs import tasks
 from scheduling.algorithms.placement.network import Distances
 from scheduling.algorithms.placement.strategies import STRATEGIES
 from scheduling.algorithms.placement.strategies.base import Tuning
-from scheduling.algorithms.snapshot import Weights
+from scheduling.algorithms.policy import SchedulingPolicy, Weights
 
 POLICY: Final = "policy"
 
@@ -43,7 +43,7 @@ class Policy(SingleRow):
     )
     search_deadline_s = models.FloatField(
         "deadline (s)",
-        default=2,
+        default=SchedulingPolicy.search_deadline_s,
         validators=between(0.01, 30),
         help_text="A safety stop, after which the search gives its best placement so far.",
     )
@@ -137,7 +137,7 @@ class PriorityPolicy(SingleRow):
     qos = models.PositiveIntegerField("QOS", default=Weights().qos)
     max_age_s = models.PositiveIntegerField(
         "full age (s)",
-        default=7 * 86400,
+        default=SchedulingPolicy.max_age_s,
         validators=between(1, tasks.MAX_SECONDS),
         help_text="A job that has waited this long gets the whole age weight.",
     )
@@ -165,14 +165,14 @@ class QueuePolicy(SingleRow):
 
     max_reservations = models.PositiveIntegerField(
         "backfill depth",
-        default=1000,
+        default=SchedulingPolicy.max_reservations,
         validators=between(0, 10_000),
         help_text="This many waiting jobs get a reservation, and so an estimate. With 0, small "
         "jobs can keep a large one waiting for ever.",
     )
     backfills = models.BooleanField(
         "backfill",
-        default=True,
+        default=SchedulingPolicy.backfills,
         help_text="Otherwise no job passes one that waits in its partition.",
     )
     max_waiting = models.PositiveIntegerField(
@@ -184,19 +184,19 @@ class QueuePolicy(SingleRow):
     preempt_by = models.CharField(
         max_length=20,
         choices=PreemptBy,
-        default=PreemptBy.TIER,
+        default=SchedulingPolicy.preempt_by,
         help_text="Only jobs whose partition or QOS has a preempt mode are ever preempted.",
     )
     slices_time = models.BooleanField(
         "take turns", default=True, help_text="Otherwise jobs that share cores run together."
     )
     slice_s = models.PositiveIntegerField(
-        "time slice (s)", default=30, validators=between(5, 65533)
+        "time slice (s)", default=SchedulingPolicy.slice_s, validators=between(5, 65533)
     )
     repack = models.CharField(
         max_length=20,
         choices=Repack,
-        default=Repack.FEWEST,
+        default=SchedulingPolicy.repack,
         help_text="How jobs are moved between rows after one has ended.",
     )
 
@@ -205,10 +205,6 @@ class QueuePolicy(SingleRow):
 
     def __str__(self) -> str:
         return "Backfill, preemption and time slices"
-
-    @property
-    def turn_s(self) -> int | None:
-        return self.slice_s if self.slices_time else None
 
 
 class Retention(SingleRow):

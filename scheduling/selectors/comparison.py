@@ -17,7 +17,7 @@ from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.rows.rows import Rows
 from scheduling.algorithms.snapshot import Snapshot
 from scheduling.selectors.snapshot import backlog_of, take_snapshot
-from scheduling.selectors.what_if import with_deadline
+from scheduling.selectors.what_if import search_deadline
 
 MAX_JOBS_PLACED: Final = 10_000
 
@@ -46,7 +46,7 @@ def compare_strategies(now: datetime) -> list[Trial]:
         running=(),
         rows=rows,
         reservations={},
-        max_reservations=0,
+        policy=replace(snapshot.policy, max_reservations=0),
         max_starts=MAX_JOBS_PLACED,
     )
     return [_trial(emptied, strategy) for strategy in STRATEGIES]
@@ -59,17 +59,14 @@ def _trial(snapshot: Snapshot, strategy: str) -> Trial:
     snapshot = replace(snapshot, partitions=partitions)
     began = time.thread_time()
     plan = plan_cycle(snapshot)
-    plan = with_search(with_deadline(snapshot), plan)
+    plan = with_search(snapshot, plan, search_deadline(snapshot.policy))
     seconds = time.thread_time() - began
     inventory, tuning = snapshot.capacity.inventory, snapshot.tuning
     return Trial(
         strategy,
         len(plan.starts),
-        sum(totals(start.constrained.shape).gpu_milli for start in plan.starts) / WHOLE_GPU,
-        sum(
-            network_cost(inventory, tuning.distances, s.constrained.shape, s.placements)
-            for s in plan.starts
-        ),
+        sum(totals(start.shape).gpu_milli for start in plan.starts) / WHOLE_GPU,
+        sum(network_cost(inventory, tuning.distances, s.shape, s.placements) for s in plan.starts),
         len({placement.node for start in plan.starts for placement in start.placements}),
         stranded_milli(plan.capacity, tuning.typical_tasks).sum() / WHOLE_GPU,
         seconds,

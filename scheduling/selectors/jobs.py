@@ -1,5 +1,6 @@
 """Jobs as the pages and the API show them, and who may do what with them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -9,19 +10,22 @@ import numpy as np
 from django.db.models import QuerySet
 
 from cluster.algorithms.inventory import Ints
-from cluster.engines.protocol import LogPart
-from cluster.engines.run_folder import RunFolder
+from cluster.engines.run_folder import LogPart, RunFolder
 from cluster.selectors import runs_folder
 from fairshare.selectors.standing import coordinates, current_tree
 from live.arrays import from_blob
 from live.revisions import per_revision
 from people.models import User
 from scheduling.algorithms import wording
+from scheduling.algorithms.jobs.effects import JobStatus
 from scheduling.algorithms.jobs.lifecycle import LIVE, State
 from scheduling.algorithms.jobs.quorum import Verdict
+from scheduling.algorithms.jobs.waiting import Reason
+from scheduling.algorithms.plan import Queue
+from scheduling.algorithms.policy import Weights
 from scheduling.algorithms.reasons import NEXT_CYCLE
-from scheduling.algorithms.snapshot import Queue, Reason, SlurmWait, Weights
-from scheduling.models import MIRRORED, QUEUE, Job, LastCycle, Run
+from scheduling.algorithms.snapshot import SlurmWait
+from scheduling.models import QUEUE, Job, LastCycle, Run
 from scheduling.selectors.pins import PinRules
 from scheduling.selectors.slurm import slurm_waits
 
@@ -107,6 +111,17 @@ def jobs_in_full() -> QuerySet[Job]:
     ).prefetch_related("runs__allocations")
 
 
+def job_statuses(ids: Collection[int]) -> dict[int, JobStatus]:
+    """Read how these jobs stand. Slurm's own are left out, as nothing is committed for them."""
+    rows = Job.objects.filter(id__in=ids, slurm_id="").values_list(
+        "id", "state", "hold", "parent__hold", "retries", "retried", "may_requeue"
+    )
+    return {
+        job: JobStatus(state, bool(hold or parent_hold), retries - retried, may_requeue)
+        for job, state, hold, parent_hold, retries, retried, may_requeue in rows
+    }
+
+
 def busy_associations() -> set[int]:
     live = Job.objects.filter(state__in=LIVE).order_by()
     return set(live.values_list("association_id", flat=True).distinct())
@@ -135,7 +150,7 @@ def logged_run(job: Job) -> Run | None:
 
 
 def log_of(run: Run | None, *, limit: int = MAX_LOG_BYTES, offset: int | None = None) -> LogPart:
-    if run is None or run.engine in (MIRRORED, "simulated"):
+    if run is None or not run.abilities.runs_commands:
         return LogPart(b"", 0)
     return RunFolder(runs_folder() / str(run.pk)).read_log(limit, offset)
 

@@ -1,46 +1,71 @@
 """Live runs, as their engines take them."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from functools import partial
 
-from cluster.algorithms.inventory import Inventory
-from cluster.engines.protocol import JobMetadata, Launch, TaskLaunch
-from cluster.models import NODES
-from cluster.selectors import current_cluster
-from live.revisions import per_revision
+from cluster.algorithms.inventory import NodeSpec
+from cluster.engines.protocol import DesiredRun, JobMetadata, Launch, TaskLaunch
+from cluster.selectors import current_cluster, first_cores
 from scheduling.algorithms.jobs.arrays import Array
 from scheduling.models import MIRRORED, Allocation, Job, Run
 
-
-def launches_after(run_id: int) -> Iterator[tuple[Run, Callable[[], Launch]]]:
-    """In order of id. Each is put together when it is called for, so that a fault is its own."""
-    new = Run.objects.filter(ended_at=None, id__gt=run_id).exclude(engine=MIRRORED)
-    tasks = defaultdict(list)
-    for task in Allocation.objects.filter(run__in=new):
-        tasks[task.run_id].append(task)
-    nodes = current_cluster().inventory, _first_cores()
-    for run in new.select_related("job__user", "job__partition", "job__parent"):
-        yield run, partial(_launch, run, tasks[run.pk], *nodes)
+RunControls = tuple[float, datetime | None, datetime | None]
+"""All that may change about a live run: `suspended_s`, `suspended_at` and `stop_by`."""
 
 
-def _launch(
-    run: Run, held: list[Allocation], inventory: Inventory, first_cores: dict[str, int]
-) -> Launch:
-    job = run.job
-    tasks = [
-        TaskLaunch(
-            task.task,
-            task.node_name,
-            task.gpus,
-            [first_cores[task.node_name] + core for core in task.cores],
-            task.memory_mib,
-            _gpu_model(task, inventory),
+def live_controls() -> dict[str, dict[int, RunControls]]:
+    """Return the controls of every live run, by engine and id."""
+    controls: dict[str, dict[int, RunControls]] = defaultdict(dict)
+    live = Run.objects.filter(ended_at=None).exclude(engine=MIRRORED)
+    for row in live.values_list("engine", "id", "suspended_s", "suspended_at", "stop_by"):
+        controls[row[0]][row[1]] = row[2:]
+    return controls
+
+
+def desired_runs(run_ids: Sequence[int]) -> dict[int, Callable[[], DesiredRun | None]]:
+    """Return, for each of these runs, a function that says how it should be: None if it has ended.
+
+    They need no database. A run is put together only in its own, so a fault spoils no other.
+    """
+    live, allocations = Run.objects.filter(ended_at=None, id__in=run_ids), defaultdict(list)
+    for allocation in Allocation.objects.filter(run__in=live):
+        allocations[allocation.run_id].append(allocation)
+    runs = live.select_related("job__user", "job__partition", "job__parent").in_bulk()
+    cluster = current_cluster()
+    specs = dict(zip((node.pk for node in cluster.nodes), cluster.inventory.nodes, strict=True))
+    describe = partial(_desired, specs, first_cores())
+    return {key: partial(describe, runs.get(key), allocations[key]) for key in run_ids}
+
+
+def _desired(
+    specs: Mapping[int, NodeSpec],
+    first_core_of: Mapping[int, int],
+    run: Run | None,
+    allocations: list[Allocation],
+) -> DesiredRun | None:
+    if run is None:
+        return None
+    job, tasks, chance_correct = run.job, [], 1.0
+    for allocation in allocations:
+        node = specs[key := allocation.node_id or 0]
+        gpus = [gpu for gpu in node.gpus if gpu.index in allocation.gpus]
+        models = {gpu.model for gpu in gpus}
+        chance_correct *= (1 - node.fault_rate) * math.prod(1 - gpu.fault_rate for gpu in gpus)
+        tasks.append(
+            TaskLaunch(
+                name=allocation.task,
+                node=allocation.node_name,
+                gpus=allocation.gpus,
+                cores=allocation.cores,
+                memory_mib=allocation.memory_mib,
+                gpu_model=models.pop() if len(models) == 1 else "",
+                first_core=first_core_of.get(key, 0),
+            )
         )
-        for task in held
-    ]
-    return Launch(
+    launch = Launch(
         run_id=run.pk,
         job_id=job.pk,
         started_at=run.started_at.timestamp(),
@@ -48,30 +73,17 @@ def _launch(
         command=job.parent_or_self.command,
         duration_s=job.duration_s,
         tasks=tasks,
-        suspended_s=run.suspended_s,
-        suspended_at=run.suspended_at.timestamp() if run.suspended_at else None,
         exec_spec=job.exec_spec,
         metadata=_metadata(job, run),
         unix_user=job.user.unix_user,
-        fault_rate=_fault_rate(tasks) if job.parent_or_self.replicas else 0,
+        fault_rate=1 - chance_correct if job.parent_or_self.replicas else 0,
     )
-
-
-@per_revision(NODES)
-def _first_cores() -> dict[str, int]:
-    """A divided machine's nodes take its cores in turn."""
-    first, counted = {}, Counter[str]()
-    for node in current_cluster().nodes:
-        first[node.name] = counted[node.engine]
-        counted[node.engine] += node.cpus
-    return first
-
-
-def _gpu_model(task: Allocation, inventory: Inventory) -> str:
-    """Empty unless all of its GPUs are of one."""
-    gpus = inventory.nodes[inventory.position[task.node_name]].gpus
-    models = {gpu.model for gpu in gpus if gpu.index in task.gpus}
-    return models.pop() if len(models) == 1 else ""
+    return DesiredRun(
+        launch,
+        suspended_s=run.suspended_s,
+        suspended_at=run.suspended_at.timestamp() if run.suspended_at else None,
+        stop_by=run.stop_by.timestamp() if run.stop_by else None,
+    )
 
 
 def _metadata(job: Job, run: Run) -> JobMetadata:
@@ -80,13 +92,13 @@ def _metadata(job: Job, run: Run) -> JobMetadata:
         array = Array.parse(job.parent_or_self.array)
         ends = [index for indexes in array.ranges for index in (indexes[0], indexes[-1])]
         figures = [min(ends), max(ends), array.size]
-    owner = (job.user.username, run.account, job.partition.name)
-    return JobMetadata(job.name, *owner, run.attempt, job.parent_id, job.index, figures)
-
-
-def _fault_rate(tasks: Sequence[TaskLaunch]) -> float:
-    inventory, rates = current_cluster().inventory, []
-    for task in tasks:
-        node = inventory.nodes[inventory.position[task.node]]
-        rates += [node.fault_rate, *(gpu.fault_rate for gpu in node.gpus if gpu.index in task.gpus)]
-    return 1 - math.prod(1 - rate for rate in rates)
+    return JobMetadata(
+        name=job.name,
+        user=job.user.username,
+        account=run.account,
+        partition=job.partition.name,
+        attempt=run.attempt,
+        parent=job.parent_id,
+        index=job.index,
+        array=figures,
+    )

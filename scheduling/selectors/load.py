@@ -12,18 +12,12 @@ from django.db.models.functions import Cast
 
 from cluster.algorithms.inventory import MILLI_PER_CORE
 from cluster.algorithms.oversubscribe import CoreUse
-from cluster.models import NODES, EngineName, Gpu
+from cluster.models import NODES, Gpu
 from cluster.selectors import Cluster, current_cluster
 from fairshare.models import TREE
 from live.revisions import per_revision
-from scheduling.algorithms.jobs.tasks import (
-    RunningJob,
-    Shape,
-    TaskGroup,
-    TaskPlacement,
-    task_count,
-    tasks_of,
-)
+from scheduling.algorithms.jobs.running import RunningJob
+from scheduling.algorithms.jobs.tasks import Shape, TaskGroup, TaskPlacement, task_count, tasks_of
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.resources.cores import mask_of
 from scheduling.models import MIRRORED, RUNS, Allocation, JobShape, Run
@@ -136,7 +130,7 @@ def current_load() -> Load:
     capacity = capacity.with_cpu((inventory.cpus - in_use) * MILLI_PER_CORE)
     too_small |= {inventory.names[node] for node in capacity.is_overbooked().nonzero()[0]}
     # What Slurm puts on its nodes is not for Sharewood to refuse.
-    too_small -= {node.name for node in cluster.nodes if node.engine == EngineName.SLURM}
+    too_small -= {node.name for node in cluster.nodes if node.abilities.has_own_scheduler}
     outsiders = {}
     for key, index, who in Gpu.objects.exclude(outsider="").values_list(
         "node", "index", "outsider"
@@ -152,26 +146,37 @@ def current_load() -> Load:
 def _running_jobs(
     runs: QuerySet[Run], placements: dict[int, list[TaskPlacement]], cores: dict[int, list[int]]
 ) -> list[RunningJob]:
-    rows = runs.values_list(
-        *("id", "job__shape_id", "use", "started_at", "suspended_s", "suspended_at"),
-        *(Cast("displaced_by", TextField()), "stop_by", "engine"),
-        *("job_id", "job__name", "job__user__username", "job__association_id", "account"),
-        *("job__partition_id", "job__qos_id", "job__time_limit_s"),
+    """Join the runs' rows with what their tasks hold."""
+    rows = runs.annotate(displacers=Cast("displaced_by", TextField())).values_list(
+        *("id", "account", "engine", "use", "started_at", "suspended_s", "suspended_at"),
+        *("displacers", "stop_by", "job_id", "job__name", "job__user__username", "job__shape_id"),
+        *("job__association_id", "job__partition_id", "job__qos_id", "job__time_limit_s"),
+        named=True,
     )
-    shapes, uses = shapes_by_id(row[1] for row in rows), list(CoreUse)
+    shapes, uses = shapes_by_id(row.job__shape_id for row in rows), list(CoreUse)
     return [
-        RunningJob._make(
-            (
-                *(key, *job, shapes[shape], placements[key], cores[key], uses[use]),
-                *(began.timestamp(), suspended_s, paused and paused.timestamp()),
-                *(
-                    tuple(orjson.loads(displaced_by)),
-                    stop_by and stop_by.timestamp(),
-                    engine == MIRRORED,
-                ),
-            )
+        RunningJob(
+            id=row.id,
+            job=row.job_id,
+            name=row.job__name,
+            user=row.job__user__username,
+            association=row.job__association_id,
+            account=row.account,
+            partition=row.job__partition_id,
+            qos=row.job__qos_id,
+            limit_s=row.job__time_limit_s,
+            shape=shapes[row.job__shape_id],
+            placements=placements[row.id],
+            cores=cores[row.id],
+            use=uses[row.use],
+            started_at=row.started_at.timestamp(),
+            suspended_s=row.suspended_s,
+            suspended_at=row.suspended_at.timestamp() if row.suspended_at else None,
+            displaced_by=tuple(orjson.loads(row.displacers)),
+            stop_by=row.stop_by.timestamp() if row.stop_by else None,
+            is_mirrored=row.engine == MIRRORED,
         )
-        for key, shape, use, began, suspended_s, paused, displaced_by, stop_by, engine, *job in rows
+        for row in rows
         # A run that began or ended between the queries is left to the next revision.
-        if len(placements[key]) == task_count(shapes[shape])
+        if len(placements[row.id]) == task_count(shapes[row.job__shape_id])
     ]

@@ -10,8 +10,8 @@ import numpy as np
 from fairshare.algorithms.changes import Change
 from fairshare.algorithms.standing import Standing, values_for
 from fairshare.selectors.standing import current_standing, slurm_commands
+from scheduling.algorithms.plan import Plan
 from scheduling.algorithms.planner import plan_cycle
-from scheduling.algorithms.snapshot import Plan
 from scheduling.models import Job
 from scheduling.selectors.snapshot import take_snapshot
 

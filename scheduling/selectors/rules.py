@@ -1,24 +1,58 @@
 """What admins have laid down, as the planner takes it."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Final
 
 from cluster.algorithms.oversubscribe import Oversubscribe
 from cluster.models import NODES, MaintenanceWindow
 from cluster.selectors import current_cluster
 from fairshare.algorithms.usage import Billing
-from fairshare.models import TREE, Qos
+from fairshare.models import TREE, Qos, SharePolicy
 from fairshare.selectors.standing import current_tree
 from live.revisions import per_revision
+from scheduling.algorithms.admission import why_never
 from scheduling.algorithms.jobs.billing import billing_for
+from scheduling.algorithms.jobs.tasks import Shape
 from scheduling.algorithms.limits import QosRules, SiteLimits
+from scheduling.algorithms.placement.strategies.base import Tuning
+from scheduling.algorithms.policy import PartitionRules, SchedulingPolicy
 from scheduling.algorithms.resources.capacity import Capacity
-from scheduling.algorithms.snapshot import Maintenance, PartitionRules
-from scheduling.models import POLICY, PartitionStrategy, Policy
+from scheduling.algorithms.snapshot import Maintenance
+from scheduling.models import POLICY, PartitionStrategy, Policy, PriorityPolicy, QueuePolicy
+
+FIT_TESTS_KEPT: Final = 10_000
 
 
 @per_revision(NODES)
 def idle_cluster() -> Capacity:
     return Capacity(current_cluster().inventory)
+
+
+@per_revision(NODES)
+def fit_test() -> Callable[[Shape, str], str | None]:
+    """Return `why_never` for today's nodes. It keeps its answers, which may be slow to find."""
+    return lru_cache(maxsize=FIT_TESTS_KEPT)(partial(why_never, idle_cluster()))
+
+
+def current_policy() -> SchedulingPolicy:
+    """Gather the policy from the rows that admins edit."""
+    placement, priority = Policy.current(), PriorityPolicy.current()
+    queue, shares = QueuePolicy.current(), SharePolicy.current()
+    return SchedulingPolicy(
+        weights=priority.weights,
+        max_age_s=priority.max_age_s,
+        half_life_s=shares.half_life_s,
+        period_s=shares.period_s,
+        tuning=Tuning(placement.distances, placement.search_evaluations),
+        search_deadline_s=placement.search_deadline_s,
+        max_reservations=queue.max_reservations,
+        backfills=queue.backfills,
+        preempt_by=queue.preempt_by,
+        slice_s=queue.slice_s if queue.slices_time else None,
+        repack=queue.repack,
+    )
 
 
 @per_revision(NODES, POLICY)
@@ -34,6 +68,7 @@ def partition_rules() -> dict[int, PartitionRules]:
             factor=part.priority_factor / largest,
             oversubscribe=Oversubscribe.parse(part.oversubscribe),
             max_time_s=part.max_time_s,
+            default_time_s=part.default_time_s,
             allowed_accounts=frozenset(map(str.lower, part.allowed_accounts)),
             preempt_mode=part.preempt_mode,
             grace_s=part.grace_s,

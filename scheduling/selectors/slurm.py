@@ -4,8 +4,9 @@ from cluster.models import SLURM, SlurmLink
 from fairshare.models import TREE
 from live.revisions import per_revision
 from scheduling.algorithms.jobs.lifecycle import State
+from scheduling.algorithms.jobs.waiting import Reason
 from scheduling.algorithms.slurm_reasons import in_words, is_competing
-from scheduling.algorithms.snapshot import Reason, SlurmWait
+from scheduling.algorithms.snapshot import SlurmWait
 from scheduling.models import JOBS, Job, SlurmQueue
 from scheduling.selectors.rules import current_limits
 

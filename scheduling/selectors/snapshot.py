@@ -3,49 +3,67 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
+from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
 import numpy as np
-from django.db.models import BigIntegerField
-from django.db.models.functions import Coalesce
 
 from cluster.models import NODES
 from fairshare.algorithms.standing import Standing
 from fairshare.models import TREE
 from fairshare.selectors.standing import current_standing, spent_gpu_time
-from live.revisions import per_revision, revision_of
+from live.revisions import per_revision, read_consistently, revision_of
 from scheduling.algorithms.host_classes.classes import Siblings
 from scheduling.algorithms.jobs.dependencies import After, why_blocked
 from scheduling.algorithms.jobs.lifecycle import LIVE, State
 from scheduling.algorithms.jobs.tasks import Shape, TaskPlacement
+from scheduling.algorithms.jobs.waiting import Reason, WaitingJob
 from scheduling.algorithms.limits import SiteLimits
 from scheduling.algorithms.placement.fragmentation import RECENT_JOBS, TaskMix, typical_tasks
-from scheduling.algorithms.placement.strategies.base import Tuning
-from scheduling.algorithms.snapshot import Reason, Reservation, Snapshot, WaitingJob
+from scheduling.algorithms.plan import Reservation
+from scheduling.algorithms.snapshot import Snapshot
 from scheduling.models import (
     JOBS,
+    POLICY,
     RUNS,
     Dependency,
     Job,
     LastCycle,
-    Policy,
-    PriorityPolicy,
-    QueuePolicy,
 )
 from scheduling.selectors.classes import current_classes, waiting_siblings
 from scheduling.selectors.load import current_load, shapes_by_id
 from scheduling.selectors.pins import PinRules
 from scheduling.selectors.rows import sharing_rows
-from scheduling.selectors.rules import current_limits, maintenance_windows, partition_rules
+from scheduling.selectors.rules import (
+    current_limits,
+    current_policy,
+    maintenance_windows,
+    partition_rules,
+)
 from scheduling.selectors.slurm import held_back_by_slurm, slurm_waits
 
 DRY_RUN_ID: Final = 2**62
 """The id of a job, and of its shape, that is only being tried out."""
 
 
+# The fields of a Job that make a WaitingJob, in its order.
+WAITING_FIELDS: Final = (
+    *("id", "shape_id", "partition_id", "submitted_at", "association_id", "nice", "qos_id"),
+    *("attempts", "time_limit_s", "asked_use", "class_type", "class_number", "parent_id"),
+)
+
+
 class Backlog(NamedTuple):
+    """The jobs that the planner is to place, with their shapes by id."""
+
     jobs: list[WaitingJob]
     shapes: dict[int, Shape]
+
+
+def site_revision() -> tuple[int, ...]:
+    """Return the revisions of the nodes and of the policy. A plan holds only while they do."""
+    return revision_of(NODES, POLICY)
 
 
 def take_snapshot(
@@ -55,40 +73,45 @@ def take_snapshot(
     backlog: Backlog | None = None,
     dry_run: Job | None = None,
 ) -> Snapshot:
-    """`standing` and `backlog` replace the stored ones, and `dry_run` joins the queue."""
+    """Read the site, with its nodes, policy and share tree all as they were at one moment.
+
+    `standing` and `backlog` replace the stored ones, and `dry_run` joins the queue. Jobs may be
+    held or cancelled meanwhile, which the commit checks.
+    """
+    read = partial(_read_snapshot, now.timestamp(), standing, backlog, dry_run)
+    return read_consistently(read, NODES, POLICY, TREE)
+
+
+def _read_snapshot(
+    now: float, standing: Standing | None, backlog: Backlog | None, dry_run: Job | None
+) -> Snapshot:
     standing = standing or current_standing()
+    # The jobs are read before what blocks them, so that none is seen without its hold.
     jobs, shapes = backlog or current_backlog()
-    load, policy, priority = current_load(), Policy.current(), PriorityPolicy.current()
-    rules = PinRules(standing.tree)
-    pins, siblings = rules.of_live_jobs(), waiting_siblings()
+    load, policy, limits = current_load(), current_policy(), current_limits()
+    pin_rules = PinRules(standing.tree)
+    pins, siblings = pin_rules.of_live_jobs(), waiting_siblings()
     if dry_run:
         jobs = [*jobs, as_waiting(dry_run)]
         shapes = {**shapes, DRY_RUN_ID: dry_run.shape.groups}
         siblings = {**siblings, DRY_RUN_ID: Siblings(dry_run.replicas or 1)}
-        if pin := rules.of_job(dry_run):
+        if pin := pin_rules.of_job(dry_run):
             pins[DRY_RUN_ID] = pin
-    limits, queueing = current_limits(), QueuePolicy.current()
     return Snapshot(
-        now=now.timestamp(),
+        now=now,
         capacity=load.capacity,
         waiting=jobs,
         fairshare=standing.fairshare_of(np.array([job.association for job in jobs])),
         shapes=shapes,
         partitions=partition_rules(),
-        weights=priority.weights,
-        max_age_s=priority.max_age_s,
-        tuning=Tuning(policy.distances, policy.search_evaluations, typical_tasks=recent_mix()),
-        max_reservations=queueing.max_reservations,
+        policy=policy,
+        site_revision=site_revision(),
+        typical_tasks=recent_mix(),
         running=load.runs,
-        rows=sharing_rows(load, queueing),
-        slice_s=queueing.turn_s,
-        backfills=queueing.backfills,
-        preempt_by=queueing.preempt_by,
+        rows=sharing_rows(load, policy),
         limits=limits if limits.tree is standing.tree else SiteLimits(standing.tree, limits.qos),
         spent_gpu_milli_s=spent_gpu_time(),
-        maintenance=[
-            window for window in maintenance_windows() if window.ends_at > now.timestamp()
-        ],
+        maintenance=[window for window in maintenance_windows() if window.ends_at > now],
         reservations=_last_reservations(),
         pins=pins,
         blocked=blocked_jobs() | held_back_by_slurm(),
@@ -99,17 +122,9 @@ def take_snapshot(
 
 
 def as_waiting(job: Job) -> WaitingJob:
-    """Of a job that is not stored."""
-    own: tuple[Any, ...] = (
-        job.association_id,
-        job.nice,
-        job.qos_id,
-        0,
-        job.time_limit_s,
-        job.asked_use,
-    )
-    own += (job.class_type, 0, DRY_RUN_ID)
-    return WaitingJob(DRY_RUN_ID, DRY_RUN_ID, job.partition_id, job.submitted_at.timestamp(), *own)
+    """Return a job that is not stored as the planner takes it."""
+    waiting = _waiting_job(attrgetter(*WAITING_FIELDS)(job))
+    return waiting._replace(id=DRY_RUN_ID, shape=DRY_RUN_ID, parent=DRY_RUN_ID)
 
 
 @per_revision(JOBS, RUNS, TREE)
@@ -118,13 +133,15 @@ def current_backlog() -> Backlog:
 
 
 def backlog_of(states: Sequence[State]) -> Backlog:
-    rows = Job.objects.filter(state__in=states, kind=Job.Kind.PLAIN).values_list(
-        *("id", "shape_id", "partition_id", "submitted_at", "association_id"),
-        *("nice", "qos_id", "attempts", "time_limit_s", "asked_use", "class_type", "class_number"),
-        Coalesce("parent_id", 0, output_field=BigIntegerField()),
-    )
-    jobs = [WaitingJob._make((*row[:3], row[3].timestamp(), *row[4:], None)) for row in rows]
+    """Read the jobs in these states as if they waited. Arrays and verified jobs never run."""
+    rows = Job.objects.filter(state__in=states, kind=Job.Kind.PLAIN).values_list(*WAITING_FIELDS)
+    jobs = list(map(_waiting_job, rows))
     return Backlog(jobs, shapes_by_id(job.shape for job in jobs))
+
+
+def _waiting_job(row: tuple[Any, ...]) -> WaitingJob:
+    # By position, since a long queue has tens of thousands.
+    return WaitingJob._make((*row[:3], row[3].timestamp(), *row[4:-1], row[-1] or 0, None))
 
 
 @per_revision(JOBS, RUNS)

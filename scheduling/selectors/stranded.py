@@ -2,18 +2,17 @@
 
 from collections import defaultdict
 from datetime import datetime
-from functools import cache, partial
 from typing import Final
 
 from scheduling.algorithms import wording
-from scheduling.algorithms.admission import why_barred, why_never
+from scheduling.algorithms.admission import why_barred
 from scheduling.algorithms.jobs.lifecycle import PLACED
 from scheduling.algorithms.jobs.tasks import Shape, totals
-from scheduling.algorithms.snapshot import WaitingJob
+from scheduling.algorithms.jobs.waiting import WaitingJob
 from scheduling.selectors.load import current_load
 from scheduling.selectors.rules import (
     current_limits,
-    idle_cluster,
+    fit_test,
     partition_rules,
 )
 from scheduling.selectors.snapshot import backlog_of, current_backlog, take_snapshot
@@ -25,7 +24,7 @@ MAX_JOBS_NAMED: Final = 20
 def stranded_jobs() -> list[str]:
     """A sentence for each cause."""
     limits, partitions, load = current_limits(), partition_rules(), current_load()
-    never = cache(partial(why_never, idle_cluster()))
+    never = fit_test()
 
     def barred(job: WaitingJob, shape: Shape) -> str | None:
         return why_barred(limits, partitions[job.partition], job, totals(shape))
@@ -53,7 +52,7 @@ def running_into_maintenance(now: datetime) -> list[str]:
         if ids := [
             run.job
             for run in snapshot.running
-            if snapshot.end_of(run) > snapshot.ms(window.starts_at)
+            if snapshot.end_ms(run) > snapshot.offset_ms(window.starts_at)
             and any(window.nodes[placement.node] for placement in run.placements)
         ]:
             sentences.append(f"May still be running when “{window.reason}” begins: {_named(ids)}.")

@@ -1,18 +1,20 @@
 """Questions that the real planner answers, with nothing stored."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
 from scheduling.algorithms.advice import Suggestion, advise
 from scheduling.algorithms.jobs.tasks import task_names
+from scheduling.algorithms.jobs.waiting import Reason
 from scheduling.algorithms.placement.search import with_search
 from scheduling.algorithms.planner import plan_cycle
+from scheduling.algorithms.policy import SchedulingPolicy
 from scheduling.algorithms.slurm_reasons import without_slurm_starts
-from scheduling.algorithms.snapshot import Reason, SlurmWait, Snapshot
-from scheduling.models import Job, Policy
+from scheduling.algorithms.snapshot import SlurmWait
+from scheduling.models import Job
 from scheduling.selectors.jobs import as_time, estimator
 from scheduling.selectors.snapshot import DRY_RUN_ID, take_snapshot
 
@@ -40,11 +42,10 @@ class Forecast(NamedTuple):
         return self.reason is None
 
 
-def with_deadline(snapshot: Snapshot) -> Snapshot:
-    """The snapshot, with the policy's time for a search counted from this moment."""
-    deadline = time.monotonic() + Policy.current().search_deadline_s
-    tuning = replace(snapshot.tuning, out_of_time=lambda: time.monotonic() > deadline)
-    return replace(snapshot, tuning=tuning)
+def search_deadline(policy: SchedulingPolicy) -> Callable[[], bool]:
+    """Return a test of whether the time for a search, counted from this moment, has run out."""
+    deadline = time.monotonic() + policy.search_deadline_s
+    return lambda: time.monotonic() > deadline
 
 
 def forecast(job: Job, now: datetime, blocked: Reason | None = None) -> Forecast | None:
@@ -74,13 +75,11 @@ def forecast(job: Job, now: datetime, blocked: Reason | None = None) -> Forecast
             labels,
             estimator(theirs),
         )
-    starts = with_search(with_deadline(snapshot), plan).starts
+    starts = with_search(snapshot, plan, search_deadline(snapshot.policy)).starts
     start = next(start for start in starts if start.job.id == key)
     nodes = snapshot.capacity.inventory.nodes
     placements = [
         TaskPlace(task, nodes[node].name, [nodes[node].gpus[bay].index for bay in bays])
-        for task, (node, bays) in zip(
-            task_names(start.constrained.shape), start.placements, strict=True
-        )
+        for task, (node, bays) in zip(task_names(start.shape), start.placements, strict=True)
     ]
     return Forecast(job.partition.name, placements, estimated_start=now)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from cluster.algorithms.inventory import MILLI_PER_CORE, Inventory
 from fairshare.algorithms.listing import Listed, merged
@@ -11,9 +12,11 @@ from fairshare.algorithms.standing import Standing
 from fairshare.algorithms.tree import ROOT, Tree
 from scheduling.algorithms.admission import why_barred, why_never
 from scheduling.algorithms.jobs.tasks import MAX_TASKS, Shape, TaskGroup, totals
+from scheduling.algorithms.jobs.terms import Refusal, Terms, settle_terms
+from scheduling.algorithms.jobs.waiting import WaitingJob
 from scheduling.algorithms.limits import SiteLimits
+from scheduling.algorithms.policy import PartitionRules
 from scheduling.algorithms.resources.capacity import Capacity
-from scheduling.algorithms.snapshot import WaitingJob
 from scheduling.simulator.site import Site
 from scheduling.simulator.workload import TraceJob, Workload
 
@@ -31,41 +34,41 @@ class Arrivals:
 
 
 def admit(workload: Workload, site: Site) -> Arrivals:
-    """A job that could never run is counted with its cause, and holds up no other."""
-    standing = site.standing.after(
-        merged(site.standing.tree, missing_owners(site.standing.tree, workload.jobs), lambda key: 0)
-    )
-    tree, idle, limits = (
-        standing.tree,
-        Capacity(site.inventory),
-        SiteLimits(standing.tree, site.qos),
-    )
-    qos = {rules.name: key for key, rules in site.qos.items()}
+    """Admit each job to the first partition that can run it, as the live site would.
+
+    A job that could never run is counted with its cause, and holds up no other.
+    """
+    new_owners = missing_owners(site.standing.tree, workload.jobs)
+    standing = site.standing.after(merged(site.standing.tree, new_owners, lambda key: 0))
+    limits = SiteLimits(standing.tree, site.qos)
+    why_never_fits = cache(partial(why_never, Capacity(site.inventory)))
     arrivals = Arrivals(standing, [], [], {}, workload.skipped.copy())
-    keys: dict[Shape, int] = {}
-    misfits: dict[tuple[Shape, int], str | None] = {}
+    shape_ids: dict[Shape, int] = {}
     for traced in sorted(workload.jobs, key=lambda job: job.submit_s):
         shape, causes = shape_on(site.inventory, traced), []
         named = [key for key, rules in site.partitions.items() if rules.name == traced.partition]
         for partition in named or site.partitions:
             rules = site.partitions[partition]
-            if (shape, partition) not in misfits:
-                misfits[shape, partition] = why_never(idle, shape, rules.name)
-            limit_s = min(filter(None, [traced.limit_s, rules.max_time_s]), default=None)
+            try:
+                terms = _terms(limits, rules, traced)
+            except Refusal as refusal:
+                causes.append(str(refusal))
+                continue
             job = WaitingJob(
                 id=len(arrivals.jobs) + 1,
-                shape=keys.setdefault(shape, len(keys) + 1),
+                shape=shape_ids.setdefault(shape, len(shape_ids) + 1),
                 partition=partition,
                 submitted_at=traced.submit_s,
-                association=_association(tree, traced),
+                association=terms.association,
                 nice=traced.nice,
-                qos=qos.get(traced.qos),
-                limit_s=limit_s,
+                qos=terms.qos,
+                limit_s=terms.limit_s,
                 asked_use=traced.use,
             )
-            if not (
-                cause := misfits[shape, partition] or why_barred(limits, rules, job, totals(shape))
-            ):
+            cause = why_never_fits(shape, rules.name) or why_barred(
+                limits, rules, job, totals(shape)
+            )
+            if not cause:
                 arrivals.jobs.append(job)
                 arrivals.traced.append(traced)
                 arrivals.shapes[job.shape] = shape
@@ -74,6 +77,25 @@ def admit(workload: Workload, site: Site) -> Arrivals:
         else:
             arrivals.skipped[next(iter(causes), "has no partition to run in")] += 1
     return arrivals
+
+
+def _terms(limits: SiteLimits, partition: PartitionRules, job: TraceJob) -> Terms:
+    """Settle the job's terms as the live site would.
+
+    A trace may come from another site or another day. So its limit is cut to the partition's
+    longest, and an account or a QOS that its user cannot have here is left to the default.
+    """
+    limit_s = job.limit_s and min(job.limit_s, partition.max_time_s or job.limit_s)
+    named = {"account": job.account or ROOT, "qos": job.qos or None}
+    while True:
+        try:
+            return settle_terms(
+                limits, partition, user=job.user or NAMELESS, limit_s=limit_s, **named
+            )
+        except Refusal as refusal:
+            if not named.get(refusal.field):
+                raise
+            named[refusal.field] = None
 
 
 def missing_owners(tree: Tree, jobs: Sequence[TraceJob]) -> list[Listed]:
@@ -112,13 +134,8 @@ def _node_sized(inventory: Inventory, task: TaskGroup) -> Shape:
             size=size * task.size,
             cpu_milli=cpus * MILLI_PER_CORE,
             memory_mib=memory_mib,
-            gpus=own * bool(task.gpus),
+            gpus=own if task.gpus else 0,
         )
 
-    return (part(amount // most, most), *[part(1, amount % most)] * bool(amount % most))
-
-
-def _association(tree: Tree, job: TraceJob) -> int:
-    """Its own account's or, if the user has since moved, another of theirs."""
-    own, account = tree.users[job.user or NAMELESS], (job.account or ROOT).lower()
-    return next((key for key in own if tree.account_of(key).lower() == account), own[0])
+    whole_nodes, rest = divmod(amount, most)
+    return (part(whole_nodes, most), part(1, rest)) if rest else (part(whole_nodes, most),)

@@ -11,7 +11,8 @@ import numpy as np
 from cluster.algorithms.inventory import Floats, Ints, Mask
 from scheduling.algorithms import reasons
 from scheduling.algorithms.jobs.tasks import Shape, Totals, totals
-from scheduling.algorithms.planner import Cycle, EquivalenceClass
+from scheduling.algorithms.jobs.waiting import WaitingJob
+from scheduling.algorithms.planner import Decision, NoRoom, Planner, Waiting
 from scheduling.algorithms.priority import (
     PriorityInputs,
     ordered,
@@ -19,97 +20,113 @@ from scheduling.algorithms.priority import (
     priority_of,
     weighted_factors,
 )
-from scheduling.algorithms.snapshot import Snapshot, WaitingJob
+from scheduling.algorithms.snapshot import Snapshot
 
 
 class PendingQueue:
-    """A job's row is its id less one."""
+    """The waiting jobs, as rows of arrays over all of a replay's jobs. A row is an id less one."""
 
-    def __init__(self, everyone: Snapshot, positions: Ints) -> None:
-        """`everyone` has all the jobs that will ever wait. `positions` are in the tree."""
-        self._policy, self._positions, jobs = everyone, positions, everyone.waiting
-        self._inputs = priority_inputs(everyone)
-        by_shape = {key: totals(shape) for key, shape in everyone.shapes.items()}
-        self._needs = np.array([by_shape[job.shape] for job in jobs]).reshape(-1, 3)
+    def __init__(self, all_jobs: Snapshot, tree_positions: Ints) -> None:
+        """`all_jobs` has every job that will ever wait, and `tree_positions` their associations."""
+        self._jobs, self._all_shapes, self._policy = (
+            all_jobs.waiting,
+            all_jobs.shapes,
+            all_jobs.policy,
+        )
+        self._tree_positions, jobs = tree_positions, all_jobs.waiting
+        self._inputs = priority_inputs(all_jobs)
+        by_shape = {key: totals(shape) for key, shape in all_jobs.shapes.items()}
+        self._totals = np.array([by_shape[job.shape] for job in jobs]).reshape(-1, 3)
         kinds: dict[tuple[int, ...], int] = {}
         self._kinds = np.array([kinds.setdefault(_kind(job), len(kinds)) for job in jobs])
         self._partitions = np.array([job.partition for job in jobs])
-        self._limits = np.array([job.limit_s or np.inf for job in jobs])
+        self._limits_s = np.array([job.limit_s or np.inf for job in jobs])
         self._is_waiting = np.zeros(len(jobs), dtype=bool)
-        self._shapes: Counter[int] = Counter()
-        self._rows: Ints | None = None
+        self._shape_counts: Counter[int] = Counter()
+        self._waiting_rows: Ints | None = None
         self._newcomers: list[int] = []
         self._front: Ints | None = None
-        """Those that the last cycle's reservations depended on, if it left them settled."""
-        self._is_whole = True
+        """The rows that the last cycle's reservations depended on, while those still hold."""
+        self._is_front_whole_queue = True
 
     def __bool__(self) -> bool:
-        return bool(self._shapes)
+        return bool(self._shape_counts)
 
     @property
     def shapes(self) -> dict[int, Shape]:
-        return {key: self._policy.shapes[key] for key in self._shapes}
+        return {key: self._all_shapes[key] for key in self._shape_counts}
 
     def add(self, job: WaitingJob) -> None:
-        self._is_waiting[job.id - 1], self._rows = True, None
-        self._shapes[job.shape] += 1
+        self._is_waiting[job.id - 1], self._waiting_rows = True, None
+        self._shape_counts[job.shape] += 1
         self._newcomers.append(job.id - 1)
 
-    def unsettle(self) -> None:
+    def invalidate(self) -> None:
+        """Note that the room has changed, so the next cycle cannot be skipped."""
         self._front = None
 
     def in_order(self, fairshare: Floats, now: float) -> Ints:
-        if self._rows is None:
-            self._rows = self._is_waiting.nonzero()[0]
-            self._waiting = PriorityInputs._make([column[self._rows] for column in self._inputs])
-        policy, own = self._policy, fairshare[self._positions[self._rows]]
-        factors = weighted_factors(self._waiting, own, now, policy.weights, policy.max_age_s)
-        return self._rows[ordered(self._waiting, priority_of(self._waiting, factors))]
+        """Return the waiting rows in the order of the queue."""
+        if (rows := self._waiting_rows) is None:
+            rows = self._waiting_rows = self._is_waiting.nonzero()[0]
+            self._waiting_inputs = PriorityInputs._make([column[rows] for column in self._inputs])
+        inputs, of_jobs = self._waiting_inputs, fairshare[self._tree_positions[rows]]
+        factors = weighted_factors(inputs, of_jobs, now, self._policy)
+        return rows[ordered(inputs, priority_of(inputs, factors))]
 
-    def is_settled(self, order: Ints, free: Totals | None) -> bool:
-        """Nothing has ended, the same jobs lead, and no newcomer could fit."""
+    def can_skip_cycle(self, order: Ints, free: Totals | None) -> bool:
+        """Say whether nothing has ended, the same jobs lead, and no newcomer could fit."""
         front, newcomers, self._newcomers = self._front, self._newcomers, []
-        if front is None or free is None or (self._is_whole and len(order) != len(front)):
+        if (
+            front is None
+            or free is None
+            or (self._is_front_whole_queue and len(order) != len(front))
+        ):
             return False
         if not np.array_equal(order[: len(front)], front):
             return False
         return not (newcomers and self._may_fit(newcomers, free).any())
 
-    def present(self, cycle: Cycle, order: Ints, free: Totals | None) -> None:
-        """`free` is None if jobs may preempt, since any of them might then start."""
-        policy, rest, front = self._policy, order, 0
-        while len(rest) and (free is None or len(cycle.reservations) < policy.max_reservations):
-            rest, front = self._consider_first(cycle, rest), front + 1
-        self._is_whole = len(cycle.reservations) < policy.max_reservations or not policy.backfills
+    def offer_to(self, planner: Planner, order: Ints, free: Totals | None) -> None:
+        """Have the planner consider the jobs that may start or reserve, and drop those that start.
+
+        `free` is None if jobs may preempt, since any of them might then start.
+        """
+        backfills, rest, front = self._policy.backfills, order, 0
+        while len(rest) and (free is None or not planner.backfill.is_full):
+            (_, rest), front = self._offer_first(planner, rest), front + 1
+        self._is_front_whole_queue = not planner.backfill.is_full or not backfills
         counted = 0
         while len(rest) and free is not None:
-            if policy.backfills:
-                for start in cycle.starts[counted:]:
-                    free = Totals._make(np.subtract(free, self._needs[start.job.id - 1]))
-                rest, counted = rest[self._may_fit(rest, free)], len(cycle.starts)
+            if backfills:
+                for start in planner.starts[counted:]:
+                    free = Totals._make(np.subtract(free, self._totals[start.job.id - 1]))
+                rest, counted = rest[self._may_fit(rest, free)], len(planner.starts)
             if not len(rest):
                 break
-            first, rest = rest[0], self._consider_first(cycle, rest)
-            if isinstance(cycle.waiting.get(first + 1), EquivalenceClass):
+            first, (decision, rest) = rest[0], self._offer_first(planner, rest)
+            if isinstance(decision, NoRoom):
                 is_alike = self._kinds[rest] == self._kinds[first]
-                rest = rest[~is_alike | (self._limits[rest] < self._limits[first])]
-        for start in cycle.starts:
-            self._is_waiting[start.job.id - 1], self._rows = False, None
-            self._shapes -= Counter([start.job.shape])
-        order = order if self._is_whole else order[:front]
+                rest = rest[~is_alike | (self._limits_s[rest] < self._limits_s[first])]
+        for start in planner.starts:
+            self._is_waiting[start.job.id - 1], self._waiting_rows = False, None
+            self._shape_counts[start.job.shape] -= 1
+            if not self._shape_counts[start.job.shape]:
+                del self._shape_counts[start.job.shape]
+        order = order if self._is_front_whole_queue else order[:front]
         self._front = order[self._is_waiting[order]]
 
-    def _consider_first(self, cycle: Cycle, rows: Ints) -> Ints:
-        """Returns the others, less those that it holds up."""
-        cycle.consider(job := self._policy.waiting[rows[0]])
-        if cycle.waiting.get(job.id) is reasons.BEHIND:
-            return rows[self._partitions[rows] != job.partition]
-        return rows[1:]
+    def _offer_first(self, planner: Planner, rows: Ints) -> tuple[Decision, Ints]:
+        """Return the decision for the first row, and the other rows less those that it holds up."""
+        decision = planner.consider(job := self._jobs[rows[0]])
+        if isinstance(decision, Waiting) and decision.reason is reasons.BEHIND:
+            return decision, rows[self._partitions[rows] != job.partition]
+        return decision, rows[1:]
 
     def _may_fit(self, rows: Ints | list[int], free: Totals) -> Mask:
-        return np.all(self._needs[rows] <= free, axis=1)
+        return np.all(self._totals[rows] <= free, axis=1)
 
 
 def _kind(job: WaitingJob) -> tuple[int, ...]:
-    """If one such job finds no room, none with as long a limit does."""
+    """Return what makes jobs alike: if one finds no room, none with as long a limit does."""
     return job.shape, job.partition, job.asked_use

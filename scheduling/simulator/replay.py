@@ -1,26 +1,39 @@
-"""The scheduling cycle with no database and no clock, from one event to the next."""
+"""The scheduling cycle with no database and no clock, from one event to the next.
+
+The planner and `effects.py` decide everything, as they do live. This only applies their answers.
+"""
 
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Final
+from dataclasses import dataclass, field
+from typing import Any, Final
 
 import numpy as np
 
-from cluster.algorithms.oversubscribe import CoreUse
-from cluster.engines.protocol import Launch, Outcome
+from cluster.engines.protocol import DesiredRun, Ending, Launch
 from cluster.engines.simulated import SimulatedEngine
 from scheduling.algorithms.jobs.billing import Rates, rates_of
-from scheduling.algorithms.jobs.lifecycle import Event, State, advance, allows
-from scheduling.algorithms.jobs.tasks import RunningJob, Totals
+from scheduling.algorithms.jobs.effects import (
+    CommitFacts,
+    JobStatus,
+    RunChanged,
+    RunStarted,
+    effect_of_ending,
+    effects_of_plan,
+    effects_of_suspensions,
+)
+from scheduling.algorithms.jobs.lifecycle import State
+from scheduling.algorithms.jobs.running import RunningJob
+from scheduling.algorithms.jobs.tasks import Totals
 from scheduling.algorithms.limits import SiteLimits
 from scheduling.algorithms.placement.fragmentation import RECENT_JOBS, TaskMix, typical_tasks
 from scheduling.algorithms.placement.search import is_searched, with_cores, with_search
-from scheduling.algorithms.planner import MAX_STARTS, Cycle
-from scheduling.algorithms.rows.membership import StoredRows, pauses, rows_of
-from scheduling.algorithms.rows.time_slices import SliceState
-from scheduling.algorithms.snapshot import Eviction, Plan, Queue, Reservation, Snapshot, Start
+from scheduling.algorithms.plan import Eviction, Plan, Queue, Reservation, Start
+from scheduling.algorithms.planner import MAX_STARTS, Planner
+from scheduling.algorithms.rows.membership import StoredRows, rows_of
+from scheduling.algorithms.rows.time_slices import SliceState, decide_suspensions
+from scheduling.algorithms.snapshot import Snapshot
 from scheduling.simulator.arrivals import Arrivals
 from scheduling.simulator.pending import PendingQueue
 from scheduling.simulator.running import RunningSet
@@ -33,8 +46,6 @@ NO_QUEUE: Final = Queue._make([np.zeros(0)] * len(Queue._fields))
 
 @dataclass(slots=True)
 class ReplayedRun:
-    """One run."""
-
     start: Start
     rates: Rates
     started_at: float
@@ -44,250 +55,241 @@ class ReplayedRun:
 
 @dataclass
 class Replayed:
+    """All that happened in a replay."""
+
     runs: list[ReplayedRun] = field(default_factory=list)
+    """A run's id is its position plus one."""
     states: dict[int, State] = field(default_factory=dict)
     preemptions: int = 0
 
 
 class Replay:
+    """One workload on one site, with in memory what the live loop keeps in the database."""
+
     def __init__(self, site: Site, arrivals: Arrivals) -> None:
         self.site, self.arrivals, self.result = site, arrivals, Replayed()
         self.jobs, self.ended = list(arrivals.jobs), 0
         self.now = self.jobs[0].submitted_at if self.jobs else 0
         self.running = RunningSet(site.inventory)
-        self._accounts = UsageAccounts(arrivals.standing, site.half_life_s, self.now)
+        self._accounts = UsageAccounts(arrivals.standing, site.policy.half_life_s, self.now)
         self._engine = SimulatedEngine()
-        self._policy = Snapshot(
-            now=self.now,
-            capacity=self.running.capacity,
-            waiting=self.jobs,
-            fairshare=np.zeros(0),
-            shapes=arrivals.shapes,
-            partitions=site.partitions,
-            weights=site.weights,
-            max_age_s=site.max_age_s,
-            tuning=site.tuning,
-            max_starts=MAX_STARTS,
-            max_reservations=site.max_reservations,
-            backfills=site.backfills,
-            explains=False,
-            slice_s=site.slice_s,
-            preempt_by=site.preempt_by,
-            limits=SiteLimits(arrivals.standing.tree, site.qos),
-        )
+        self._limits = SiteLimits(arrivals.standing.tree, site.qos)
         position = arrivals.standing.tree.position
-        self._positions = np.array([position[job.association] for job in self.jobs], dtype=np.int64)
-        self._pending = PendingQueue(self._policy, self._positions)
-        self._billing = {key: site.billing_in(key) for key in site.partitions}
-        rules = site.partitions.values()
-        self._shares_cores = any(
-            own.oversubscribe.use_for(CoreUse.SHARING) is CoreUse.SHARING for own in rules
+        self._pending = PendingQueue(
+            self._snapshot(waiting=self.jobs, shapes=arrivals.shapes),
+            np.array([position[job.association] for job in self.jobs], dtype=np.int64),
         )
-        modes = {own.preempt_mode for own in rules}
-        modes |= {own.preempt_mode for own in site.qos.values()}
-        self._preempts = site.preempt_by != "off" and bool(modes - {"off", ""})
-        self._defrags = any(own.strategy == "defrag" for own in rules)
-        self._recent: deque[int] = deque(maxlen=RECENT_JOBS)
+        self._billing = {key: site.billing_in(key) for key in site.partitions}
+        partitions = site.partitions.values()
+        self._shares_cores = any(partition.may_share_cores for partition in partitions)
+        modes = {partition.preempt_mode for partition in partitions}
+        modes |= {qos.preempt_mode for qos in site.qos.values()}
+        self._preempts = site.policy.preempt_by != "off" and bool(modes - {"off", ""})
+        self._defrags = any(partition.strategy == "defrag" for partition in partitions)
+        self._recent_shapes: deque[int] = deque(maxlen=RECENT_JOBS)
         self._arrived = 0
-        self._charge_at = self.now + site.period_s
-        self._wake_at = math.inf
+        self._charge_at = self.now + site.policy.period_s
+        self._reservation_due_at = self._wake_at = math.inf
         self._rows: dict[int, StoredRows] = {}
-        self._turns: dict[int, SliceState] = {}
+        self._slices: dict[int, SliceState] = {}
         self._reservations: dict[int, Reservation] = {}
-        self._spent: Counter[tuple[int, int | None]] = Counter()
+        self._spent_gpu_milli_s: Counter[tuple[int, int | None]] = Counter()
 
     def run(
         self, watch: Callable[["Replay", float], None] = lambda replay, until: None
     ) -> Replayed:
-        """`watch` sees each state, and the moment until which it holds."""
-        while (at := self._next_moment()) < math.inf:
-            watch(self, at)
-            self._step(at)
+        """Play to the end. `watch` sees each state, and the moment until which it holds."""
+        while (moment := self._next_moment()) < math.inf:
+            watch(self, moment)
+            self._step(moment)
         return self.result
 
     def _next_moment(self) -> float:
         arrival = (
             self.jobs[self._arrived].submitted_at if self._arrived < len(self.jobs) else math.inf
         )
-        at = min(arrival, self._engine.next_ending(), self._wake_at)
+        moment = min(arrival, self._engine.next_ending(), self._wake_at)
         # New ranks matter only to jobs that wait, and only while something is still to happen.
-        return min(at, self._charge_at) if self._pending and at < math.inf else at
+        return min(moment, self._charge_at) if self._pending and moment < math.inf else moment
 
     def _step(self, now: float) -> None:
-        period_s, self.now = self.site.period_s, now
+        period_s, self.now = self.site.policy.period_s, now
         if self._charge_at < now:
             missed = (
                 self._charge_at + (math.ceil((now - self._charge_at) / period_s) - 1) * period_s
             )
             self._accounts.charge(missed)
             self._charge_at = missed + period_s
-        for ending in self._engine.endings(now):
-            self._engine.forget(ending.run_id)
-            self._end(self.result.runs[ending.run_id - 1], ending.outcome)
+        for ending in self._engine.observe(now).endings:
+            self._end(ending)
         if self._charge_at <= now:
             self._accounts.charge(now)
             self._charge_at = now + period_s
         while self._arrived < len(self.jobs) and self.jobs[self._arrived].submitted_at <= now:
             job, self._arrived = self.jobs[self._arrived], self._arrived + 1
             self.result.states[job.id] = State.PENDING
-            self._recent.appendleft(job.shape)
+            self._recent_shapes.appendleft(job.shape)
             self._pending.add(job)
         if now >= self._wake_at:
-            self._pending.unsettle()
+            self._pending.invalidate()
         while self._cycle():
-            self._pending.unsettle()
+            self._pending.invalidate()
 
     def _cycle(self) -> bool:
-        """True if another must follow at once."""
-        slice_ends, has_more = self._update_suspensions(), False
+        """Run one cycle, unless it could decide nothing. Say whether another is due at once."""
+        slice_ends_at, has_more = self._update_suspensions(), False
         if self._pending:
             order = self._pending.in_order(self._accounts.fairshare, self.now)
-            if not self._pending.is_settled(order, free := self._free()):
-                cycle = Cycle(snapshot := self._snapshot())
-                self._pending.present(cycle, order, free)
-                plan = cycle.finish(NO_QUEUE)
-                has_more = self._commit(snapshot, plan)
-                if any(start.suspends or start.use is CoreUse.SHARING for start in plan.starts):
-                    slice_ends = self._update_suspensions()
-        else:
-            self._reservations = {}
-        promised = [own.at for own in self._reservations.values() if own.is_estimate]
-        self._wake_at = min((at for at in slice_ends + promised if at > self.now), default=math.inf)
+            if not self._pending.can_skip_cycle(order, free := self._free()):
+                planner = Planner(snapshot := self._cycle_snapshot())
+                self._pending.offer_to(planner, order, free)
+                has_more = self._commit(snapshot, plan := planner.finish(NO_QUEUE))
+                if plan.overlaps_runs:
+                    slice_ends_at = self._update_suspensions()
+        self._wake_at = min(slice_ends_at, self._reservation_due_at)
         return has_more
 
     def _free(self) -> Totals | None:
+        """Return the most that a job could get now, or None if it might preempt others."""
         if self._preempts:
             return None
         free = self.running.free
         return free._replace(cpus=ANY_AMOUNT) if self._shares_cores else free
 
-    def _snapshot(self) -> Snapshot:
-        """The line presents the waiting jobs itself."""
-        site, runs = self.site, list(self.running.runs.values())
-        return replace(
-            self._policy,
+    def _snapshot(self, **fields: Any) -> Snapshot:
+        return Snapshot(
             now=self.now,
             capacity=self.running.capacity,
+            fairshare=NO_QUEUE.priority,
+            partitions=self.site.partitions,
+            policy=self.site.policy,
+            max_starts=MAX_STARTS,
+            explains=False,
+            limits=self._limits,
+            **fields,
+        )
+
+    def _cycle_snapshot(self) -> Snapshot:
+        """Return the present, with no waiting jobs: the pending queue offers those itself."""
+        site, runs = self.site, list(self.running.runs.values())
+        return self._snapshot(
             waiting=(),
             shapes=self._pending.shapes,
-            tuning=replace(site.tuning, typical_tasks=self._mix())
-            if self._defrags
-            else site.tuning,
+            typical_tasks=self._recent_mix() if self._defrags else (),
             running=runs,
-            rows=rows_of(
-                site.inventory,
-                runs,
-                site.partitions,
-                self._rows,
-                repack=site.repack,
-                preempt_by=site.preempt_by,
-            )
+            rows=rows_of(site.inventory, runs, site.partitions, self._rows, site.policy)
             if self._shares_cores
             else {},
-            spent_gpu_milli_s=self._spent,
+            spent_gpu_milli_s=self._spent_gpu_milli_s,
             reservations=self._reservations,
         )
 
-    def _mix(self) -> TaskMix:
-        counts, shapes = Counter(self._recent), self.arrivals.shapes
+    def _recent_mix(self) -> TaskMix:
         return typical_tasks(
-            own._replace(size=own.size * count)
-            for key, count in counts.items()
-            for own in shapes[key]
+            group._replace(size=group.size * count)
+            for shape, count in Counter(self._recent_shapes).items()
+            for group in self.arrivals.shapes[shape]
         )
 
     def _commit(self, snapshot: Snapshot, plan: Plan) -> bool:
-        self._reservations = plan.reservations
+        """Apply the plan, and then its search. Say whether another cycle must follow at once."""
+        self._reservations, self._reservation_due_at = plan.reservations, plan.wake_at
         self._rows = {
             key: StoredRows(rows.jobs(), rows.is_dirty) for key, rows in plan.rows.items()
         }
-        self._turns = {key: self._turns.get(key, SliceState()) for key in plan.rows}
-        self._start([start for start in plan.starts if not is_searched(start)])
-        searched = list(filter(is_searched, with_search(snapshot, plan).starts))
-        self._start(
-            with_cores(searched, self.site.inventory, self.running.busy) if searched else []
-        )
-        for eviction in plan.evictions:
-            self._evict(eviction)
+        self._slices = {key: self._slices.get(key, SliceState()) for key in plan.rows}
+        final_starts = [start for start in plan.starts if not is_searched(start)]
+        self._apply_plan(final_starts, plan.evictions, snapshot)
+        if searched := list(filter(is_searched, with_search(snapshot, plan).starts)):
+            self._apply_plan(
+                with_cores(searched, self.site.inventory, self.running.busy), (), snapshot
+            )
         return bool(searched) or len(plan.starts) == MAX_STARTS
 
-    def _start(self, starts: Sequence[Start]) -> None:
-        for start in starts:
-            job, rates = start.job, rates_of(start, self._billing[start.job.partition])
-            meter = self._accounts.open(job.association, rates.billing_rate, self.now)
-            self.result.runs.append(ReplayedRun(start, rates, self.now, meter))
-            key, duration_s = len(self.result.runs), self.arrivals.traced[job.id - 1].duration_s
-            self._engine.launch(Launch(key, job.id, self.now, job.limit_s, "", duration_s, ()))
-            self.running.add(_as_running(key, start, self.now))
-            self.jobs[job.id - 1] = job._replace(attempts=job.attempts + 1)
-            self._advance(job.id, Event.START)
-            self.result.preemptions += len(start.suspends)
-            for victim in start.suspends:
-                self.running.change(
-                    victim, displaced_by=(*self.running.runs[victim].displaced_by, job.id)
-                )
+    def _apply_plan(
+        self, starts: Sequence[Start], evictions: Sequence[Eviction], snapshot: Snapshot
+    ) -> None:
+        jobs = [start.job for start in starts] + [eviction.preemptor for eviction in evictions]
+        statuses = {job.id: JobStatus(self.result.states[job.id]) for job in jobs}
+        facts = CommitFacts(self.now, (), self._limits, statuses, self.running.runs)
+        started, changed = effects_of_plan(starts, evictions, snapshot, facts)
+        for effect in started:
+            self._start(effect)
+        for change in changed:
+            self._change(change)
+        self.result.preemptions += len(changed)
 
-    def _evict(self, eviction: Eviction) -> None:
-        if allows(self.result.states[eviction.job], Event.EVICT):
-            self._advance(eviction.job, Event.CANCEL if eviction.is_cancelled else Event.EVICT)
-            self.running.change(eviction.job, stop_by=self.now + eviction.grace_s)
-            self._engine.stop(self.running.runs[eviction.job].id, self.now + eviction.grace_s)
-            self.result.preemptions += 1
+    def _update_suspensions(self) -> float:
+        """Suspend and resume runs for time slices and preemption. Return when a slice next ends."""
+        if not (self._shares_cores or self._preempts):
+            return math.inf
+        runs, slice_s = list(self.running.runs.values()), self.site.policy.slice_s
+        suspensions = decide_suspensions(self.site.inventory, runs, self._slices, self.now, slice_s)
+        self._slices = suspensions.slices
+        changed = effects_of_suspensions(suspensions, runs, self.now)
+        if any(effect.transition for effect in changed):
+            # Their rates are about to change.
+            self._accounts.charge(self.now)
+            self._pending.invalidate()
+        for change in changed:
+            self._change(change)
+        return suspensions.wake_at
 
-    def _end(self, played: ReplayedRun, outcome: Outcome) -> None:
-        job = played.start.job
-        played.ended_at = played.meter.until = self.now
+    def _start(self, effect: RunStarted) -> None:
+        start, job = effect.start, effect.start.job
+        rates = rates_of(start.allocated, self._billing[job.partition])
+        meter = self._accounts.open(job.association, rates.billing_rate, self.now)
+        self.result.runs.append(ReplayedRun(start, rates, self.now, meter))
+        self.running.add(run := _as_running(len(self.result.runs), start, self.now))
+        self.jobs[job.id - 1] = job._replace(attempts=job.attempts + 1)
+        self.result.states[job.id] = effect.transition.after
+        self._tell_engine(run)
+
+    def _change(self, effect: RunChanged) -> None:
+        run, replayed = effect.run, self.result.runs[effect.run.id - 1]
+        self.running.runs[run.job] = run
+        if effect.transition:
+            self.result.states[run.job] = effect.transition.after
+            rates, is_suspended = replayed.rates, run.suspended_at is not None
+            replayed.meter.rate = rates.suspended_rate if is_suspended else rates.billing_rate
+            self._tell_engine(run)
+
+    def _end(self, ending: Ending) -> None:
+        replayed, states = self.result.runs[ending.run_id - 1], self.result.states
+        job = replayed.start.job
+        states[job.id] = effect_of_ending(
+            ending, job.id, JobStatus(states[job.id])
+        ).transition.after
+        replayed.ended_at = replayed.meter.until = self.now
+        self._engine.reconcile({ending.run_id: None})
         self.running.remove(job.id)
-        if self._policy.limits.of(job.association, job.qos):
-            self._spent[job.association, job.qos] += round(
-                played.rates.gpu_milli * (self.now - played.started_at)
-            )
-        self._pending.unsettle()
-        if self._advance(job.id, outcome) is State.PENDING:
+        if self._limits.of(job.association, job.qos):
+            spent = round(replayed.rates.gpu_milli * (self.now - replayed.started_at))
+            self._spent_gpu_milli_s[job.association, job.qos] += spent
+        self._pending.invalidate()
+        if states[job.id] is State.PENDING:
             self._pending.add(job)
         else:
             self.ended += 1
 
-    def _update_suspensions(self) -> list[float]:
-        if not (self._shares_cores or self._preempts):
-            return []
-        runs = list(self.running.runs.values())
-        self._turns, _, switching = pauses(
-            self.site.inventory, runs, self._turns, self.now, self.site.slice_s
+    def _tell_engine(self, run: RunningJob) -> None:
+        launch = Launch(
+            run_id=run.id,
+            job_id=run.job,
+            started_at=run.started_at,
+            time_limit_s=run.limit_s,
+            command="",
+            duration_s=self.arrivals.traced[run.job - 1].duration_s,
+            tasks=(),
         )
-        if switching:
-            self._accounts.charge(self.now)
-            self._pending.unsettle()
-        for run in switching:
-            self._switch(run)
-        for run in runs:
-            if (
-                run.stop_by is None
-                and (live := tuple(filter(self.running.runs.get, run.displaced_by)))
-                != run.displaced_by
-            ):
-                self.running.change(run.job, displaced_by=live)
-        return [own.ends_at for own in self._turns.values() if own.ends_at]
-
-    def _switch(self, run: RunningJob) -> None:
-        played, suspends = self.result.runs[run.id - 1], run.suspended_at is None
-        self._advance(run.job, Event.SUSPEND if suspends else Event.RESUME)
-        suspended_s = self.now - run.started_at - run.active_s(self.now)
-        self.running.change(
-            run.job, suspended_at=self.now if suspends else None, suspended_s=suspended_s
-        )
-        played.meter.rate = played.rates.suspended_rate if suspends else played.rates.billing_rate
-        (self._engine.suspend if suspends else self._engine.resume)(run.id, self.now)
-
-    def _advance(self, job: int, event: Event | Outcome) -> State:
-        self.result.states[job] = advance(self.result.states[job], event)
-        return self.result.states[job]
+        desired = DesiredRun(launch, run.suspended_s, run.suspended_at, run.stop_by)
+        self._engine.reconcile({run.id: desired})
 
 
-def _as_running(key: int, start: Start, now: float) -> RunningJob:
+def _as_running(run_id: int, start: Start, now: float) -> RunningJob:
     job = start.job
     return RunningJob(
-        id=key,
+        id=run_id,
         job=job.id,
         name="",
         user="",
@@ -296,7 +298,7 @@ def _as_running(key: int, start: Start, now: float) -> RunningJob:
         partition=job.partition,
         qos=job.qos,
         limit_s=job.limit_s,
-        shape=start.constrained.shape,
+        shape=start.shape,
         placements=start.placements,
         cores=list(start.cores),
         use=start.use,

@@ -1,9 +1,8 @@
 """What is running in a replay, and what that leaves free."""
 
-from typing import Any
-
 from cluster.algorithms.inventory import MILLI_PER_CORE, Inventory
-from scheduling.algorithms.jobs.tasks import RunningJob, Totals, tasks_of
+from scheduling.algorithms.jobs.running import RunningJob
+from scheduling.algorithms.jobs.tasks import Totals, tasks_of
 from scheduling.algorithms.resources.capacity import Capacity
 
 
@@ -39,9 +38,6 @@ class RunningSet:
         for placement in run.placements:
             self._cores[placement.node].pop(job, None)
         self._count_cores(run)
-
-    def change(self, job: int, **fields: Any) -> None:
-        self.runs[job] = self.runs[job]._replace(**fields)
 
     def _count_cores(self, run: RunningJob) -> None:
         """Jobs may share cores, so those are counted rather than added up."""

@@ -11,12 +11,13 @@ from django.shortcuts import render
 from django.utils import timezone
 
 from cluster.models import MaintenanceWindow, Node
-from scheduling.algorithms.jobs.tasks import RunningJob
+from scheduling.algorithms.jobs.running import RunningJob
 from scheduling.algorithms.rows.time_slices import SliceState
 from scheduling.models import PartitionRows, QueuePolicy
 from scheduling.selectors.jobs import as_time
 from scheduling.selectors.load import Load, current_load
 from scheduling.selectors.rows import sharing_rows
+from scheduling.selectors.rules import current_policy
 
 NODES_PER_PAGE: Final = 64
 # Steps of the golden angle keep the colours of neighbouring ids far apart.
@@ -48,7 +49,7 @@ class Strip(NamedTuple):
 def partitions(request: HttpRequest) -> HttpResponse:
     load, policy = current_load(), QueuePolicy.current()
     inventory, known = load.cluster.inventory, load.cluster.partitions
-    rows = sharing_rows(load, policy)
+    rows = sharing_rows(load, current_policy())
     members = {key: inventory.in_partition(known[key].name).nonzero()[0].tolist() for key in known}
     named = (key for key in known if known[key].name == request.GET.get("name"))
     key = next(named, None) or next(iter([*rows, *known]), 0)

@@ -7,7 +7,7 @@ from people.web.access import AdminWrites, user_of
 from people.web.fields import StrictSerializer, validated
 from scheduling.algorithms.placement.strategies import STRATEGIES
 from scheduling.models import Policy
-from scheduling.services.jobs.control import switch_strategy
+from scheduling.services.site.policy import switch_strategy
 
 
 class PolicySerializer(StrictSerializer):

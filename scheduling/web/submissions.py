@@ -23,6 +23,7 @@ from cluster.models import validate_name
 from people.web.fields import StrictSerializer, validated
 from scheduling.algorithms.jobs.arrays import Array
 from scheduling.algorithms.jobs.dependencies import parse_dependencies
+from scheduling.algorithms.jobs.quorum import MAX_REPLICAS
 from scheduling.algorithms.jobs.tasks import (
     MAX_BANDWIDTH,
     MAX_GROUPS,
@@ -33,12 +34,11 @@ from scheduling.algorithms.jobs.tasks import (
 )
 from scheduling.formats.sbatch import Script
 from scheduling.formats.sbatch_options import is_batch_script
-from scheduling.services.jobs.admission import JobRequest
+from scheduling.services.jobs.requests import JobRequest
 
 MAX_COMMAND: Final = 1_000_000
 MAX_BATCH: Final = 1000
 MAX_PATH: Final = 4096
-MAX_REPLICAS: Final = 20
 MAX_RETRIES: Final = 100
 
 

@@ -58,7 +58,7 @@ def placements_state() -> State:
             "rack": spec.rack,
             "state": node.state,
             "reason": node.reason,
-            "engine": node.engine,
+            "is_simulated": not node.abilities.runs_commands,
             "cpus": spec.cpus,
             "free_cpus": free_cpus[at],
             "gpus": [gpu.model for gpu in spec.gpus],

@@ -62,7 +62,7 @@ def simulate(
     from lab.formats.traces import read_trace
     from lab.replays import charts, generator, summary
     from lab.replays.results import compare
-    from lab.replays.variants import MAX_VARIANTS
+    from lab.replays.variants import MAX_VARIANTS, varied
 
     if bool(jobs) == bool(generate) or (fill and not jobs):
         raise click.UsageError("Give --jobs, or else --generate without --fill.")
@@ -75,7 +75,9 @@ def simulate(
         return
     strategy_class(strategy)
     variants = [{}, *map(_variant, others)]
-    site = _site(nodes, shares, seed).varied({"strategy": strategy, **_variant(",".join(settings))})
+    site = varied(
+        _site(nodes, shares, seed), {"strategy": strategy, **_variant(",".join(settings))}
+    )
     if jobs:
         workload = read_trace(jobs, ZoneInfo(time_zone))
         warn(jobs.warnings)
@@ -131,10 +133,11 @@ def _site(nodes: Source, shares: Source | None, seed: int) -> "Site":
     from fairshare.algorithms.listing import ListingError, standalone
     from fairshare.algorithms.standing import Standing
     from fairshare.formats.shares import read_shares
+    from scheduling.algorithms.placement.strategies.base import Tuning
     from scheduling.simulator.site import Site
 
     site = Site.of(list(read_nodes(nodes).values()))
-    site = replace(site, tuning=replace(site.tuning, seed=seed))
+    site = replace(site, policy=replace(site.policy, tuning=Tuning(seed=seed)))
     if not shares:
         return site
     try:

@@ -157,12 +157,17 @@ def _request(
         return request | {
             "sbatch": [f"--{name}={own}" for name, own in flags.items() if own is not None]
         }
-    amount = {"gpu_milli": max(1, round(count * 1000))} if 0 < count < 1 else {"gpus": int(count)}
+    # A part of a GPU is rounded up, as on the Submit page, so a job never gets less than it asks.
+    amount = (
+        {"gpu_milli": math.ceil(round(count * 1000, 6)) or 1}
+        if 0 < count < 1
+        else {"gpus": int(count)}
+    )
     group = {
         "count": tasks,
         "cpus": cpus,
         "memory_mib": memory_mib,
-        "gpu_models": [model] * bool(model),
+        "gpu_models": [model] if model else [],
         **amount,
     }
     request["name"] = options["name"] or _name_of(words)

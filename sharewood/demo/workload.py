@@ -16,7 +16,8 @@ from people.models import User
 from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.algorithms.jobs.tasks import PARAMETER_SERVER, Shape, TaskGroup
 from scheduling.models import Job
-from scheduling.services.jobs.admission import Admission, JobRequest
+from scheduling.services.jobs.admission import Admission
+from scheduling.services.jobs.requests import JobRequest
 from scheduling.services.jobs.submission import submit_all
 from sharewood.demo.site import INTERACTIVE, PARTITION, URGENT
 

@@ -10,13 +10,14 @@ import secrets
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
 from filelock import FileLock
 
-from cluster.engines.accounts import why_not_allowed
-from cluster.engines.protocol import Ending, Launch, LogPart, Outcome
+from cluster.engines.accounts import UnixAccount, why_not_allowed
+from cluster.engines.protocol import DesiredRun, Ending, Launch, Observation, Outcome
 from cluster.engines.run_folder import RunFolder
 from cluster.formats.slurm.values import parse_span_s
 from slurm.commands import Slurm, SlurmError
@@ -26,6 +27,7 @@ from slurm.formats.jobs import exit_code_of
 log = logging.getLogger(__name__)
 
 POLL_S: Final = 1
+ANY_BUT_ROOT: Final = range(1, 2**32)
 FIELDS: Final = (
     "JobID",
     "HetJobID",
@@ -51,54 +53,40 @@ class SlurmEngine:
         self._news = threading.Event()
         self._worker: threading.Thread | None = None
 
-    def launch(self, launch: Launch) -> None:
-        key, folder = launch.run_id, self._run_folder(launch.run_id)
-        if key in self._runs or key in self._ended:
-            return
-        if ending := folder.read_ending():
-            self._ended[key] = ending
-            return
-        if launch.unix_user and (cause := why_not_allowed(launch.unix_user, self._uids)):
-            self._ended[key] = Ending(key, time.time(), Outcome.FAILED, None, cause)
-            return
-        folder.make(for_group=os.getuid() == 0)
-        folder.set_paused(launch.suspended_at is not None)
-        self._runs[key] = SlurmRun(self._slurm, folder, launch, f"{tag_prefix(self._site)}{key}")
-        self._wake()
-
-    def stop(self, run_id: int, by: float) -> None:
-        if run_id in self._runs and self._run_folder(run_id).read_stop() != by:
-            self._run_folder(run_id).write_stop(by)
-            self._wake()
-
-    def suspend(self, run_id: int, now: float) -> None:
-        self._set_paused(run_id, True)
-
-    def resume(self, run_id: int, now: float) -> None:
-        self._set_paused(run_id, False)
-
-    def endings(self, now: float) -> list[Ending]:
-        if self._runs:
-            self._keep_working()
-        return list(self._ended.copy().values())
-
-    def forget(self, run_id: int) -> None:
-        self._ended.pop(run_id, None)
-
-    def read_log(self, run_id: int, *, limit: int, offset: int | None = None) -> LogPart:
-        return self._run_folder(run_id).read_log(limit, offset)
-
-    def _set_paused(self, run_id: int, is_paused: bool) -> None:
-        if run_id in self._runs:
-            self._run_folder(run_id).set_paused(is_paused)
-            self._wake()
-
-    def _wake(self) -> None:
+    def reconcile(self, desired: Mapping[int, DesiredRun | None]) -> None:
+        for run_id, run in desired.items():
+            if run is None:
+                self._ended.pop(run_id, None)
+            elif run_id in self._runs:
+                self._run_folder(run_id).write_controls(run)
+            elif run_id not in self._ended:
+                self._take_on(run)
         self._news.set()
         self._keep_working()
 
+    def observe(self, now: float) -> Observation:
+        self._keep_working()
+        return Observation(list(self._ended.copy().values()))
+
+    def _take_on(self, run: DesiredRun) -> None:
+        """Begin to follow a run, which an earlier scheduler may have submitted already."""
+        launch, run_id = run.launch, run.launch.run_id
+        folder = self._run_folder(run_id)
+        if ending := folder.read_ending():
+            self._ended[run_id] = ending
+            return
+        # Whether the owner may run jobs is asked once. One that Slurm may have is seen through.
+        is_new = not folder.log.exists()
+        if is_new and launch.unix_user and (cause := why_not_allowed(launch.unix_user, self._uids)):
+            self._ended[run_id] = Ending(run_id, time.time(), Outcome.FAILED, cause=cause)
+            return
+        folder.make(for_group=os.getuid() == 0)
+        folder.write_controls(run)
+        tag = f"{tag_prefix(self._site)}{run_id}"
+        self._runs[run_id] = SlurmRun(self._slurm, folder, launch, _owner(folder, launch), tag)
+
     def _keep_working(self) -> None:
-        if not (self._worker and self._worker.is_alive()):
+        if self._runs and not (self._worker and self._worker.is_alive()):
             self._worker = threading.Thread(target=self._work, daemon=True)
             self._worker.start()
 
@@ -152,3 +140,17 @@ class SlurmEngine:
 
     def _run_folder(self, run_id: int) -> RunFolder:
         return RunFolder(self._folder / str(run_id))
+
+
+def _owner(folder: RunFolder, launch: Launch) -> UnixAccount | None:
+    """Return the account that the run was first given. None stands for the service's own.
+
+    It is kept in the folder, since an admin may map the owner to another while the run goes on.
+    """
+    if not (stored := folder.read("slurm-owner")):
+        # Release 0.1.0 kept no such file, so its runs go by today's mapping, unless that is root.
+        if launch.unix_user and (cause := why_not_allowed(launch.unix_user, ANY_BUT_ROOT)):
+            raise PermissionError(cause)
+        stored = {"account": UnixAccount.named(launch.unix_user) if launch.unix_user else None}
+        folder.write("slurm-owner", stored)
+    return UnixAccount._make(stored["account"]) if stored["account"] else None

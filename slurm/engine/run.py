@@ -40,9 +40,10 @@ class SqueueRow(NamedTuple):
 
 
 class SlurmRun:
-    def __init__(self, slurm: Slurm, folder: RunFolder, launch: Launch, tag: str) -> None:
+    def __init__(
+        self, slurm: Slurm, folder: RunFolder, launch: Launch, owner: UnixAccount | None, tag: str
+    ) -> None:
         self.slurm, self.folder, self.launch = slurm, folder, launch
-        owner = UnixAccount.named(launch.unix_user) if launch.unix_user else None
         self.uid = owner.uid if owner else os.getuid()
         self._account = None if self.uid == os.getuid() else owner
         self._variables = owner.variables if owner else {"HOME": str(Path.home())}

@@ -61,7 +61,7 @@ const drawUsage = latestOnly(
   },
   () => {},
 );
-const keepUsageDrawn = throttled(() => byId("usage").dataset.engine === "local" && drawUsage(), 5000);
+const keepUsageDrawn = throttled(() => "isSampled" in byId("usage").dataset && drawUsage(), 5000);
 
 function usageFigure(samples) {
   const times = samples.map(({ at }) => new Date(at));
@@ -99,7 +99,7 @@ addEventListener("resize", drawLinks);
 show();
 
 // A log grows without any revision, so it is polled.
-setInterval(() => byId("usage").dataset.engine !== "simulated" && "follow" in byId("progress").dataset && refetch(), 1000);
+setInterval(() => "isReal" in byId("usage").dataset && "follow" in byId("progress").dataset && refetch(), 1000);
 
 document.addEventListener("click", async ({ target }) => {
   const { action } = target.dataset;

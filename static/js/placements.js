@@ -29,7 +29,7 @@ function colourOf(account) {
 
 function layOut() {
   const nodes = Object.entries(state.nodes);
-  const layout = JSON.stringify(nodes.map(([name, n]) => [name, n.domain, n.rack, n.gpus, n.engine]));
+  const layout = JSON.stringify(nodes.map(([name, n]) => [name, n.domain, n.rack, n.gpus, n.is_simulated]));
   if (layout === drawnLayout) return;
   drawnLayout = layout;
   views.clear();
@@ -41,7 +41,7 @@ function layOut() {
 }
 
 function domainCard([domain, nodes]) {
-  const isSimulated = nodes.every(([, node]) => node.engine === "simulated");
+  const isSimulated = nodes.every(([, node]) => node.is_simulated);
   return h(
     "section",
     { className: "card" },

@@ -54,8 +54,8 @@ function addGroup() {
 }
 
 function update() {
-  const engine = form.elements.partition.selectedOptions[0]?.dataset.engine;
-  for (const field of form.querySelectorAll("[data-for]")) field.hidden = field.dataset.for !== engine;
+  const kind = form.elements.partition.selectedOptions[0]?.dataset.kind;
+  for (const field of form.querySelectorAll("[data-for]")) field.hidden = field.dataset.for !== kind;
   for (const button of groups.querySelectorAll("[data-remove]")) button.hidden = groups.children.length < 2;
   forecast();
 }

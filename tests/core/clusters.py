@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 
 from cluster.algorithms.inventory import GpuSpec, Inventory, NodeSpec
 from scheduling.algorithms.jobs.tasks import TaskGroup
+from scheduling.algorithms.jobs.waiting import WaitingJob
 from scheduling.algorithms.placement.strategies.base import Tuning
+from scheduling.algorithms.policy import PartitionRules, SchedulingPolicy
 from scheduling.algorithms.resources.capacity import Capacity
-from scheduling.algorithms.snapshot import PartitionRules, Snapshot, WaitingJob
+from scheduling.algorithms.snapshot import Snapshot
 
 
 def random_nodes(rng, count):
@@ -67,7 +69,7 @@ def snapshot_of(nodes, shapes, strategy="bestfit", **more):
         "fairshare": np.ones(len(shapes)),
         "shapes": dict(enumerate(shapes)),
         "partitions": {0: PartitionRules("batch", strategy), 1: PartitionRules("other", strategy)},
-        "tuning": Tuning(evaluations=25),
+        "policy": SchedulingPolicy(tuning=Tuning(evaluations=25)),
     }
     return Snapshot(**{**fields, **more})
 

@@ -3,13 +3,13 @@
 import secrets
 import sys
 import time
-from dataclasses import replace
 
 import psutil
 import pytest
 
 from cluster.engines.local.engine import LocalEngine
-from cluster.engines.protocol import ExecSpec, Launch, Outcome, TaskLaunch
+from cluster.engines.protocol import DesiredRun, ExecSpec, Launch, Outcome, TaskLaunch
+from cluster.engines.run_folder import RunFolder
 from cluster.engines.simulated import SimulatedEngine
 from slurm.engine.engine import SlurmEngine
 from tests.support import eventually
@@ -34,37 +34,50 @@ def launch_of(command=None, *, seconds=0, limit_s=60, tasks=1):
     return Launch(1, 9, time.time(), limit_s, command or f"sleep {seconds}", seconds, places)
 
 
+def tell(engine, launch, **controls):
+    engine.reconcile({launch.run_id: DesiredRun(launch, **controls)})
+
+
+def endings(engine):
+    return engine.observe(time.time()).endings
+
+
 def ending_of(engine):
-    (ending,) = eventually(lambda: engine.endings(time.time()))
+    (ending,) = eventually(lambda: endings(engine))
     return ending
 
 
-def log_of(engine):
-    return engine.read_log(1, limit=10_000).data.decode()
+@pytest.fixture
+def folder(tmp_path):
+    return RunFolder(tmp_path / "1")
+
+
+def log_of(folder):
+    return folder.read_log(10_000).data.decode()
 
 
 def test_an_ending_is_reported_until_it_is_forgotten(new_engine):
     engine = new_engine()
-    engine.launch(launch_of(seconds=0.1))
+    tell(engine, launch_of(seconds=0.1))
     ending = ending_of(engine)
     assert (ending.run_id, ending.outcome, ending.exit_code) == (1, Outcome.SUCCEEDED, 0)
-    assert engine.endings(time.time()) == [ending]
-    engine.forget(1)
-    assert engine.endings(time.time()) == []
+    assert endings(engine) == [ending]
+    engine.reconcile({1: None})
+    assert endings(engine) == []
 
 
 def test_a_run_can_be_stopped(new_engine):
     engine = new_engine()
-    engine.launch(launch_of(seconds=50))
-    assert engine.endings(time.time()) == []
-    engine.stop(1, time.time())
-    engine.stop(1, time.time())
+    tell(engine, launch := launch_of(seconds=50))
+    assert endings(engine) == []
+    tell(engine, launch, stop_by=time.time())
+    tell(engine, launch, stop_by=time.time())
     assert ending_of(engine).outcome == Outcome.STOPPED
 
 
 def test_a_run_ends_at_its_limit(new_engine):
     engine, launch = new_engine(), launch_of(seconds=50, limit_s=1)
-    engine.launch(launch)
+    tell(engine, launch)
     ending = ending_of(engine)
     assert ending.outcome == Outcome.TIMED_OUT
     assert ending.at >= launch.started_at + 1
@@ -72,41 +85,39 @@ def test_a_run_ends_at_its_limit(new_engine):
 
 def test_a_new_engine_picks_a_run_up_where_it_is(new_engine):
     first, launch = new_engine(), launch_of(seconds=0.3)
-    first.launch(launch)
+    tell(first, launch)
     original = ending_of(first)
     second = new_engine()
-    second.launch(launch)
-    assert second.endings(time.time()) == [original]
+    tell(second, launch)
+    assert endings(second) == [original]
 
 
-def test_a_repeated_launch_runs_the_command_once(local, tmp_path):
+def test_a_repeated_launch_runs_the_command_once(local, folder, tmp_path):
     launch = launch_of("echo once; sleep 0.3")
     for engine in (local, local, LocalEngine(tmp_path)):
-        engine.launch(launch)
+        tell(engine, launch)
     assert ending_of(local).exit_code == 0
-    assert log_of(local) == "once\n"
+    assert log_of(folder) == "once\n"
 
 
-def test_each_task_learns_its_place_and_none_of_the_services_secrets(local, monkeypatch):
+def test_each_task_learns_its_place_and_none_of_the_services_secrets(local, folder, monkeypatch):
     monkeypatch.setenv("SHAREWOOD_TOKEN", "secret")
     script = "echo $RANK/$WORLD_SIZE $SHAREWOOD_NODE $CUDA_VISIBLE_DEVICES ${SHAREWOOD_TOKEN:-none}"
-    local.launch(launch_of(script, tasks=2))
+    tell(local, launch_of(script, tasks=2))
     ending_of(local)
-    assert sorted(log_of(local).splitlines()) == ["0/2 node1 0,7 none", "1/2 node2 1,7 none"]
+    assert sorted(log_of(folder).splitlines()) == ["0/2 node1 0,7 none", "1/2 node2 1,7 none"]
 
 
-def test_a_failing_task_gives_its_code_and_ends_the_others(local):
-    local.launch(
-        launch_of('if [ "$RANK" = 1 ]; then echo oops >&2; exit 3; fi; sleep 500', tasks=2)
-    )
+def test_a_failing_task_gives_its_code_and_ends_the_others(local, folder):
+    tell(local, launch_of('if [ "$RANK" = 1 ]; then echo oops >&2; exit 3; fi; sleep 500', tasks=2))
     ending = ending_of(local)
     assert (ending.outcome, ending.exit_code) == (Outcome.FAILED, 3)
     assert "worker-1" in ending.cause
-    assert "oops" in log_of(local)
+    assert "oops" in log_of(folder)
 
 
 def test_a_script_whose_interpreter_is_missing_fails_in_words(local):
-    local.launch(launch_of("#!/no/such/shell\ntrue"))
+    tell(local, launch_of("#!/no/such/shell\ntrue"))
     assert "could not be started" in ending_of(local).cause
 
 
@@ -117,36 +128,36 @@ def is_gone(pid):
         return True
 
 
-def test_stopping_leaves_no_detached_child_behind(local):
-    local.launch(launch_of("(setsid sh -c 'echo $$; exec sleep 500' &); sleep 500"))
-    pid = int(eventually(lambda: log_of(local)))
-    local.stop(1, time.time())
+def test_stopping_leaves_no_detached_child_behind(local, folder):
+    tell(local, launch := launch_of("(setsid sh -c 'echo $$; exec sleep 500' &); sleep 500"))
+    pid = int(eventually(lambda: log_of(folder)))
+    tell(local, launch, stop_by=time.time())
     ending_of(local)
     assert is_gone(pid)
 
 
-def test_a_run_whose_supervisor_dies_fails_and_its_task_is_ended(local):
-    local.launch(launch_of("echo $PPID $$; exec sleep 500"))
-    supervisor, task = map(int, eventually(lambda: log_of(local)).split())
+def test_a_run_whose_supervisor_dies_fails_and_its_task_is_ended(local, folder):
+    tell(local, launch_of("echo $PPID $$; exec sleep 500"))
+    supervisor, task = map(int, eventually(lambda: log_of(folder)).split())
     psutil.Process(supervisor).kill()
     assert ending_of(local).outcome == Outcome.LOST
-    assert eventually(lambda: is_gone(task))
+    assert is_gone(task)
 
 
-def test_a_log_is_read_from_its_end_or_from_an_offset(local):
-    local.launch(launch_of("printf 0123456789"))
+def test_a_log_is_read_from_its_end_or_from_an_offset(local, folder):
+    tell(local, launch_of("printf 0123456789"))
     ending_of(local)
-    assert local.read_log(1, limit=3) == (b"789", 7)
-    assert local.read_log(1, limit=3, offset=2) == (b"234", 2)
+    assert folder.read_log(3) == (b"789", 7)
+    assert folder.read_log(3, offset=2) == (b"234", 2)
 
 
 def test_a_suspended_run_stands_still_and_so_does_its_limit(new_engine):
     engine, launch = new_engine(), launch_of(seconds=50, limit_s=1)
-    engine.launch(launch)
-    engine.suspend(1, time.time())
+    tell(engine, launch)
+    tell(engine, launch, suspended_at=(suspended_at := time.time()))
     time.sleep(1.5)
-    assert engine.endings(time.time()) == []
-    engine.resume(1, time.time())
+    assert endings(engine) == []
+    tell(engine, launch, suspended_s=time.time() - suspended_at)
     ending = ending_of(engine)
     assert ending.outcome == Outcome.TIMED_OUT
     assert ending.at >= launch.started_at + 2.2
@@ -154,20 +165,21 @@ def test_a_suspended_run_stands_still_and_so_does_its_limit(new_engine):
 
 def test_a_run_that_is_launched_suspended_can_be_stopped(new_engine):
     engine, launch = new_engine(), launch_of(seconds=0.01)
-    engine.launch(replace(launch, suspended_at=launch.started_at))
+    tell(engine, launch, suspended_at=launch.started_at)
     time.sleep(0.3)
-    engine.stop(1, time.time())
+    tell(engine, launch, suspended_at=launch.started_at, stop_by=time.time())
     assert ending_of(engine).outcome == Outcome.STOPPED
 
 
-def test_a_task_has_its_grace_time_to_save_its_work_even_if_suspended(local):
-    local.launch(launch_of("trap 'sleep 5.6; echo saved; exit' TERM; echo $$; sleep 500 & wait"))
-    task = psutil.Process(int(eventually(lambda: log_of(local))))
-    local.suspend(1, time.time())
+def test_a_task_has_its_grace_time_to_save_its_work_even_if_suspended(local, folder):
+    launch = launch_of("trap 'sleep 5.6; echo saved; exit' TERM; echo $$; sleep 500 & wait")
+    tell(local, launch)
+    task = psutil.Process(int(eventually(lambda: log_of(folder))))
+    tell(local, launch, suspended_at=time.time())
     eventually(lambda: task.status() == psutil.STATUS_STOPPED)
-    local.stop(1, time.time() + 60)
+    tell(local, launch, suspended_at=time.time(), stop_by=time.time() + 60)
     assert ending_of(local).outcome == Outcome.STOPPED
-    assert "saved" in log_of(local)
+    assert "saved" in log_of(folder)
 
 
 def python_job(code, *, tasks=1, limit_s=60, memory_mib=0, **exec_spec):
@@ -178,7 +190,7 @@ def python_job(code, *, tasks=1, limit_s=60, memory_mib=0, **exec_spec):
     return Launch(1, 9, time.time(), limit_s, "", None, places, exec_spec=how)
 
 
-def test_two_tasks_meet_at_the_master_address(local):
+def test_two_tasks_meet_at_the_master_address(local, folder):
     code = """
 import json, os, socket, time
 at, rank = (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])), os.environ["RANK"]
@@ -191,26 +203,26 @@ else:
         time.sleep(0.02)
     link.send(f"hello from {rank} of {os.environ['WORLD_SIZE']}".encode())
 """
-    local.launch(python_job(code, tasks=2))
-    assert (ending_of(local).outcome, log_of(local)) == (Outcome.SUCCEEDED, "hello from 1 of 2\n")
+    tell(local, python_job(code, tasks=2))
+    assert (ending_of(local).outcome, log_of(folder)) == (Outcome.SUCCEEDED, "hello from 1 of 2\n")
 
 
 def test_a_job_that_outgrows_its_memory_is_ended(local):
     code = "import time; data = b'x' * 300 * 2**20; time.sleep(50)"
-    local.launch(python_job(code, memory_mib=100))
+    tell(local, python_job(code, memory_mib=100))
     assert ending_of(local).outcome == Outcome.OUT_OF_MEMORY
     assert "of 100 MiB" in ending_of(local).cause
 
 
-def test_a_warning_signal_comes_before_the_limit(local):
+def test_a_warning_signal_comes_before_the_limit(local, folder):
     code = """
 import signal
 for awaited in ([signal.SIGUSR1, signal.SIGTERM],) * 2:
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     print(signal.sigwait(awaited).name, flush=True)
 """
-    local.launch(python_job(code, limit_s=3, warning_signal="SIGUSR1", warning_s=1))
-    assert (ending_of(local).outcome, log_of(local)) == (Outcome.TIMED_OUT, "SIGUSR1\nSIGTERM\n")
+    tell(local, python_job(code, limit_s=3, warning_signal="SIGUSR1", warning_s=1))
+    assert (ending_of(local).outcome, log_of(folder)) == (Outcome.TIMED_OUT, "SIGUSR1\nSIGTERM\n")
 
 
 @pytest.mark.parametrize(
@@ -222,7 +234,7 @@ for awaited in ([signal.SIGUSR1, signal.SIGTERM],) * 2:
     ],
 )
 def test_what_is_missing_is_named(local, exec_spec, words):
-    local.launch(python_job("pass", **exec_spec))
+    tell(local, python_job("pass", **exec_spec))
     ending = ending_of(local)
     assert (ending.outcome, ending.digest) == (Outcome.FAILED, "")
     assert words in ending.cause

@@ -8,12 +8,13 @@ from hypothesis import given, settings
 from cluster.algorithms.inventory import Inventory
 from scheduling.algorithms.admission import why_never
 from scheduling.algorithms.jobs.tasks import TaskGroup
+from scheduling.algorithms.jobs.waiting import WaitingJob
 from scheduling.algorithms.limits import QosRules, SiteLimits
 from scheduling.algorithms.placement.search import with_search
 from scheduling.algorithms.placement.strategies import STRATEGIES
 from scheduling.algorithms.planner import plan_cycle
+from scheduling.algorithms.policy import PartitionRules, SchedulingPolicy, Weights
 from scheduling.algorithms.resources.capacity import Capacity
-from scheduling.algorithms.snapshot import PartitionRules, WaitingJob, Weights
 from tests.core.clusters import (
     arrays_of,
     assert_valid,
@@ -74,7 +75,7 @@ def test_jobs_are_taken_by_tier_then_priority_then_submission_then_id():
         waiting=waiting,
         fairshare=np.array([0.5, 0.5, 0.5, 1, 0]),
         partitions={0: PartitionRules("batch"), 1: PartitionRules("batch", tier=2)},
-        weights=Weights(age=0),
+        policy=SchedulingPolicy(weights=Weights(age=0)),
     )
     assert plan_cycle(snapshot).queue.ids.tolist() == [5, 4, 2, 3, 1]
 
@@ -86,8 +87,9 @@ def test_priority_is_the_weighted_factors_less_nice():
         waiting=[WaitingJob(n, 0, 0, -age, nice=7, qos=1) for n, age in enumerate([50, 900])],
         fairshare=np.array([0.75, 0.75]),
         partitions={0: PartitionRules("batch", factor=0.2)},
-        weights=Weights(fairshare=1000, age=100, size=40, partition=10, qos=30),
-        max_age_s=100,
+        policy=SchedulingPolicy(
+            weights=Weights(fairshare=1000, age=100, size=40, partition=10, qos=30), max_age_s=100
+        ),
         limits=SiteLimits(qos={1: QosRules("low", 1), 2: QosRules("high", 10)}),
     )
     queue = plan_cycle(snapshot).queue

@@ -52,7 +52,7 @@ def test_shares_of_three_to_one_give_gpu_time_in_that_ratio(large, small):
     tree, usage = standalone(read_shares(text("Account - large:Fairshare=3\nAccount - small")))
     site = Site.of([node("n1"), node("n2")])
     site = Site(site.nodes, site.partitions, Standing(tree, np.array(usage, float)))
-    duration_s = site.half_life_s / 50
+    duration_s = site.policy.half_life_s / 50
     rng = np.random.default_rng(1)
     jobs = [
         TraceJob("", f"{name}{n % users[name]}", name, 0, duration_s * spread, (TaskGroup(gpus=2),))

@@ -51,7 +51,7 @@ def test_a_strategy_gives_a_whole_valid_repeatable_placement_or_none(strategy, s
     assert (arrays_of(plan.capacity), random.getstate()) == (before, global_state)
     assert place(strategy, plan.capacity, shapes, evaluations=24, seed=seed) == result
     if result:
-        earlier = [(start.constrained.shape, start.placements) for start in plan.starts]
+        earlier = [(start.shape, start.placements) for start in plan.starts]
         assert_valid(nodes, [*earlier, *zip(shapes, result.placements, strict=True)])
     if strategy != "even":
         assert result or not place("bestfit", plan.capacity, shapes)

@@ -38,15 +38,21 @@ User - bob
 """
 
 
-class Searcher(Executor):
-    """Runs each search at once, or when `finish` is called if it is paused."""
+class InlineThread(Executor):
+    """Makes each call at once, or when `finish` is called if it is paused."""
 
     def __init__(self):
         self.is_paused, self.queued = False, []
 
-    def submit(self, search, *arguments):
+    def submit(self, call, *arguments):
+        def make():
+            try:
+                result.set_result(call(*arguments))
+            except Exception as error:
+                result.set_exception(error)
+
         result = Future()
-        self.queued.append(lambda: result.set_result(search(*arguments)))
+        self.queued.append(make)
         if not self.is_paused:
             self.finish()
         return result
@@ -59,11 +65,17 @@ class Searcher(Executor):
 class Site:
     def __init__(self):
         self.now = datetime.now(UTC)
-        self.searcher = Searcher()
+        self.searcher = InlineThread()
         self.restart()
 
-    def restart(self):
-        self.scheduler = Scheduler(new_engines, PERIODIC_CHORES, self.searcher, lambda: self.now)
+    def restart(self, engines=new_engines, engine_thread=InlineThread):
+        def new_thread(name):
+            return self.searcher if name == "search" else engine_thread()
+
+        self.scheduler = Scheduler(engines, PERIODIC_CHORES, new_thread, lambda: self.now)
+
+    def engine(self, name):
+        return self.scheduler.drivers[name].engine
 
     def run(self, seconds=0):
         """Moves the clock, and lets the scheduler settle."""

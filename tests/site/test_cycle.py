@@ -14,7 +14,7 @@ from live.revisions import bump
 from scheduling.algorithms.planner import plan_cycle
 from scheduling.models import Allocation, Job, Run
 from scheduling.selectors.snapshot import take_snapshot
-from scheduling.services.cycle.commit import commit_starts
+from scheduling.services.cycle.commit import commit_plan
 
 WEEK_S = 7 * 86400
 
@@ -84,14 +84,14 @@ def test_a_plan_is_rechecked_when_it_is_committed(site):
     cancelled, _ = site.submit("ann"), site.submit("ann")
     snapshot = take_snapshot(site.now)
     site.client("ann").post(f"/api/v1/jobs/{cancelled}/cancel/")
-    commit_starts(plan_cycle(snapshot).starts, snapshot, site.now)
+    commit_plan(plan_cycle(snapshot).starts, (), snapshot, site.now)
     assert Run.objects.count() == 1
 
     site.submit("ann")
     snapshot = take_snapshot(site.now)
     Node.objects.update(state="down")
     bump(NODES)
-    commit_starts(plan_cycle(snapshot).starts, snapshot, site.now)
+    commit_plan(plan_cycle(snapshot).starts, (), snapshot, site.now)
     assert Run.objects.count() == 1
 
 

@@ -25,8 +25,8 @@ from scheduling.models import (
 from scheduling.selectors.jobs import stored_queue
 from scheduling.selectors.snapshot import take_snapshot
 from scheduling.selectors.what_if import forecast
-from scheduling.services.jobs.admission import JobRequest
 from scheduling.services.jobs.control import cancel_job
+from scheduling.services.jobs.requests import JobRequest
 from scheduling.services.jobs.submission import submit_job
 from tests.site.conftest import SHARES
 

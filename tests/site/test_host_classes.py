@@ -13,7 +13,7 @@ from scheduling.algorithms.jobs.lifecycle import LIVE
 from scheduling.algorithms.jobs.tasks import TaskGroup
 from scheduling.models import Allocation, Disagreement, Job, Run
 from scheduling.selectors.classes import class_rows
-from scheduling.services.jobs.admission import JobRequest
+from scheduling.services.jobs.requests import JobRequest
 from scheduling.services.jobs.submission import submit_all
 from tests.site.conftest import SHARES
 from tests.site.test_histories import seeds
@@ -52,8 +52,8 @@ def make_faulty(name, rate=1):
 
 
 def fail(site, run):
-    engine = site.scheduler.engines["simulated"]
-    engine._launches.pop(run.pk, None)
+    engine = site.engine("simulated")
+    engine._expected.pop(run.pk, None)
     engine._ended[run.pk] = Ending(run.pk, site.now.timestamp(), Outcome.FAILED, 1)
 
 

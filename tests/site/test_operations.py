@@ -7,7 +7,7 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from prometheus_client.parser import text_string_to_metric_families
 
-from scheduling.algorithms import planner, priority
+from scheduling.algorithms import priority, requests
 from scheduling.models import Job, QueuePolicy, Retention, Run
 from scheduling.services.site.pruning import prune
 from tests.support import sharewood
@@ -15,7 +15,7 @@ from tests.support import sharewood
 DAY_S = 86400
 
 
-@pytest.mark.parametrize(("module", "name"), [(planner, "constrain"), (priority, "totals")])
+@pytest.mark.parametrize(("module", "name"), [(requests, "constrain"), (priority, "totals")])
 def test_a_job_that_breaks_the_planner_is_held_and_the_rest_go_on(site, monkeypatch, module, name):
     usual = getattr(module, name)
 
@@ -38,21 +38,24 @@ def test_a_job_that_breaks_the_planner_is_held_and_the_rest_go_on(site, monkeypa
     assert site.states(bad) == ["running"]
 
 
-def test_a_job_that_breaks_an_engine_is_held_but_a_full_disk_holds_none(site, monkeypatch):
+def test_a_job_that_breaks_an_engine_is_held_but_a_full_disk_holds_none(site, monkeypatch, caplog):
     bad, good = site.submit("ann", name="poison"), site.submit("ann")
-    engine, errors = site.scheduler.engines["simulated"], [OSError(errno.ENOSPC, "No space")]
+    engine, is_full = site.engine("simulated"), True
 
-    def launch(own, usual=engine.launch):
-        if errors:
-            raise errors.pop()
-        assert own.metadata.name != "poison"
-        usual(own)
+    def reconcile(desired, usual=engine.reconcile):
+        if is_full:
+            raise OSError(errno.ENOSPC, "No space")
+        assert "poison" not in repr(desired)
+        usual(desired)
 
-    monkeypatch.setattr(engine, "launch", launch)
-    with pytest.raises(OSError, match="No space"):
-        site.run()
-    site.run()
-    site.run(60)
+    monkeypatch.setattr(engine, "reconcile", reconcile)
+    for _ in range(10):
+        site.run(1)
+    assert "No space" in caplog.text
+    assert site.states(bad, good) == ["running", "running"]
+    is_full = False
+    for _ in range(10):
+        site.run(10)
 
     assert site.states(bad, good) == ["pending", "completed"]
     assert "simulated engine failed on it" in site.job(bad)["reason"]["text"]
@@ -92,9 +95,7 @@ def test_metrics_are_for_prometheus_and_public_only_on_request(site, settings):
     families = text_string_to_metric_families(Client().get("/metrics").text)
 
     found = {
-        (own.name, *own.metadata.values()): own.value
-        for parent in families
-        for own in parent.samples
+        (own.name, *own.labels.values()): own.value for parent in families for own in parent.samples
     }
     assert found["sharewood_gpus", "A100", "used"] == 3
     assert found["sharewood_jobs", "running"] == 1
@@ -203,8 +204,11 @@ def test_an_error_in_picking_up_a_running_job_never_starts_it_again(site, monkey
     key = site.submit("ann", retries=1)
     site.run()
     site.restart()
-    monkeypatch.setattr(site.scheduler.engines["simulated"], "launch", lambda own: 1 / 0)
-
-    site.run(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(site.engine("simulated"), "reconcile", lambda desired: 1 / 0)
+        for _ in range(10):
+            site.run(1)
 
     assert (site.states(key), Run.objects.count()) == (["running"], 1)
+    site.run(60)
+    assert (site.states(key), Run.objects.count()) == (["completed"], 1)

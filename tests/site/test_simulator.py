@@ -12,7 +12,7 @@ from people.models import User
 from scheduling.algorithms.jobs.lifecycle import LIVE
 from scheduling.algorithms.jobs.tasks import TaskGroup
 from scheduling.models import Job, Policy, QueuePolicy, Run
-from scheduling.services.jobs.admission import JobRequest
+from scheduling.services.jobs.requests import JobRequest
 from scheduling.services.jobs.submission import submit_job
 from scheduling.simulator.arrivals import admit
 from scheduling.simulator.replay import Replay

@@ -6,9 +6,11 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
+from cluster.engines.run_folder import RunFolder
 from cluster.models import Gpu, MachinePolicy, Node
-from cluster.selectors import local_engine
+from cluster.selectors import local_engine, runs_folder
 from scheduling.models import Run
+from scheduling.selectors.jobs import log_of
 from scheduling.services.site.machine import register_this_machine
 from scheduling.services.site.watching import GpuMonitor
 from scheduling.web.topics import placements_state
@@ -89,7 +91,7 @@ def test_an_outsiders_gpu_is_not_handed_out_and_an_idle_one_is_flagged(site, dri
     try:
         assert site.states(*jobs) == ["running", "pending"]
         assert site.job(jobs[0])["placements"][0]["gpus"] == [1]
-        eventually(lambda: local_engine().read_log(Run.objects.get().pk, limit=9).data)
+        eventually(lambda: log_of(Run.objects.get()).data)
         driver.pids[1] = [local_engine().processes(Run.objects.get().pk)[0].pid]
         for seconds in (10, 901):
             site.run(seconds)
@@ -109,4 +111,4 @@ def test_an_outsiders_gpu_is_not_handed_out_and_an_idle_one_is_flagged(site, dri
         assert (last["gpu_percent"], last["gpu_memory_mib"]) == (90, 1024)
         assert Run.objects.get().idle_gpu_s == 901
     finally:
-        local_engine().stop(Run.objects.first().pk, 0)
+        RunFolder(runs_folder() / str(Run.objects.first().pk)).write_stop(0)

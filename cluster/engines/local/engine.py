@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,8 +15,8 @@ from typing import IO, Final
 import psutil
 
 from cluster.engines.accounts import why_not_allowed
-from cluster.engines.local.process_tree import descendants, end_strays
-from cluster.engines.protocol import Ending, Launch, LogPart, Outcome, is_disk_full
+from cluster.engines.local.process_tree import descendants, kill_strays
+from cluster.engines.protocol import DesiredRun, Ending, Launch, Observation, Outcome, is_disk_full
 from cluster.engines.run_folder import RunFolder
 
 # Everything else in the service's environment may be a secret.
@@ -24,68 +25,66 @@ _warn_once = lru_cache(logging.getLogger(__name__).warning)
 
 
 class LocalEngine:
+    """Starts supervisors, and from then on talks to them only through their runs' folders."""
+
     def __init__(self, folder: Path, uids: range | None = None) -> None:
         """With `uids`, each job runs as its owner's Unix account, which must be among them."""
         self._folder, self._uids = folder, uids
         self._watched: set[int] = set()
-        self._failed_launches: dict[int, Ending] = {}
+        self._ended: dict[int, Ending] = {}
+        self._dying: dict[int, set[psutil.Process]] = {}
+        """What is left of each run whose supervisor has died."""
         self._supervisors: list[subprocess.Popen[bytes]] = []
 
-    def launch(self, launch: Launch) -> None:
-        if launch.run_id in self._watched:
-            return
-        folder = self._run_folder(launch.run_id)
-        if folder.started.exists():
-            # It may well be running, so no error from here on may count as its failure.
-            self._watched.add(launch.run_id)
-            folder.set_paused(launch.suspended_at is not None)
-            return
+    def reconcile(self, desired: Mapping[int, DesiredRun | None]) -> None:
+        for run_id, run in desired.items():
+            folder = self._run_folder(run_id)
+            if run is None:
+                self._watched.discard(run_id)
+                self._ended.pop(run_id, None)
+            elif run_id in self._ended:
+                continue
+            elif run_id in self._watched or folder.started.exists() or _is_supervised(folder):
+                # It may well be running, so no error from here on may count as its failure.
+                self._watched.add(run_id)
+                folder.write_controls(run)
+            else:
+                self._launch(run, folder)
+
+    def observe(self, now: float) -> Observation:
+        self._supervisors = [process for process in self._supervisors if process.poll() is None]
+        for run_id in sorted(self._watched):
+            if ending := self._ending(run_id, now):
+                self._ended[run_id] = ending
+                self._watched.remove(run_id)
+        return Observation(list(self._ended.values()))
+
+    def processes(self, run_id: int) -> list[psutil.Process]:
+        """List the processes of a run that is under way."""
+        folder = self._run_folder(run_id)
+        pid = folder.started.read_text() if folder.started.exists() else ""
+        return descendants(int(pid)) if pid and not folder.read_ending() else []
+
+    def _launch(self, run: DesiredRun, folder: RunFolder) -> None:
+        """Start the run's supervisor. A full disk is raised, as it is not the job's fault."""
+        run_id = run.launch.run_id
         try:
             folder.make(for_group=bool(self._uids))
-            folder.set_paused(launch.suspended_at is not None)
+            folder.write_controls(run)
             with folder.lock.open("ab") as lock:
                 if _try_lock(lock) and not folder.started.exists():
-                    folder.write_launch(self._with_account(launch))
+                    folder.write_launch(run._replace(launch=self._with_account(run.launch)))
                     self._supervisors.append(_start_supervisor(folder, lock))
         except OSError as error:
             if is_disk_full(error):
                 raise
             cause = f"It could not be launched. {error}"
-            ending = Ending(launch.run_id, time.time(), Outcome.FAILED, None, cause)
-            self._failed_launches[launch.run_id] = ending
-        self._watched.add(launch.run_id)
-
-    def stop(self, run_id: int, by: float) -> None:
-        if run_id not in self._failed_launches:
-            self._run_folder(run_id).write_stop(by)
-
-    def suspend(self, run_id: int, now: float) -> None:
-        if run_id not in self._failed_launches:
-            self._run_folder(run_id).set_paused(True)
-
-    def resume(self, run_id: int, now: float) -> None:
-        self._run_folder(run_id).set_paused(False)
-
-    def endings(self, now: float) -> list[Ending]:
-        self._supervisors = [process for process in self._supervisors if process.poll() is None]
-        endings = (self._ending(run_id, now) for run_id in sorted(self._watched))
-        return [ending for ending in endings if ending]
-
-    def forget(self, run_id: int) -> None:
-        self._watched.discard(run_id)
-        self._failed_launches.pop(run_id, None)
-
-    def read_log(self, run_id: int, *, limit: int, offset: int | None = None) -> LogPart:
-        return self._run_folder(run_id).read_log(limit, offset)
-
-    def processes(self, run_id: int) -> list[psutil.Process]:
-        folder = self._run_folder(run_id)
-        pid = folder.started.read_text() if folder.started.exists() else ""
-        return descendants(int(pid)) if pid and not folder.read_ending() else []
+            self._ended[run_id] = Ending(run_id, time.time(), Outcome.FAILED, cause=cause)
+        else:
+            self._watched.add(run_id)
 
     def _ending(self, run_id: int, now: float) -> Ending | None:
-        if run_id in self._failed_launches:
-            return self._failed_launches[run_id]
+        """Return how the run ended, once none of its processes is left."""
         folder = self._run_folder(run_id)
         try:
             if _is_supervised(folder):
@@ -96,7 +95,9 @@ class LocalEngine:
             # Not knowing is no reason to free its GPUs, nor to overlook the other runs.
             _warn_once(f"What became of run {run_id} cannot be read: {error}")
             return None
-        end_strays(str(folder.path))
+        if dying := kill_strays(str(folder.path), self._dying.pop(run_id, ())):
+            self._dying[run_id] = dying
+            return None
         return Ending(run_id, now, Outcome.LOST, None, "It was lost, as happens in a reboot.")
 
     def _with_account(self, launch: Launch) -> Launch:

@@ -57,9 +57,27 @@ def memory_mib(processes: Sequence[psutil.Process], *, exact_above: float = 0) -
     return total(is_exact=True) if resident > exact_above else resident
 
 
-def end_strays(run_folder: str) -> None:
-    """Kill what a dead supervisor left running, so that its GPUs are really free."""
+def kill_strays(run_folder: str, dying: Iterable[psutil.Process]) -> set[psutil.Process]:
+    """Kill what a dead supervisor left running, and return the processes that are not gone yet.
+
+    `dying` is the last call's answer. A process that is exiting shows no environment any more,
+    though it may hold its GPU for a good while yet.
+    """
+    strays = set(dying)
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             if process.environ().get(RUN_FOLDER_VARIABLE) == run_folder:
-                process.kill()
+                strays |= {process, *descendants(process.pid)}
+    signal_all(strays, signal.SIGKILL)
+    return set(filter(_holds_resources, strays))
+
+
+def _holds_resources(process: psutil.Process) -> bool:
+    """Say whether the process is alive. A zombie is not, unless some of its threads still are."""
+    try:
+        is_reaped = not process.is_running()
+        return not is_reaped and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        )
+    except psutil.NoSuchProcess:
+        return False

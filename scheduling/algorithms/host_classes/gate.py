@@ -7,7 +7,8 @@ from cluster.algorithms.slots import Window
 from scheduling.algorithms import wording
 from scheduling.algorithms.host_classes.classes import ClassConstraint, HostClasses, Siblings
 from scheduling.algorithms.jobs.tasks import Shape, TaskPlacement
-from scheduling.algorithms.snapshot import Reason, Snapshot, WaitingJob
+from scheduling.algorithms.jobs.waiting import Reason, WaitingJob
+from scheduling.algorithms.snapshot import Snapshot
 
 ALONE = Siblings()
 
@@ -27,11 +28,11 @@ class ClassGate:
             self._refusals[key] = self._full_window(*key)
         return self._refusals.get(key)
 
-    def keep_waiting(self, job: WaitingJob) -> None:
+    def take_window_slot(self, job: WaitingJob) -> None:
         """A job that starts leaves the window at once, so only the others take a slot."""
         self.window.accept(job.class_type, self._class_of(job))
 
-    def class_constraints(self, job: WaitingJob, shape: Shape) -> list[ClassConstraint]:
+    def constraints_to_try(self, job: WaitingJob, shape: Shape) -> list[ClassConstraint]:
         standing = job.class_type, self._class_of(job), self._siblings.get(job.parent, ALONE)
         if (key := (shape, job.partition, standing)) not in self._class_constraints:
             partition = self.snapshot.partitions[job.partition].name
@@ -39,14 +40,14 @@ class ClassGate:
             self._class_constraints[key] = constraints
         return self._class_constraints[key]
 
-    def placed(self, job: WaitingJob, placements: Sequence[TaskPlacement]) -> None:
+    def bind_siblings(self, job: WaitingJob, placements: Sequence[TaskPlacement]) -> None:
         """A replica's start or reservation binds its siblings."""
         if job.parent in self._siblings:
             nodes = self._siblings[job.parent].nodes | {placement.node for placement in placements}
             self._siblings[job.parent] = Siblings(1, nodes)
             self._committed[job.parent] = self.classes.number_at(job.class_type, placements)
 
-    def about(self, constraint: ClassConstraint) -> str:
+    def describe(self, constraint: ClassConstraint) -> str:
         where = f"nodes with a {constraint.type} class that can hold it"
         if len(constraint.classes) == 1:
             where = self.classes.name(constraint.type, constraint.classes[0])

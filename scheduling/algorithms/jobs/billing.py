@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from cluster.algorithms.inventory import Inventory
 from fairshare.algorithms.usage import Billing
-from scheduling.algorithms.jobs.tasks import totals
-from scheduling.algorithms.snapshot import Start
+from scheduling.algorithms.jobs.tasks import Totals
 
 
 class Rates(NamedTuple):
@@ -25,13 +24,12 @@ def billing_for(
     return Billing(per_gpu=1) if has_gpus else Billing(per_core=1)
 
 
-def rates_of(start: Start, billing: Billing) -> Rates:
-    """A job on whole nodes pays for all of their cores."""
-    _, memory_mib, gpu_milli = totals(start.constrained.shape)
-    cpus = sum(cores.bit_count() for cores in start.cores)
+def rates_of(allocated: Totals, billing: Billing) -> Rates:
+    """Price what a run holds. While it is suspended, it pays for all but its cores."""
+    cpus, memory_mib, gpu_milli = allocated
     return Rates(
-        cpus,
-        gpu_milli,
-        billing.rate(cpus, memory_mib, gpu_milli),
-        billing.rate(0, memory_mib, gpu_milli),
+        cpus=cpus,
+        gpu_milli=gpu_milli,
+        billing_rate=billing.rate(cpus, memory_mib, gpu_milli),
+        suspended_rate=billing.rate(0, memory_mib, gpu_milli),
     )

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.lifecycle import ENDED, State
-from scheduling.algorithms.snapshot import Reason
+from scheduling.algorithms.jobs.waiting import Reason
 
 MAX_DEPENDENCIES: Final = 1000
 # The states in which the other job meets the condition.

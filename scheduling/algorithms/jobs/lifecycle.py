@@ -1,7 +1,7 @@
 """Every way in which a job's state may change."""
 
 from enum import StrEnum
-from typing import Final
+from typing import Final, NamedTuple
 
 from cluster.engines.protocol import Outcome
 
@@ -27,6 +27,7 @@ class Event(StrEnum):
     RESUME = "resumed"
     RETRY = "retried"
     NOTE = "noted"
+    REQUEUE = "requeued"
 
 
 STOPPING: Final = (State.CANCELLING, State.REQUEUING)
@@ -73,11 +74,28 @@ TRANSITIONS: Final[dict[tuple[State, Event | Outcome], State]] = {
     (State.REQUEUING, Outcome.OUT_OF_MEMORY): State.FAILED,
     (State.REQUEUING, Outcome.TIMED_OUT): State.TIMEOUT,
     (State.REQUEUING, Event.RETRY): State.PENDING,
+    # Slurm can run a job of its own again after it has ended. Nothing here does.
+    **{(state, Event.REQUEUE): State.PENDING for state in ENDED},
 }
 
 
+class Transition(NamedTuple):
+    """Something that happens to a job: one line of its history."""
+
+    job: int
+    before: str
+    event: Event | Outcome
+    at: float
+    cause: str
+    """In words. One without is too routine for the history."""
+
+    @property
+    def after(self) -> State:
+        return advance(self.before, self.event)
+
+
 def advance(state: str, event: Event | Outcome) -> State:
-    """Raises KeyError for a pair that the table lacks."""
+    """Return the state that the event leads to. Raises KeyError for a pair that the table lacks."""
     return TRANSITIONS[State(state), event]
 
 
@@ -85,10 +103,21 @@ def allows(state: str, event: Event) -> bool:
     return (State(state), event) in TRANSITIONS
 
 
-def runs_again(state: str, outcome: Outcome, *, retries_left: int, may_requeue: bool) -> bool:
-    """A time limit would only be reached again, so it is not retried."""
-    if not allows(state, Event.RETRY):
-        return False
-    if outcome is Outcome.LOST and may_requeue:
-        return True
-    return retries_left > 0 and advance(state, outcome) is State.FAILED
+def transitions_to(
+    state: str, *, job: int, before: str, outcome: Outcome | None, at: float, cause: str
+) -> list[Transition]:
+    """Find the shortest way through the table to a state that a job has been seen in.
+
+    A mirror sees only where Slurm's jobs have got to, and may have missed steps on the way. So
+    only the last step has a cause. `outcome` is how the job's run ended, if it has.
+    """
+    events = [Event.START, Event.SUSPEND, Event.RESUME, Event.CANCEL, Event.RETRY, Event.REQUEUE]
+    ways: list[tuple[str, list[Transition]]] = [(before, [])]
+    for reached, steps in ways:
+        if reached == state:
+            return steps[:-1] + [step._replace(cause=cause) for step in steps[-1:]]
+        for event in filter(None, [outcome, *events]):
+            after = TRANSITIONS.get((State(reached), event))
+            if after and all(after != known for known, _ in ways):
+                ways.append((after, [*steps, Transition(job, reached, event, at, "")]))
+    raise KeyError(f"No events lead from {before} to {state}")

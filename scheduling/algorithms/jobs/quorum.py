@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.lifecycle import LIVE, PLACED, State
 
-MAX_REPLICAS: Final = 16
+MAX_REPLICAS: Final = 20
 # Errors, successes and replicas in all may each exceed the number asked for by this many.
 SPARE_REPLICAS: Final = 2
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU, Inventory
-from cluster.algorithms.oversubscribe import CoreUse
 
 PARAMETER_SERVER: Final = "ps"
 MAX_TASKS: Final = 4096
@@ -64,38 +63,6 @@ class TaskPlacement(NamedTuple):
 
     node: int
     bays: tuple[int, ...] = ()
-
-
-class RunningJob(NamedTuple):
-    id: int
-    """Of the run. A later start has a higher one."""
-    job: int
-    name: str
-    user: str
-    association: int
-    account: str
-    partition: int
-    qos: int | None
-    limit_s: int | None
-    shape: Shape
-    placements: list[TaskPlacement]
-    cores: list[int]
-    """A bit mask for each task."""
-    use: CoreUse
-    started_at: float
-    suspended_s: float = 0
-    """In suspensions that have ended."""
-    suspended_at: float | None = None
-    displaced_by: tuple[int, ...] = ()
-    """Jobs that preempted it by suspending it."""
-    stop_by: float | None = None
-    """Set once it has been told to end."""
-    is_mirrored: bool = False
-    """Slurm started it of its own accord, so Sharewood never stops or pauses it."""
-
-    def active_s(self, now: float) -> float:
-        until = now if self.suspended_at is None else self.suspended_at
-        return until - self.started_at - self.suspended_s
 
 
 def tasks_of(shape: Shape) -> list[TaskGroup]:

@@ -1,7 +1,7 @@
 """Re-placing one cycle's starts jointly. Which jobs start never changes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Final
 
@@ -11,9 +11,10 @@ from scheduling.algorithms.jobs.tasks import tasks_of
 from scheduling.algorithms.placement.network import placement_cost
 from scheduling.algorithms.placement.strategies import STRATEGIES
 from scheduling.algorithms.placement.strategies.base import Tuning
+from scheduling.algorithms.plan import Plan, Start
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.resources.cores import pick_cores
-from scheduling.algorithms.snapshot import Plan, Snapshot, Start
+from scheduling.algorithms.snapshot import Snapshot
 
 # A cycle's further starts keep the nodes that best fit gave them.
 MAX_GROUPS_SEARCHED: Final = 128
@@ -27,27 +28,30 @@ def is_searched(start: Start) -> bool:
     return is_movable and STRATEGIES[start.strategy].searches
 
 
-def with_search(snapshot: Snapshot, plan: Plan) -> Plan:
-    """The plan, with each searching strategy's starts where its search puts them."""
+def with_search(
+    snapshot: Snapshot, plan: Plan, out_of_time: Callable[[], bool] = lambda: False
+) -> Plan:
+    """Return the plan, with each searching strategy's starts where its search puts them."""
     if plan.search_room is None:
         return plan
+    tuning = replace(snapshot.tuning, out_of_time=out_of_time)
     joint, groups = defaultdict(list), 0
     room, left = plan.search_room.copy(), plan.capacity.copy()
     for start in filter(is_searched, plan.starts):
-        room.take_all(tasks_of(start.constrained.shape), start.placements)
-        if (groups := groups + len(start.constrained.shape)) <= MAX_GROUPS_SEARCHED:
+        room.take_all(tasks_of(start.shape), start.placements)
+        if (groups := groups + len(start.shape)) <= MAX_GROUPS_SEARCHED:
             joint[start.strategy].append(start)
     moved = {
         start.job.id: start
         for name, starts in joint.items()
-        if not snapshot.tuning.out_of_time()
-        for start in _replaced(room, name, starts, snapshot.tuning)
+        if not out_of_time()
+        for start in _replaced(room, name, starts, tuning)
     }
     starts = [moved.get(start.job.id, start) for start in plan.starts]
     for before, after in zip(plan.starts, starts, strict=True):
         if after is not before:
-            left.release_all(tasks_of(before.constrained.shape), before.placements)
-            left.take_all(tasks_of(after.constrained.shape), after.placements)
+            left.release_all(tasks_of(before.shape), before.placements)
+            left.take_all(tasks_of(after.shape), after.placements)
     return replace(plan, starts=starts, capacity=left)
 
 
@@ -55,7 +59,7 @@ def with_cores(starts: list[Start], inventory: Inventory, in_use: Sequence[int])
     """Cores for starts that a search has moved."""
     busy, placed = list(in_use), []
     for start in starts:
-        cores = pick_cores(inventory, busy, tasks_of(start.constrained.shape), start.placements)
+        cores = pick_cores(inventory, busy, tasks_of(start.shape), start.placements)
         for placement, mask in zip(start.placements, cores, strict=True):
             busy[placement.node] |= mask
         placed.append(start._replace(cores=cores))
@@ -65,12 +69,12 @@ def with_cores(starts: list[Start], inventory: Inventory, in_use: Sequence[int])
 def _replaced(capacity: Capacity, name: str, starts: list[Start], tuning: Tuning) -> list[Start]:
     def cost(candidates: Sequence[Start]) -> float:
         shapes, placements = zip(
-            *((start.constrained.shape, start.placements) for start in candidates), strict=True
+            *((start.shape, start.placements) for start in candidates), strict=True
         )
         return placement_cost(capacity.inventory, tuning.distances, shapes, placements)
 
     for start in starts:
-        capacity.release_all(tasks_of(start.constrained.shape), start.placements)
+        capacity.release_all(tasks_of(start.shape), start.placements)
     seed = tuning.seed + sum(start.job.attempts for start in starts)
     strategy = STRATEGIES[name](replace(tuning, seed=seed))
     if found := strategy.place(capacity, [start.constrained for start in starts]):
@@ -80,5 +84,5 @@ def _replaced(capacity: Capacity, name: str, starts: list[Start], tuning: Tuning
         ]
         starts = min(moved, starts, key=cost)
     for start in starts:
-        capacity.take_all(tasks_of(start.constrained.shape), start.placements)
+        capacity.take_all(tasks_of(start.shape), start.placements)
     return starts

@@ -1,4 +1,4 @@
-"""Pinned jobs: which nodes their groups may use, and whom to evict for them."""
+"""Storm's pinning: which nodes a pinned job's groups may use, and whom to evict for it."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -6,8 +6,8 @@ from itertools import chain, combinations, islice
 from typing import Final, NamedTuple
 
 from cluster.algorithms.inventory import Inventory, Mask
-from scheduling.algorithms.jobs.tasks import RunningJob, Shape, TaskGroup, TaskPlacement, totals
-from scheduling.algorithms.placement import storm
+from scheduling.algorithms.jobs.running import RunningJob
+from scheduling.algorithms.jobs.tasks import Shape, TaskGroup, TaskPlacement, totals
 from scheduling.algorithms.placement.strategies.base import ConstrainedShape, Tuning, constrain
 from scheduling.algorithms.placement.strategies.bestfit import BestFit
 from scheduling.algorithms.resources.capacity import Capacity
@@ -37,10 +37,9 @@ class Pin(NamedTuple):
 
 
 def special_node(inventory: Inventory, label: str, partition: str) -> int | None:
-    among = inventory.with_label(label) & inventory.in_partition(partition) & inventory.is_up
-    nodes = [storm.Node(inventory.names[at], (), [label]) for at in among.nonzero()[0]]
-    found = storm.special_node(nodes, label)
-    return None if found is None else inventory.position[found.id]
+    """Return the partition's first node by name that has the label and is up."""
+    labelled = inventory.with_label(label) & inventory.in_partition(partition) & inventory.is_up
+    return min(labelled.nonzero()[0].tolist(), key=inventory.names.__getitem__, default=None)
 
 
 def constrain_pinned(
@@ -87,7 +86,7 @@ def fewest_victims(
     present = [run.job for run in sorted(there, key=lambda run: (len(run.placements), -run.id))]
 
     def makes_room(jobs: Sequence[int]) -> bool:
-        return _take_slots(room_without(jobs).only(node), groups)
+        return _fit_together(room_without(jobs).only(node), groups)
 
     if not makes_room(present):
         return None
@@ -100,16 +99,12 @@ def fewest_victims(
     return present
 
 
-def _take_slots(alone: Capacity, groups: Shape) -> bool:
-    """Storm's pinning on a cluster of one node, with each task a component of one executor."""
+def _fit_together(alone: Capacity, groups: Shape) -> bool:
+    """Say whether all the groups fit a cluster of one node, whose capacity this uses up."""
     for group in sorted(
         groups, key=lambda group: (not group.has_gpu_constraints, -group.gpu_milli)
     ):
-        node = storm.Node("", range(min(group.size, alone.room(group)[0])), ["special"])
-        components = {str(task): [task] for task in range(group.size)}
-        workload = storm.Topology(group.role, group.size, components)
-        rule = storm.Rule(group.role, list(components), "special")
-        if len(storm.schedule([node], [workload], rule)[group.role]) < group.size:
+        if alone.room(group)[0] < group.size:
             return False
         for _ in range(group.size):
             alone.take(group, TaskPlacement(0, bays_for(alone, 0, group)))

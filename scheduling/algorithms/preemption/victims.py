@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import chain, combinations
 from typing import Final, NamedTuple
 
-import numpy as np
-
 from cluster.algorithms.inventory import WHOLE_GPU
 from scheduling.algorithms.cluster_state import ClusterState
-from scheduling.algorithms.jobs.tasks import RunningJob, totals
-from scheduling.algorithms.placement.strategies.base import ConstrainedShape, Strategy
-from scheduling.algorithms.snapshot import Candidate, PlacementRequest, Snapshot
+from scheduling.algorithms.jobs.running import RunningJob
+from scheduling.algorithms.jobs.tasks import totals
+from scheduling.algorithms.placement.strategies.base import Strategy
+from scheduling.algorithms.requests import Candidate, PlacementRequest
+from scheduling.algorithms.snapshot import Snapshot
 
 SUSPEND: Final = "suspend"
 # Among this many candidates or fewer, every set is considered.
@@ -22,25 +22,29 @@ RESTART_S: Final = 60
 
 
 class Victim(NamedTuple):
-    cost: float
+    """A running job that may be preempted, and how."""
+
     run: RunningJob
+    rank: int
+    cost: float
+    """The work that would be thrown away."""
     mode: str
     grace_s: int
 
 
 def rank_of(snapshot: Snapshot, partition: int, qos: int | None) -> int:
-    """A job may preempt those of a lower rank."""
-    if snapshot.preempt_by == "tier":
+    """Return a job's rank for preemption. It may preempt those of a lower one."""
+    if snapshot.policy.preempt_by == "tier":
         return snapshot.partitions[partition].tier
     rules = snapshot.limits.qos.get(qos or 0)
-    return rules.priority if rules and snapshot.preempt_by == "qos" else 0
+    return rules.priority if rules and snapshot.policy.preempt_by == "qos" else 0
 
 
-def preemptible(snapshot: Snapshot) -> list[tuple[int, Victim]]:
-    """With their ranks, cheapest first. The cost is the work that would be thrown away."""
-    victims = []
-    for run in snapshot.running if snapshot.preempt_by != "off" else ():
-        qos = snapshot.limits.qos.get(run.qos or 0) if snapshot.preempt_by == "qos" else None
+def preemptible(snapshot: Snapshot) -> list[Victim]:
+    """List the running jobs that one of a higher rank may preempt, cheapest first."""
+    victims, preempt_by = [], snapshot.policy.preempt_by
+    for run in snapshot.running if preempt_by != "off" else ():
+        qos = snapshot.limits.qos.get(run.qos or 0) if preempt_by == "qos" else None
         rules = qos if qos and qos.preempt_mode else snapshot.partitions[run.partition]
         if rules.preempt_mode == "off" or run.job in snapshot.pins or run.is_mirrored:
             continue
@@ -49,78 +53,63 @@ def preemptible(snapshot: Snapshot) -> list[tuple[int, Victim]]:
         lost_s = RESTART_S + run.active_s(snapshot.now)
         if rules.preempt_mode == SUSPEND:
             lost_s = 0.01 if run.displaced_by else 1
-        victim = Victim(size * lost_s, run, rules.preempt_mode, rules.grace_s)
-        victims.append((rank_of(snapshot, run.partition, run.qos), victim))
-    return sorted(victims, key=lambda ranked: (ranked[1].cost, -ranked[1].run.id))
+        rank = rank_of(snapshot, run.partition, run.qos)
+        victims.append(Victim(run, rank, size * lost_s, rules.preempt_mode, rules.grace_s))
+    return sorted(victims, key=lambda victim: (victim.cost, -victim.run.id))
 
 
 def cheapest_victims(
     state: ClusterState,
     request: PlacementRequest,
-    placer: Strategy,
-    pool: Sequence[Victim],
-    leaving: Collection[int],
+    strategy: Strategy,
+    outranked: Sequence[Victim],
+    stopping: Collection[int],
 ) -> tuple[Sequence[Victim], Candidate] | None:
-    """Nodes that are promised to jobs ahead are left alone."""
-    is_free = ~state.promised(request.duration)
-    request = request._replace(
-        constrained=ConstrainedShape(
-            request.constrained.shape, tuple(m & is_free for m in request.constrained.allowed)
-        )
-    )
-    useful, promised = (
-        np.logical_or.reduce(request.constrained.allowed).tolist(),
-        state.promised().tolist(),
-    )
-    pool = [
+    """Choose the cheapest of the outranked jobs that make room, and say where the job then goes.
+
+    Nodes that are reserved for jobs ahead are left alone.
+    """
+    request = request.within(~state.booked_nodes(request.duration_ms))
+    is_useful, is_booked = request.nodes.tolist(), state.booked_nodes().tolist()
+    possible: Sequence[Victim] = [
         victim
-        for victim in pool
-        if any(useful[placement.node] for placement in victim.run.placements)
+        for victim in outranked
+        if any(is_useful[node] for node, _ in victim.run.placements)
         # A suspended job ends later, which could delay what is reserved after it.
-        and not (
-            victim.mode == SUSPEND
-            and any(promised[placement.node] for placement in victim.run.placements)
-        )
+        and not (victim.mode == SUSPEND and any(is_booked[n] for n, _ in victim.run.placements))
     ]
 
-    def candidate_without(victims: Sequence[Victim]) -> Candidate | None:
-        gone = {*leaving, *(victim.run.job for victim in victims if victim.mode != SUSPEND)}
-        paused = {victim.run.job for victim in victims if victim.mode == SUSPEND}
-        return state.place(
-            request, placer, state.room_without(request, gone, paused), 0, gone | paused
-        )
+    def place_without(victims: Sequence[Victim]) -> Candidate | None:
+        stopped = {*stopping, *(victim.run.job for victim in victims if victim.mode != SUSPEND)}
+        suspended = {victim.run.job for victim in victims if victim.mode == SUSPEND}
+        room = state.room_without(request, stopped, suspended)
+        return state.place(request, strategy, room, 0, stopped | suspended)
 
-    if not candidate_without(pool):
+    if not place_without(possible):
         return None
-    if len(pool) > MAX_FOR_EXACT_CHOICE:
-        pool = _narrowed(pool, candidate_without)
-    if len(pool) > MAX_FOR_EXACT_CHOICE:
-        sets = [pool]
+    if len(possible) > MAX_FOR_EXACT_CHOICE:
+        possible = _narrowed(possible, place_without)
+    if len(possible) > MAX_FOR_EXACT_CHOICE:
+        sets = [possible]
     else:
-        sizes = range(len(pool) + 1)
-        sets = list(chain.from_iterable(combinations(pool, size) for size in sizes))
+        sizes = range(len(possible) + 1)
+        sets = list(chain.from_iterable(combinations(possible, size) for size in sizes))
         sets.sort(key=lambda victims: sum(victim.cost for victim in victims))
-    return next(
-        ((victims, candidate) for victims in sets if (candidate := candidate_without(victims))),
-        None,
-    )
+    return next(((victims, found) for victims in sets if (found := place_without(victims))), None)
 
 
 def _narrowed(
-    pool: Sequence[Victim], candidate_without: Callable[[Sequence[Victim]], Candidate | None]
+    possible: Sequence[Victim], place_without: Callable[[Sequence[Victim]], Candidate | None]
 ) -> Sequence[Victim]:
-    """The nodes that the cheapest jobs clear first, and on them the jobs that matter."""
-    enough = bisect_left(range(len(pool)), True, key=lambda n: bool(candidate_without(pool[:n])))
-    candidate = candidate_without(pool[:enough])
-    nodes = {placement.node for placement in candidate.placements} if candidate else set()
-    there = [
-        victim
-        for victim in pool
-        if any(placement.node in nodes for placement in victim.run.placements)
-    ]
-    for dearest in reversed(there.copy()):
-        if len(there) > MAX_FOR_EXACT_CHOICE and candidate_without(
-            rest := [v for v in there if v is not dearest]
-        ):
-            there = rest
-    return there
+    """Keep to the nodes that the cheapest jobs clear first, and there spare the dearest jobs."""
+    enough = bisect_left(
+        range(len(possible)), True, key=lambda count: bool(place_without(possible[:count]))
+    )
+    candidate = place_without(possible[:enough])
+    nodes = {node for node, _ in candidate.placements} if candidate else set()
+    kept = [victim for victim in possible if any(n in nodes for n, _ in victim.run.placements)]
+    for dearest in reversed(kept.copy()):
+        rest = [victim for victim in kept if victim is not dearest]
+        if len(kept) > MAX_FOR_EXACT_CHOICE and place_without(rest):
+            kept = rest
+    return kept

@@ -1,4 +1,4 @@
-"""Running jobs that share cores: their rows, and whose turn it is."""
+"""Which row of its partition each running job that shares cores is in."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from cluster.algorithms.inventory import Inventory
 from cluster.algorithms.oversubscribe import CoreUse
-from scheduling.algorithms.jobs.tasks import RunningJob, totals
+from scheduling.algorithms.jobs.running import RunningJob
+from scheduling.algorithms.jobs.tasks import totals
+from scheduling.algorithms.policy import PartitionRules, SchedulingPolicy
 from scheduling.algorithms.resources.cores import across_cluster
 from scheduling.algorithms.rows.repack import REPACKS, RowJob
 from scheduling.algorithms.rows.rows import Rows, by_tier
-from scheduling.algorithms.rows.time_slices import SliceState, advance_slice
-from scheduling.algorithms.snapshot import PartitionRules
 
 
 class StoredRows(NamedTuple):
@@ -21,36 +21,26 @@ class StoredRows(NamedTuple):
     is_dirty: bool = False
 
 
-class Pauses(NamedTuple):
-    turns: dict[int, SliceState]
-    displaced: set[int]
-    """The jobs that have lent their cores to one that preempted them."""
-    switching: list[RunningJob]
-    """Those to suspend, and those to resume."""
-
-
 def rows_of(
     inventory: Inventory,
     runs: Sequence[RunningJob],
     partitions: Mapping[int, PartitionRules],
     kept: Mapping[int, StoredRows],
-    *,
-    repack: str,
-    preempt_by: str,
+    policy: SchedulingPolicy,
 ) -> dict[int, Rows]:
     """Also of a partition that no longer shares cores, for as long as its jobs still do."""
-    members, rows = _members(inventory, runs), {}
+    members, rows = row_jobs(inventory, runs), {}
     mirrored = {run.job for run in runs if run.is_mirrored}
     for key in by_tier({key: rules.tier for key, rules in partitions.items()}):
         sharing, own = partitions[key].oversubscribe, members[key]
-        if not own and sharing.use_for(CoreUse.SHARING) is not CoreUse.SHARING:
+        if not own and not partitions[key].may_share_cores:
             continue
         before = kept.get(key, StoredRows())
         layout = [[job for job in row if job not in mirrored] for row in before.layout]
         rows[key] = Rows(
-            sharing.row_count(qos_preempts=preempt_by == "qos"),
+            sharing.row_count(qos_preempts=policy.preempt_by == "qos"),
             [[own.get(job) or RowJob(job, 0, 0) for job in row] for row in layout],
-            REPACKS[repack],
+            REPACKS[policy.repack],
         )
         rows[key].is_dirty = before.is_dirty
         for job in {job for row in layout for job in row} - own.keys():
@@ -62,30 +52,7 @@ def rows_of(
     return rows
 
 
-def pauses(
-    inventory: Inventory,
-    runs: Sequence[RunningJob],
-    before: Mapping[int, SliceState],
-    now: float,
-    slice_s: int | None,
-) -> Pauses:
-    """With no `slice_s`, jobs that share cores run together."""
-    live = {run.job for run in runs}
-    staying = [run for run in runs if run.stop_by is None and not run.is_mirrored]
-    displaced = {run.job for run in staying if not live.isdisjoint(run.displaced_by)}
-    members = _members(inventory, (run for run in staying if slice_s and run.job not in displaced))
-    turns = {
-        key: advance_slice(
-            own, {job: one.cores for job, one in members[key].items()}, now, slice_s or 0
-        )
-        for key, own in before.items()
-    }
-    paused = displaced.union(*(set(own.queue) - set(own.active) for own in turns.values()))
-    switching = [run for run in staying if (run.suspended_at is not None) != (run.job in paused)]
-    return Pauses(turns, displaced, switching)
-
-
-def _members(inventory: Inventory, runs: Iterable[RunningJob]) -> dict[int, dict[int, RowJob]]:
+def row_jobs(inventory: Inventory, runs: Iterable[RunningJob]) -> dict[int, dict[int, RowJob]]:
     members: dict[int, dict[int, RowJob]] = defaultdict(dict)
     for run in runs:
         if run.use is CoreUse.SHARING:

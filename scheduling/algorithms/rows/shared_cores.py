@@ -6,11 +6,10 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-import numpy as np
-
+from scheduling.algorithms.requests import Candidate, PlacementRequest
 from scheduling.algorithms.rows.repack import RowJob, cores_of
 from scheduling.algorithms.rows.rows import Rows, what_if
-from scheduling.algorithms.snapshot import Candidate, PlacementRequest, Snapshot
+from scheduling.algorithms.snapshot import Snapshot
 
 
 class _Reserved(NamedTuple):
@@ -25,7 +24,7 @@ class SharedCores:
         inventory = snapshot.capacity.inventory
         self.partitions = snapshot.partitions
         self.rows: dict[int, Rows] = {key: rows.copy() for key, rows in snapshot.rows.items()}
-        self.ends = {run.job: snapshot.end_of(run) for run in snapshot.running if self.rows}
+        self.ends_ms = {run.job: snapshot.end_ms(run) for run in snapshot.running if self.rows}
         self._nodes = {key: inventory.in_partition(self.partitions[key].name) for key in self.rows}
         self._reserved: dict[int, list[_Reserved]] = defaultdict(list)
 
@@ -44,10 +43,8 @@ class SharedCores:
             own.sort()
         anyones = other_tiers = 0
         taken: list[int] = []
-        for key, rows in what_if(
-            self.rows, self._nodes, np.logical_or.reduce(request.constrained.allowed)
-        ).items():
-            used = self._used(key, rows, at, at + request.duration, absent)
+        for key, rows in what_if(self.rows, self._nodes, request.nodes).items():
+            used = self._used(key, rows, at, at + request.duration_ms, absent)
             for cores in used:
                 anyones |= cores
                 other_tiers |= cores if self.partitions[key].tier != tier else 0
@@ -71,11 +68,13 @@ class SharedCores:
             RowJob(request.job, cores, cores.bit_count()), [candidate.row, *range(rows.count)]
         )
         assert is_added, "a start that fits no row is refused before it gets here"
-        self.ends[request.job] = request.duration
+        self.ends_ms[request.job] = request.duration_ms
 
     def reserve(self, request: PlacementRequest, candidate: Candidate, cores: int) -> None:
         self._reserved[request.partition].append(
-            _Reserved(candidate.row, cores, candidate.at, candidate.at + request.duration)
+            _Reserved(
+                candidate.row, cores, candidate.offset_ms, candidate.offset_ms + request.duration_ms
+            )
         )
 
     def _used(
@@ -86,7 +85,7 @@ class SharedCores:
                 [
                     member
                     for member in row
-                    if self.ends[member.job] > start and member.job not in absent
+                    if self.ends_ms[member.job] > start and member.job not in absent
                 ]
             )
             for row in rows.layout

@@ -1,209 +1,175 @@
-"""Storing what the planner decided and what the engines reported."""
+"""Storing effects. Each transaction reads the facts afresh, and `effects.py` decides on them."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
-from typing import Final
+from datetime import datetime
 
-import numpy as np
 from django.db import transaction
 from django.db.models import F
 
-from cluster.algorithms.inventory import Inventory
 from cluster.engines.protocol import Ending, Outcome
-from cluster.models import NODES
 from cluster.selectors import current_cluster
-from live.arrays import to_blob
-from live.revisions import bump, revision_of
-from scheduling.algorithms import wording
+from live.revisions import bump
 from scheduling.algorithms.jobs.billing import rates_of
-from scheduling.algorithms.jobs.lifecycle import (
-    Event,
-    State,
-    allows,
-    runs_again,
+from scheduling.algorithms.jobs.effects import (
+    CommitFacts,
+    RunChanged,
+    effect_of_ending,
+    effects_of_plan,
+    effects_of_suspensions,
 )
 from scheduling.algorithms.jobs.tasks import gpu_milli_by_model, task_names, tasks_of
 from scheduling.algorithms.placement.network import network_cost
-from scheduling.algorithms.placement.search import is_searched
-from scheduling.algorithms.reasons import SEARCHING
+from scheduling.algorithms.plan import Eviction, Start
 from scheduling.algorithms.resources.cores import cores_in
-from scheduling.algorithms.snapshot import Eviction, Plan, Reason, Snapshot, Start
-from scheduling.models import (
-    QUEUE,
-    RUNS,
-    Allocation,
-    Job,
-    LastCycle,
-    PartitionRows,
-    Run,
-)
-from scheduling.selectors.rules import partition_billing
-from scheduling.services.jobs.charging import credit_runs, spend_gpu_time
+from scheduling.algorithms.rows.time_slices import SliceState, decide_suspensions
+from scheduling.algorithms.snapshot import Snapshot
+from scheduling.models import RUNS, Allocation, Job, PartitionRows, Run
+from scheduling.selectors.jobs import as_time, job_statuses
+from scheduling.selectors.load import current_load
+from scheduling.selectors.rules import current_limits, current_policy, partition_billing
+from scheduling.selectors.snapshot import site_revision
+from scheduling.services.jobs.charging import charge_runs, credit_runs, spend_gpu_time
 from scheduling.services.jobs.history import record_transitions
 from scheduling.services.jobs.members import commit_to_class
 
-USUAL_CAUSES: Final = {
-    Outcome.SUCCEEDED: "Every task finished.",
-    Outcome.FAILED: "It failed.",
-    Outcome.TIMED_OUT: "It reached its time limit.",
-    Outcome.OUT_OF_MEMORY: "It ran out of memory.",
-    Outcome.LOST: "It was lost.",
-    Outcome.NOT_STARTED: "It was never started.",
-    Outcome.STOPPED: "It was stopped, and its nodes are free again.",
-}
+
+@transaction.atomic
+def commit_plan(
+    starts: Sequence[Start], evictions: Sequence[Eviction], snapshot: Snapshot, now: datetime
+) -> None:
+    """Store the starts and evictions that still hold, of those planned on the snapshot."""
+    if not (starts or evictions):
+        return
+    jobs = [start.job.id for start in starts] + [eviction.preemptor.id for eviction in evictions]
+    facts = CommitFacts(
+        now=now.timestamp(),
+        site_revision=site_revision(),
+        limits=current_limits(),
+        jobs=job_statuses(jobs),
+        runs={run.job: run for run in current_load().runs},
+    )
+    started, changed = effects_of_plan(starts, evictions, snapshot, facts)
+    _store_runs([effect.start for effect in started], snapshot, now)
+    record_transitions([effect.transition for effect in started])
+    _store_changes(changed)
 
 
 @transaction.atomic
-def commit_starts(starts: Sequence[Start], snapshot: Snapshot, now: datetime) -> None:
-    """Skips what no longer holds: a job cancelled meanwhile, or all of it if nodes changed."""
-    inventory = snapshot.capacity.inventory
-    cluster = current_cluster()
-    if not starts or cluster.inventory is not inventory:
-        return
-    pending = Job.objects.filter(
-        id__in=[start.job.id for start in starts], state=State.PENDING, slurm_id=""
+def update_suspensions(now: datetime) -> float:
+    """Suspend and resume runs for time slices and preemption. Return when a slice next ends."""
+    load, slice_s = current_load(), current_policy().slice_s
+    slices = {rows.pk: SliceState(*rows.turns) for rows in PartitionRows.objects.all()}
+    suspensions = decide_suspensions(
+        load.cluster.inventory, load.runs, slices, now.timestamp(), slice_s
     )
-    accounts = dict(pending.values_list("id", "association__parent__name"))
-    starts = [start for start in starts if start.job.id in accounts]
-    billing = partition_billing()
+    for partition, state in suspensions.slices.items():
+        if state != slices[partition]:
+            PartitionRows.objects.filter(pk=partition).update(turns=state)
+    changed = effects_of_suspensions(suspensions, load.runs, now.timestamp())
+    if any(effect.transition for effect in changed):
+        # Their rates are about to change.
+        charge_runs(now)
+    _store_changes(changed)
+    return suspensions.wake_at
+
+
+@transaction.atomic
+def commit_endings(endings: Sequence[Ending]) -> None:
+    """Store how runs ended, and free what they held. One that is stored already is passed over."""
+    live = Run.objects.filter(id__in=[ending.run_id for ending in endings], ended_at=None)
+    job_of = dict(live.values_list("id", "job_id"))
+    statuses = job_statuses(job_of.values())
+    ended = [
+        effect_of_ending(ending, job, statuses[job])
+        for ending in endings
+        if (job := job_of.get(ending.run_id))
+    ]
+    for ending, _, _ in ended:
+        Run.objects.filter(id=ending.run_id).update(
+            ended_at=as_time(ending.at),
+            outcome=ending.outcome,
+            exit_code=ending.exit_code,
+            digest=ending.digest,
+        )
+    retried = [effect.transition.job for effect in ended if effect.spends_retry]
+    Job.objects.filter(id__in=retried).update(retried=F("retried") + 1)
+    spend_gpu_time(job_of.keys())
+    # A replica earns its credit only once it is found valid.
+    credit_runs(Run.objects.filter(id__in=job_of, outcome=Outcome.SUCCEEDED, digest=""))
+    Allocation.objects.filter(run__in=job_of).update(node=None)
+    record_transitions([effect.transition for effect in ended])
+
+
+def _store_changes(changed: Sequence[RunChanged]) -> None:
+    for run, _ in changed:
+        Run.objects.filter(id=run.id).update(
+            suspended_s=run.suspended_s,
+            suspended_at=as_time(run.suspended_at),
+            displaced_by=run.displaced_by,
+            stop_by=as_time(run.stop_by),
+        )
+    record_transitions([transition for _, transition in changed if transition])
+    if changed:
+        bump(RUNS)
+
+
+def _store_runs(starts: Sequence[Start], snapshot: Snapshot, now: datetime) -> None:
+    """Add a run for each start, and commit a job with a class type to the class that it got."""
+    inventory, billing = snapshot.capacity.inventory, partition_billing()
+    jobs = Job.objects.filter(id__in=[start.job.id for start in starts])
+    accounts = dict(jobs.values_list("id", "association__parent__name"))
     runs = Run.objects.bulk_create(
         Run(
             job_id=start.job.id,
             attempt=start.job.attempts + 1,
-            engine=cluster.partitions[start.job.partition].engine,
+            engine=snapshot.partitions[start.job.partition].engine,
             account=accounts[start.job.id],
             strategy=start.strategy,
             network_cost=network_cost(
-                inventory, snapshot.tuning.distances, start.constrained.shape, start.placements
+                inventory, snapshot.tuning.distances, start.shape, start.placements
             ),
             best_by_generation=start.best_by_generation,
             started_at=now,
             use=start.use,
             class_number=_class_number(start, snapshot),
             charged_until=now,
-            gpu_milli_by_model=gpu_milli_by_model(
-                inventory, start.constrained.shape, start.placements
-            ),
-            **rates_of(start, billing[start.job.partition])._asdict(),
+            gpu_milli_by_model=gpu_milli_by_model(inventory, start.shape, start.placements),
+            **rates_of(start.allocated, billing[start.job.partition])._asdict(),
         )
         for start in starts
     )
+    _store_allocations(runs, starts)
+    jobs.update(attempts=F("attempts") + 1)
+    for run, start in zip(runs, starts, strict=True):
+        if run.class_number != start.job.class_number:
+            is_replica = start.job.parent in snapshot.siblings
+            commit_to_class(start.job.parent if is_replica else start.job.id, run.class_number)
+
+
+def _store_allocations(runs: Sequence[Run], starts: Sequence[Start]) -> None:
+    cluster = current_cluster()
     Allocation.objects.bulk_create(
         Allocation(
             run=run,
             task=name,
             node_id=cluster.nodes[node].pk,
-            node_name=inventory.names[node],
+            node_name=cluster.nodes[node].name,
             cores=cores_in(cores),
             memory_mib=task.memory_mib,
-            gpus=[inventory.nodes[node].gpus[bay].index for bay in bays],
+            gpus=[cluster.inventory.nodes[node].gpus[bay].index for bay in bays],
             gpu_milli=task.gpu_milli if bays else 0,
         )
         for run, start in zip(runs, starts, strict=True)
         for name, task, (node, bays), cores in zip(
-            task_names(start.constrained.shape),
-            tasks_of(start.constrained.shape),
+            task_names(start.shape),
+            tasks_of(start.shape),
             start.placements,
             start.cores,
             strict=True,
         )
     )
-    for start in starts:
-        for victim in Run.objects.filter(job__in=start.suspends, ended_at=None):
-            victim.displaced_by.append(start.job.id)
-            victim.save(update_fields=["displaced_by"])
-    pending.update(attempts=F("attempts") + 1)
-    for run, start in zip(runs, starts, strict=True):
-        if run.class_number != start.job.class_number:
-            head = start.job.parent if start.job.parent in snapshot.siblings else start.job.id
-            commit_to_class(head, run.class_number)
-    record_transitions(
-        (start.job.id, State.PENDING, Event.START, now, _placed(start, inventory))
-        for start in starts
-    )
-
-
-@transaction.atomic
-def commit_evictions(evictions: Sequence[Eviction], now: datetime) -> None:
-    victims = Job.objects.filter(id__in=[eviction.job for eviction in evictions])
-    states, transitions = dict(victims.values_list("id", "state")), []
-    for job, cause, is_cancelled, grace_s in evictions:
-        if allows(states[job], Event.EVICT):
-            tell_to_stop(job, by=now + timedelta(seconds=grace_s))
-            event = Event.CANCEL if is_cancelled else Event.EVICT
-            transitions.append((job, states[job], event, now, cause))
-    if transitions:
-        record_transitions(transitions)
-
-
-def tell_to_stop(job_id: int, *, by: datetime) -> None:
-    """The next cycle passes it on to the engine."""
-    if Run.objects.filter(job=job_id, ended_at=None).update(stop_by=by):
-        bump(RUNS)
-
-
-@transaction.atomic
-def record_endings(endings: Sequence[Ending]) -> None:
-    by_run = {ending.run_id: ending for ending in endings}
-    live = Run.objects.filter(id__in=by_run, ended_at=None)
-    transitions: list[tuple[int, str, Event | Outcome, datetime, str]] = []
-    rows = live.values_list(
-        *("id", "job_id", "job__state", "job__may_requeue"), F("job__retries") - F("job__retried")
-    )
-    for run_id, job_id, state, may_requeue, retries_left in rows:
-        ending = by_run[run_id]
-        at, outcome = datetime.fromtimestamp(ending.at, UTC), ending.outcome
-        Run.objects.filter(id=run_id).update(
-            ended_at=at, outcome=outcome, exit_code=ending.exit_code, digest=ending.digest
-        )
-        cause = ending.cause or USUAL_CAUSES[outcome]
-        if runs_again(state, outcome, retries_left=retries_left, may_requeue=may_requeue):
-            if not (outcome is Outcome.LOST and may_requeue):
-                Job.objects.filter(id=job_id).update(retried=F("retried") + 1)
-            transitions.append((job_id, state, Event.RETRY, at, f"{cause} It will run again."))
-        else:
-            transitions.append((job_id, state, outcome, at, cause))
-    ended = [run_id for run_id, *_ in rows]
-    spend_gpu_time(ended)
-    # A replica earns its credit only once it is found valid.
-    credit_runs(Run.objects.filter(id__in=ended, outcome=Outcome.SUCCEEDED, digest=""))
-    Allocation.objects.filter(run__in=by_run).update(node=None)
-    record_transitions(transitions)
-
-
-@transaction.atomic
-def store_queue(plan: Plan, now: datetime, seconds: float) -> None:
-    """A job that was given room, but has not been started yet, stays in the queue too."""
-    why = plan.waits | {start.job.id: SEARCHING for start in plan.starts if is_searched(start)}
-    waits = np.isin(plan.queue.ids, list(why))
-    columns = {name: column[waits] for name, column in plan.queue._asdict().items()}
-    numbers: dict[Reason, int] = {}
-    reason = [numbers.setdefault(why[key], len(numbers)) for key in columns["ids"].tolist()]
-    arrays = to_blob(reason=np.array(reason, dtype=np.int32), **columns)
-    LastCycle(
-        at=now,
-        seconds=seconds,
-        arrays=arrays,
-        reasons=list(numbers),
-        reservations=[(job, *own) for job, own in plan.reservations.items()],
-        nodes_revision=revision_of(NODES)[0]
-        if plan.capacity.inventory is current_cluster().inventory
-        else 0,
-        slots_in_use=[(*key, count) for key, count in plan.slots_in_use.items()],
-    ).save()
-    for key, rows in plan.rows.items():
-        if key in current_cluster().partitions:
-            fields = {"layout": rows.jobs(), "is_dirty": rows.is_dirty}
-            PartitionRows.objects.update_or_create(partition_id=key, defaults=fields)
-    bump(QUEUE)
 
 
 def _class_number(start: Start, snapshot: Snapshot) -> int:
-    kind = start.job.class_type
-    return snapshot.classes.number_at(kind, start.placements) if kind and snapshot.classes else 0
-
-
-def _placed(start: Start, inventory: Inventory) -> str:
-    nodes = list(dict.fromkeys(inventory.names[placement.node] for placement in start.placements))
-    where = wording.listed(nodes) if len(nodes) <= 3 else f"{len(nodes)} nodes"
-    return f"Placed on {where} by {start.strategy}."
+    class_type, classes = start.job.class_type, snapshot.classes
+    return classes.number_at(class_type, start.placements) if class_type and classes else 0

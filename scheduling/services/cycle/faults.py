@@ -1,94 +1,74 @@
-"""A job that makes the planner or an engine raise is held, and the rest go on."""
+"""Holding a job that makes the planner or an engine raise, so that the rest go on."""
 
 import logging
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from django.db import Error as DatabaseFailure
 from django.db import transaction
 
-from cluster.engines.protocol import Ending, Outcome, is_disk_full
+from cluster.engines.protocol import Ending, Outcome
 from live.revisions import bump
+from scheduling.algorithms.plan import Plan
 from scheduling.algorithms.planner import plan_cycle
-from scheduling.algorithms.snapshot import Plan, Snapshot
-from scheduling.models import JOBS, Job, Run
-from scheduling.services.cycle.commit import record_endings
+from scheduling.algorithms.snapshot import Snapshot
+from scheduling.models import JOBS, Job
+from scheduling.services.cycle.commit import commit_endings
 from scheduling.services.jobs.control import set_hold
 
 log = logging.getLogger(__name__)
 
 
 class FaultyJobGuard:
-    """Keeps such jobs from the planner for as long as they are held."""
+    """Keeps the jobs that the planner fails on away from it, for as long as they are held."""
 
     def __init__(self) -> None:
-        self._set_aside: set[int] = set()
+        self._faulty: set[int] = set()
 
     def plan(self, snapshot: Snapshot, now: datetime) -> tuple[Snapshot, Plan]:
-        self._set_aside &= snapshot.blocked.keys()
+        """Plan the cycle, and return the snapshot less its faulty jobs along with the plan."""
+        self._faulty &= snapshot.blocked.keys()
         while True:
-            if self._set_aside:
+            if self._faulty:
                 waiting = enumerate(snapshot.waiting)
-                snapshot = _only(
-                    snapshot,
-                    [at for at, job in waiting if (job.parent or job.id) not in self._set_aside],
-                )
+                sound = [n for n, job in waiting if (job.parent or job.id) not in self._faulty]
+                snapshot = _with_only(snapshot, sound)
             try:
                 return snapshot, plan_cycle(snapshot)
             except Exception as error:
-                count = _fewest_that_fail(snapshot)
+                count = _shortest_failing_queue(snapshot)
                 if not 0 < count <= len(snapshot.waiting):
                     raise
                 culprit = snapshot.waiting[count - 1]
-                self._set_aside.add(key := culprit.parent or culprit.id)
-                _hold(key, "planner", error, now)
-
-
-@contextmanager
-def hold_if_it_fails(run: Run, now: datetime) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if _is_everyones(error):
-            raise
-        with transaction.atomic():
-            ending = Ending(run.pk, now.timestamp(), Outcome.NOT_STARTED)
-            record_endings([ending])
-            _hold(run.job.parent_id or run.job_id, f"{run.engine} engine", error, now)
-
-
-@contextmanager
-def logging_faults(run_id: int) -> Iterator[None]:
-    """For a run that may have begun, and so cannot be held."""
-    try:
-        yield
-    except Exception as error:
-        if _is_everyones(error):
-            raise
-        log.exception("The engine failed on run %s", run_id)
-
-
-def _is_everyones(error: Exception) -> bool:
-    return isinstance(error, DatabaseFailure) or is_disk_full(error)
+                self._faulty.add(job_id := culprit.parent or culprit.id)
+                _hold(job_id, "planner", error, now)
 
 
 @transaction.atomic
-def _hold(job_id: int, culprit: str, error: Exception, now: datetime) -> None:
-    log.error("Job %s is held, as the %s failed on it", job_id, culprit, exc_info=error)
-    cause = f"Held, as the {culprit} failed on it: {repr(error)[:300]}. Release it to try again."
+def give_up_run(run_id: int, engine: str, error: Exception, now: datetime) -> None:
+    """End a run that its engine cannot start, and hold its job."""
+    job = Job.objects.get(runs=run_id)
+    commit_endings([Ending(run_id, now.timestamp(), Outcome.NOT_STARTED)])
+    _hold(job.parent_id or job.pk, f"{engine} engine", error, now)
+
+
+@transaction.atomic
+def _hold(job_id: int, what_failed: str, error: Exception, now: datetime) -> None:
+    log.error("Job %s is held, as the %s failed on it", job_id, what_failed, exc_info=error)
+    cause = (
+        f"Held, as the {what_failed} failed on it: {repr(error)[:300]}. Release it to try again."
+    )
     set_hold(Job.objects.get(pk=job_id), cause, None, now)
     bump(JOBS)
 
 
-def _fewest_that_fail(snapshot: Snapshot) -> int:
-    """Counted from the first waiting job."""
+def _shortest_failing_queue(snapshot: Snapshot) -> int:
+    """Return how many waiting jobs, counted from the first, it takes to make the planner fail."""
 
     def fails(count: int) -> bool:
         try:
-            plan_cycle(_only(snapshot, range(count)))
+            plan_cycle(_with_only(snapshot, range(count)))
         except Exception:
             return True
         return False
@@ -96,8 +76,9 @@ def _fewest_that_fail(snapshot: Snapshot) -> int:
     return bisect_left(range(len(snapshot.waiting) + 1), True, key=fails)
 
 
-def _only(snapshot: Snapshot, positions: Sequence[int]) -> Snapshot:
-    jobs = [snapshot.waiting[at] for at in positions]
+def _with_only(snapshot: Snapshot, positions: Sequence[int]) -> Snapshot:
+    """Return the snapshot with only the waiting jobs at these positions."""
+    jobs = [snapshot.waiting[position] for position in positions]
     return replace(
         snapshot,
         waiting=jobs,

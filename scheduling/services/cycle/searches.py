@@ -1,68 +1,75 @@
-"""Searches that run beside the loop, so that no other job waits for one."""
+"""Searches for better placements. They run beside the loop, so that no other job waits for one."""
 
 import logging
 from concurrent.futures import Executor, Future
 from datetime import datetime
 from typing import NamedTuple
 
-from cluster.algorithms.inventory import Inventory
 from scheduling.algorithms.cluster_state import ClusterState
 from scheduling.algorithms.placement.search import is_searched, with_cores, with_search
-from scheduling.algorithms.snapshot import Plan, Snapshot, Start
-from scheduling.selectors.load import current_load
+from scheduling.algorithms.plan import Plan, Start
+from scheduling.algorithms.snapshot import Snapshot
 from scheduling.selectors.snapshot import take_snapshot
-from scheduling.selectors.what_if import with_deadline
-from scheduling.services.cycle.commit import commit_starts
+from scheduling.selectors.what_if import search_deadline
+from scheduling.services.cycle.commit import commit_plan
 
 log = logging.getLogger(__name__)
 
 
 class _Search(NamedTuple):
     snapshot: Snapshot
-    held: list[Start]
+    held_starts: list[Start]
     """Where best fit put the jobs. That room stays theirs until the search ends."""
     result: Future[Plan]
 
 
 class Searches:
-    def __init__(self, executor: Executor) -> None:
-        self._executor = executor
+    """The searches that are under way, oldest first."""
+
+    def __init__(self, thread: Executor) -> None:
+        self._thread = thread
         self._under_way: list[_Search] = []
 
     @property
-    def held(self) -> list[Start]:
-        return [start for search in self._under_way for start in search.held]
+    def held_starts(self) -> list[Start]:
+        return [start for search in self._under_way for start in search.held_starts]
 
     def begin(self, snapshot: Snapshot, plan: Plan) -> None:
-        if held := list(filter(is_searched, plan.starts)):
-            result = self._executor.submit(with_search, with_deadline(snapshot), plan)
-            self._under_way.append(_Search(snapshot, held, result))
+        """Begin a search for those of the plan's starts whose strategy calls for one."""
+        if starts := list(filter(is_searched, plan.starts)):
+            out_of_time = search_deadline(snapshot.policy)
+            result = self._thread.submit(with_search, snapshot, plan, out_of_time)
+            self._under_way.append(_Search(snapshot, starts, result))
 
-    def drop_unless_on(self, inventory: Inventory) -> None:
-        """If the nodes have changed, a search's jobs are planned again."""
-        self._under_way = [s for s in self._under_way if s.snapshot.capacity.inventory is inventory]
+    def drop_outdated(self, latest: Snapshot) -> None:
+        """Forget the searches on other nodes or another policy. Their jobs are planned again."""
+        self._under_way = [
+            search
+            for search in self._under_way
+            if search.snapshot.site_revision == latest.site_revision
+        ]
 
     def commit_finished(self, now: datetime) -> bool:
+        """Start the jobs of the oldest search, if it has finished. Say whether it had."""
         if not (self._under_way and self._under_way[0].result.done()):
             return False
-        search, load = self._under_way.pop(0), current_load()
-        self.drop_unless_on(load.cluster.inventory)
-        if search.snapshot.capacity.inventory is load.cluster.inventory:
-            commit_starts(
-                with_cores(self._best_that_fits(search, now), load.cluster.inventory, load.busy),
-                search.snapshot,
-                now,
-            )
+        search, latest = self._under_way.pop(0), take_snapshot(now)
+        if search.snapshot.site_revision == latest.site_revision:
+            state = ClusterState(latest)
+            busy_cores = list(state.busy_cores)
+            starts = with_cores(self._best_that_fits(search, state), state.inventory, busy_cores)
+            commit_plan(starts, (), search.snapshot, now)
         return True
 
-    def _best_that_fits(self, search: _Search, now: datetime) -> list[Start]:
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def _best_that_fits(self, search: _Search, state: ClusterState) -> list[Start]:
+        """Return the starts as the search placed them, or else as best fit did."""
         if error := search.result.exception():
             log.error("A search failed; its jobs start where best fit put them", exc_info=error)
-            return search.held
-        found = list(filter(is_searched, search.result.result().starts))
+            return search.held_starts
+        improved = list(filter(is_searched, search.result.result().starts))
         # Other jobs have started meanwhile, perhaps just where the search wanted to go.
-        state = ClusterState(take_snapshot(now))
-        for start in self.held + found:
-            if not state.retake(start):
-                return search.held
-        return found
+        still_fit = all(map(state.reoccupy, self.held_starts + improved))
+        return improved if still_fit else search.held_starts

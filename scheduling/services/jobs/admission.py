@@ -2,68 +2,30 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime
-from typing import Any, Final
+from typing import Final
 
 from django.conf import settings
 from django.core.exceptions import PermissionDenied, ValidationError
 
-from cluster.algorithms.oversubscribe import CoreUse
 from cluster.engines.accounts import why_not_allowed
-from cluster.engines.protocol import ExecSpec
-from cluster.models import EngineName, Partition, SlurmLink
+from cluster.models import Partition, SlurmLink
 from cluster.selectors import current_cluster
-from fairshare.algorithms.limits import Measure
-from fairshare.algorithms.qos import NORMAL, allowed_qos, default_qos
-from fairshare.models import Qos
 from fairshare.selectors.standing import current_tree
 from people.models import User
-from scheduling.algorithms import wording
-from scheduling.algorithms.admission import why_barred, why_never
+from scheduling.algorithms.admission import why_barred
 from scheduling.algorithms.host_classes.classes import Siblings
-from scheduling.algorithms.jobs.arrays import Array
-from scheduling.algorithms.jobs.dependencies import After
-from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.algorithms.jobs.tasks import Shape, totals
-from scheduling.algorithms.limits import AppliedLimit
-from scheduling.models import Job, JobShape
+from scheduling.algorithms.jobs.terms import Refusal, settle_terms
+from scheduling.models import Job
 from scheduling.selectors.classes import current_classes
 from scheduling.selectors.pins import PinRules
-from scheduling.selectors.rules import current_limits, idle_cluster, partition_rules
+from scheduling.selectors.rules import current_limits, fit_test, partition_rules
 from scheduling.selectors.snapshot import as_waiting
+from scheduling.services.jobs.requests import JobRequest, job_for
 
 DEFAULT_DURATION_S: Final = 60
-
-
-@dataclass(frozen=True)
-class JobRequest:
-    tasks: Shape
-    name: str = "job"
-    partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    command: str = ""
-    duration_s: float | None = None
-    time_limit_s: int | None = None
-    nice: int = 0
-    oversubscribe: bool = False
-    exclusive: bool = False
-    exec_spec: ExecSpec = field(default_factory=ExecSpec)
-    host_class: str = ""
-    replicas: int | None = None
-    quorum: int | None = None
-    array: str = ""
-    after: Sequence[After] = ()
-    retries: int = 0
-    requeue: bool = False
-    hold: bool = False
-    warnings: Sequence[str] = ()
-    """What was passed over in reading the request."""
-
-    @property
-    def has_command(self) -> bool:
-        return bool(self.command.strip() or self.exec_spec.arguments)
 
 
 class Admission:
@@ -73,10 +35,8 @@ class Admission:
         self.now = now
         self.cluster = current_cluster()
         self.tree = current_tree()
-        self.qos = Qos.objects.in_bulk(field_name="name")
         self.pin_rules = PinRules(self.tree)
-        self.idle, self.limits, self.rules = idle_cluster(), current_limits(), partition_rules()
-        self._causes: dict[tuple[Shape, str], str | None] = {}
+        self.limits, self.rules, self.why_never = current_limits(), partition_rules(), fit_test()
 
     def admit(self, request: JobRequest, user: User) -> Job:
         partitions = self._partitions_for(request)
@@ -101,64 +61,54 @@ class Admission:
         raise refusals[max(refusals, key=self._size)]
 
     def _admit_to(self, partition: Partition, request: JobRequest, user: User) -> Job:
-        if partition.engine == EngineName.SLURM:
-            request = replace(request, tasks=self._as_slurm_needs(request.tasks, partition))
-        shape, key = request.tasks, self._association(user, request.account, partition.name)
-        if (shape, partition.name) not in self._causes:
-            self._causes[shape, partition.name] = why_never(self.idle, shape, partition.name)
-        if cause := self._causes[shape, partition.name]:
+        shape, rules = self._as_engine_needs(request.tasks, partition), self.rules[partition.pk]
+        try:
+            terms = settle_terms(
+                self.limits,
+                rules,
+                user=user.username,
+                account=request.account,
+                qos=request.qos,
+                limit_s=request.time_limit_s,
+            )
+        except Refusal as refusal:
+            raise ValidationError({refusal.field: str(refusal)}) from None
+        if cause := self.why_never(shape, partition.name):
             raise _never_runs(cause)
-        qos = self._qos(key, request.qos)
-        time_limit_s = _time_limit_s(
-            request, partition, self.limits.of(key, qos.pk if qos else None)
-        )
         duration_s = None
-        if partition.engine == EngineName.SIMULATED:
-            usual_s = min(DEFAULT_DURATION_S, time_limit_s or DEFAULT_DURATION_S)
+        if not partition.abilities.runs_commands:
+            usual_s = min(DEFAULT_DURATION_S, terms.limit_s or DEFAULT_DURATION_S)
             duration_s = usual_s if request.duration_s is None else request.duration_s
         elif not request.has_command:
             raise ValidationError({"command": f"Partition {partition} needs a command to run."})
         else:
             _check_may_run(user, partition)
+        request = replace(request, tasks=shape, duration_s=duration_s)
         if request.host_class:
             _check_some_class_holds(request, partition.name)
-        job = Job(
-            name=request.name,
-            user=user,
-            association_id=key,
-            partition=partition,
-            qos=qos,
-            shape=JobShape.of(shape),
-            command=request.command.replace("\r\n", "\n"),
-            duration_s=duration_s,
-            time_limit_s=time_limit_s,
-            nice=request.nice,
-            asked_use=_asked_use(request),
-            submitted_at=self.now,
-            stored_recipe={name: own for name, own in asdict(request.exec_spec).items() if own},
-            class_type=request.host_class,
-            retries=request.retries,
-            may_requeue=request.requeue,
-            hold=f"Held by {user}." if request.hold else "",
-            held_by=user if request.hold else None,
-            **_family_fields(request),
-        )
-        if cause := why_barred(
-            self.limits, self.rules[partition.pk], as_waiting(job), totals(shape)
-        ):
+        job = job_for(request, terms, user, partition, self.now)
+        if cause := why_barred(self.limits, rules, as_waiting(job), totals(shape)):
             raise _never_runs(cause)
         if (pin := self.pin_rules.of_job(job)) and pin.misfit:
             raise _never_runs(pin.misfit)
         return job
 
-    def _as_slurm_needs(self, shape: Shape, partition: Partition) -> Shape:
-        """A task that names no memory gets its cores' part, or Slurm might give it the node's."""
-        if SlurmLink.current().is_mirror:
+    def _as_engine_needs(self, shape: Shape, partition: Partition) -> Shape:
+        """Refuse what the partition's engine cannot run, and fill in what it must be told.
+
+        Where memory must be stated, a task that names none gets its cores' part of a node's.
+        """
+        abilities, engine = partition.abilities, partition.engine.capitalize()
+        if abilities.has_own_scheduler and SlurmLink.current().is_mirror:
             raise ValidationError(
                 {"partition": "This site mirrors Slurm. Submit there, with sbatch."}
             )
-        if any(group.shares_gpu for group in shape):
-            raise ValidationError({"tasks": "Slurm hands out whole GPUs, and not parts of one."})
+        if not abilities.splits_gpus and any(group.shares_gpu for group in shape):
+            raise ValidationError(
+                {"tasks": f"{engine} hands out whole GPUs, and not parts of one."}
+            )
+        if not abilities.needs_memory_stated:
+            return shape
         inventory = self.cluster.inventory
         per_core = (inventory.memory_mib // inventory.cpus)[inventory.in_partition(partition.name)]
         least = int(per_core.min()) if len(per_core) else 0
@@ -184,7 +134,7 @@ class Admission:
             raise ValidationError({"partition": message})
         # A command with no duration is meant to be run, and anything else to be simulated.
         is_real = request.has_command and request.duration_s is None
-        return sorted(partitions, key=lambda part: (part.engine == EngineName.SIMULATED) == is_real)
+        return sorted(partitions, key=lambda part: part.abilities.runs_commands != is_real)
 
     def _size(self, partition: str) -> tuple[int, int]:
         inventory = self.cluster.inventory
@@ -216,35 +166,6 @@ class Admission:
             for group in shape
         )
 
-    def _association(self, user: User, account: str | None, partition: str) -> int:
-        tree = self.tree
-        own = tree.users.get(user.username, [])
-        if not own:
-            raise ValidationError({"account": f"{user} is in no account. An admin can add them."})
-        named = [
-            key for key in own if not account or tree.account_of(key).lower() == account.lower()
-        ]
-        if not named:
-            known = ", ".join(sorted(set(map(tree.account_of, own))))
-            message = f"{user} is not in an account {account}. Their accounts are: {known}."
-            raise ValidationError({"account": message})
-        usable = [key for key in named if tree.entries[key].partition in ("", partition)]
-        if not usable:
-            raise ValidationError({"account": f"{user} has no association for {partition}."})
-        return max(
-            usable, key=lambda key: (tree.entries[key].is_default, tree.entries[key].partition)
-        )
-
-    def _qos(self, key: int, name: str | None) -> Qos | None:
-        if name is None:
-            return self.qos.get(default_qos(self.tree, key) or "")
-        allowed = allowed_qos(self.tree, key) & {NORMAL, *self.qos}
-        if name not in allowed:
-            known = ", ".join(sorted(allowed)) or "none"
-            message = f"QOS {name} is not open to {self.tree.label(key)}, which has: {known}."
-            raise ValidationError({"qos": message})
-        return self.qos.get(name)
-
 
 def _models_called(asked: str, models: Sequence[str]) -> list[str]:
     """Failing the whole name, a word of it will do: a100 for A100-SXM4-80GB."""
@@ -254,7 +175,7 @@ def _models_called(asked: str, models: Sequence[str]) -> list[str]:
 
 
 def _check_may_run(user: User, partition: Partition) -> None:
-    if settings.RUN_AS_UIDS or (user.unix_user and partition.engine == EngineName.SLURM):
+    if settings.RUN_AS_UIDS or (user.unix_user and partition.abilities.runs_as_owner):
         if cause := why_not_allowed(user.unix_user, settings.JOB_UIDS):
             raise PermissionDenied(f"{user}'s job cannot run. {cause}")
     elif not user.may_run_commands:
@@ -273,35 +194,5 @@ def _check_some_class_holds(request: JobRequest, partition: str) -> None:
     raise ValidationError({"replicas" if count > 1 else "host_class": cause})
 
 
-def _family_fields(request: JobRequest) -> dict[str, Any]:
-    if request.replicas:
-        own = {"replicas": request.replicas, "quorum": request.quorum}
-        return {"kind": Job.Kind.VERIFIED, "needs_tending": True, **own}
-    if request.array:
-        size = Array.parse(request.array).size
-        counts = {"unfinished": size, "tally": {State.PENDING: size}}
-        return {"kind": Job.Kind.ARRAY, "needs_tending": True, "array": request.array, **counts}
-    return {}
-
-
 def _never_runs(cause: str) -> ValidationError:
     return ValidationError({"tasks": f"The job can never run: it {cause}."})
-
-
-def _asked_use(request: JobRequest) -> CoreUse:
-    if request.exclusive and request.oversubscribe:
-        raise ValidationError({"exclusive": "A job cannot both take whole nodes and share cores."})
-    if request.exclusive:
-        return CoreUse.WHOLE_NODES
-    return CoreUse.SHARING if request.oversubscribe else CoreUse.SOLE
-
-
-def _time_limit_s(
-    request: JobRequest, partition: Partition, limits: Sequence[AppliedLimit]
-) -> int | None:
-    asked_s, longest_s = request.time_limit_s, partition.max_time_s
-    if asked_s and longest_s and asked_s > longest_s:
-        longest = f"{wording.duration(longest_s)} ({longest_s} s)"
-        raise ValidationError({"time_limit_s": f"Partition {partition} allows at most {longest}."})
-    walls = [applied.limit.most for applied in limits if applied.limit.measure is Measure.WALL_S]
-    return asked_s or min(filter(None, [partition.default_time_s, longest_s, *walls]), default=None)

@@ -1,4 +1,4 @@
-"""Charging runs to their associations, and sampling the history that the charts show."""
+"""What runs cost their associations, and what they earn their nodes."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -15,10 +15,8 @@ from cluster.selectors import current_cluster
 from cluster.services.census import grant_credit
 from fairshare.algorithms.usage import accrued
 from fairshare.models import Ledger, SharePolicy
-from fairshare.services.usage import add_gpu_time, add_usage, decay_until, sample_standing, thin_out
-from scheduling.models import Allocation, LoadSample, Run
-from scheduling.selectors.load import current_load
-from scheduling.selectors.snapshot import current_backlog
+from fairshare.services.usage import add_gpu_time, add_usage, decay_until
+from scheduling.models import Allocation, Run
 
 
 @transaction.atomic
@@ -79,24 +77,10 @@ def credit_runs(runs: QuerySet[Run]) -> None:
         part = len(task.cores) / node.cpus
         if task.gpus and gpus:
             part = len(task.gpus) * task.gpu_milli / WHOLE_GPU / gpus
-        active_s = max(0, (run.ended_at - run.started_at).total_seconds() - run.suspended_s)
+        active_s = max(0, run.active_s(run.ended_at))
         credit, began_at = work.get(node.pk, (0, run.started_at))
         credit += part * active_s * (node.flops or usual_flops) * CREDIT_PER_FLOP
         work[node.pk] = credit, min(began_at, run.started_at)
         latest = max(run.ended_at, latest or run.ended_at)
     if latest:
         grant_credit(work, latest)
-
-
-def sample_history(now: datetime) -> None:
-    sample_standing(now)
-    load = current_load()
-    gpus = int(load.cluster.inventory.gpus.sum())
-    LoadSample.objects.create(
-        at=now,
-        gpus=gpus,
-        gpus_used=gpus - load.capacity.gpu_milli.sum() / WHOLE_GPU,
-        running=len(load.runs),
-        waiting=len(current_backlog().jobs),
-    )
-    thin_out(LoadSample.objects.all(), now)

@@ -1,4 +1,4 @@
-"""What users and admins do to jobs and to the policy."""
+"""Cancelling, holding and releasing jobs."""
 
 from datetime import datetime
 
@@ -10,10 +10,10 @@ from live.revisions import bump
 from people.models import User
 from people.services import audit
 from scheduling.algorithms.jobs.lifecycle import LIVE, PLACED, Event, State, allows
-from scheduling.algorithms.placement.strategies import strategy_named
-from scheduling.models import JOBS, POLICY, Job, Policy
+from scheduling.models import JOBS, Job
 from scheduling.selectors.jobs import may_control
-from scheduling.services.jobs.members import cancel_jobs, record
+from scheduling.services.jobs.history import record_event
+from scheduling.services.jobs.members import cancel_jobs
 
 
 @transaction.atomic
@@ -24,7 +24,7 @@ def cancel_job(*, job_id: int, actor: User, now: datetime) -> None:
     if not allows(job.state, Event.CANCEL):
         raise ValidationError({"state": f"Job {job.pk} has already ended: {job.state}."})
     if job.state == State.PENDING and job.members.filter(state__in=PLACED).exists():
-        record(job, Event.START, "Its first member started.", now)
+        record_event(job, Event.START, "Its first member started.", now)
     live = Job.objects.filter(Q(id=job.pk) | Q(parent=job), state__in=LIVE)
     cancel_jobs(live, f"Cancelled by {actor}.", now)
     if job.kind != Job.Kind.PLAIN:
@@ -48,12 +48,12 @@ def release_job(*, job_id: int, actor: User, now: datetime) -> None:
         raise PermissionDenied(f"{job.held_by} held job {job.pk}, so its owner cannot release it.")
     if job.hold:
         Job.objects.filter(pk=job.pk).update(hold="", held_by=None)
-        record(job, Event.NOTE, f"Released by {actor}.", now)
+        record_event(job, Event.NOTE, f"Released by {actor}.", now)
 
 
 def set_hold(job: Job, cause: str, actor: User | None, now: datetime) -> None:
     Job.objects.filter(pk=job.pk).update(hold=cause, held_by=actor)
-    record(job, Event.NOTE, cause, now)
+    record_event(job, Event.NOTE, cause, now)
 
 
 def _controlled(job_id: int, actor: User, verb: str) -> Job:
@@ -68,17 +68,3 @@ def _controlled(job_id: int, actor: User, verb: str) -> Job:
     if actor.pk and actor != job.user:
         audit(actor=actor, subject="jobs", summary=f"Asked to {verb} job {job.pk} of {job.user}.")
     return job
-
-
-@transaction.atomic
-def switch_strategy(*, strategy: str, actor: User) -> None:
-    try:
-        strategy_named(strategy)
-    except LookupError as error:
-        raise ValidationError({"strategy": str(error)}) from None
-    policy = Policy.current()
-    if policy.strategy != strategy:
-        audit(actor=actor, subject="policy", summary=f"Strategy {policy.strategy} → {strategy}.")
-        policy.strategy = strategy
-        policy.save()
-        bump(POLICY)

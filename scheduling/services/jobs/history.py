@@ -2,54 +2,72 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
 
 from django.db import transaction
 
 from cluster.engines.protocol import Outcome
 from live.revisions import bump
-from scheduling.algorithms.jobs.lifecycle import (
-    ENDED,
-    Event,
-    advance,
-)
-from scheduling.models import (
-    JOBS,
-    RUNS,
-    Job,
-    JobEvent,
-)
+from scheduling.algorithms.jobs.lifecycle import ENDED, Event, State, Transition
+from scheduling.models import JOBS, RUNS, Job, JobEvent
 
 log = logging.getLogger(__name__)
 
 
-def record_transitions(
-    transitions: Iterable[tuple[int, str, Event | Outcome, datetime, str]],
+def record_submissions(
+    jobs: Iterable[Job], cause: Callable[[Job], str], now: datetime | None = None
 ) -> None:
-    """Each is (job id, its state now, what happened, when, the cause in words).
+    """Begin the history of jobs that have just been stored, by default at their submission."""
+    JobEvent.objects.bulk_create(
+        JobEvent(
+            job=job,
+            at=now or job.submitted_at,
+            event=Event.SUBMIT,
+            state=State.PENDING,
+            cause=cause(job),
+        )
+        for job in jobs
+    )
 
-    One without a cause is too routine for the history.
-    """
-    events = [
-        JobEvent(job_id=job_id, at=at, event=event, state=advance(state, event), cause=cause)
-        for job_id, state, event, at, cause in transitions
-    ]
-    by_state = defaultdict(list)
-    for event in events:
-        by_state[event.state, event.cause if event.state in ENDED else ""].append(event.job_id)
-    for (state, cause), ids in by_state.items():
+
+def record_transitions(transitions: Sequence[Transition], *, is_logged: bool = True) -> None:
+    """Move the jobs to their new states, and add to their history. Call it in a transaction."""
+    if not transitions:
+        return
+    last_of_job, jobs_by_end = {step.job: step for step in transitions}, defaultdict(list)
+    for job, step in last_of_job.items():
+        jobs_by_end[step.after, step.cause if step.after in ENDED else ""].append(job)
+    for (state, cause), ids in jobs_by_end.items():
         Job.objects.filter(id__in=ids).exclude(state=state).update(state=state, cause=cause)
-    JobEvent.objects.bulk_create(event for event in events if event.cause)
+    listed = [step for step in transitions if step.cause]
+    JobEvent.objects.bulk_create(
+        JobEvent(
+            job_id=step.job,
+            at=datetime.fromtimestamp(step.at, UTC),
+            event=step.event,
+            state=step.after,
+            cause=step.cause,
+        )
+        for step in listed
+    )
     bump(RUNS)
-    transaction.on_commit(lambda: _log(events))
-    members = Job.objects.filter(id__in=[event.job_id for event in events], parent__isnull=False)
+    if is_logged:
+        transaction.on_commit(lambda: _log(listed))
+    # Slurm issues its own arrays' elements, so those parents are not for the cycle.
+    members = Job.objects.filter(id__in=last_of_job, parent__isnull=False, slurm_id="")
     if parents := set(members.values_list("parent", flat=True)):
         Job.objects.filter(id__in=parents).update(needs_tending=True)
         bump(JOBS)
 
 
-def _log(events: Sequence[JobEvent]) -> None:
-    for event in events:
-        if event.cause:
-            log.info("Job %s is %s: %r", event.job_id, event.state, event.cause)
+def record_event(job: Job, event: Event | Outcome, cause: str, now: datetime) -> None:
+    """Record one transition, and keep the `job` object in step with it."""
+    transition = Transition(job.pk, job.state, event, now.timestamp(), cause)
+    record_transitions([transition])
+    job.state = transition.after
+
+
+def _log(transitions: Sequence[Transition]) -> None:
+    for step in transitions:
+        log.info("Job %s is %s: %r", step.job, step.after, step.cause)

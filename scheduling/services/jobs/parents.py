@@ -12,7 +12,8 @@ from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.arrays import Array, outcome_of
 from scheduling.algorithms.jobs.lifecycle import LIVE, Event, State
 from scheduling.models import JOBS, RUNS, Job
-from scheduling.services.jobs.members import issue, record
+from scheduling.services.jobs.history import record_event
+from scheduling.services.jobs.members import create_members
 from scheduling.services.jobs.verification import reconcile_verified_job
 
 # Keeps the transaction short. The next cycle follows at once.
@@ -29,7 +30,7 @@ def reconcile_parent_jobs(now: datetime) -> None:
     bump(JOBS if len(parents) == MAX_RECONCILED else RUNS)
     for parent in parents:
         if parent.state == State.PENDING and parent.members.filter(attempts__gt=0).exists():
-            record(
+            record_event(
                 parent,
                 Event.START,
                 f"Its first {'element' if parent.array else 'replica'} started.",
@@ -51,11 +52,11 @@ def _reconcile_array(parent: Job, now: datetime) -> None:
     tally = Counter(dict(parent.members.order_by().values_list("state").annotate(Count("id"))))
     is_cancelled = parent.state in (State.CANCELLING, State.CANCELLED)
     if not is_cancelled:
-        issue(parent, array.due(tally), now)
+        create_members(parent, array.due(tally), now)
     tally[State.CANCELLED if is_cancelled else State.PENDING] += array.size - tally.total()
     tally = +tally
     unfinished = sum(tally[state] for state in LIVE)
     Job.objects.filter(pk=parent.pk).update(tally=tally, unfinished=unfinished)
     if parent.is_live and (outcome := outcome_of(tally)):
         ends = wording.listed([f"{count:,} {state}" for state, count in sorted(tally.items())])
-        record(parent, outcome, f"Its elements ended: {ends}.", now)
+        record_event(parent, outcome, f"Its elements ended: {ends}.", now)

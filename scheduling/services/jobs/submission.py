@@ -2,37 +2,41 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
+from typing import Final
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.db.models import Sum
 
-from cluster.algorithms.oversubscribe import CoreUse
 from cluster.models import NODES
 from fairshare.algorithms.limits import Measure
 from fairshare.models import TREE
-from live.revisions import bump, revision_of
+from live.revisions import bump, read_consistently, revision_of
 from people.models import User
 from scheduling.algorithms.jobs.dependencies import After, why_blocked
-from scheduling.algorithms.jobs.lifecycle import LIVE, Event, State
+from scheduling.algorithms.jobs.lifecycle import LIVE, State
+from scheduling.algorithms.jobs.waiting import Reason
 from scheduling.algorithms.limits import AppliedLimit
-from scheduling.algorithms.snapshot import Reason
 from scheduling.models import (
     JOBS,
     POLICY,
     Dependency,
     Job,
-    JobEvent,
     JobShape,
     QueuePolicy,
     Receipt,
 )
 from scheduling.selectors.rules import current_limits
 from scheduling.selectors.what_if import Forecast, forecast
-from scheduling.services.jobs.admission import Admission, JobRequest
+from scheduling.services.jobs.admission import Admission
+from scheduling.services.jobs.history import record_submissions
+from scheduling.services.jobs.requests import JobRequest, request_of
+
+ADMISSION_RULES: Final = (NODES, TREE, POLICY)
 
 
 def submit_job(request: JobRequest, *, user: User, now: datetime, key: str = "") -> Job:
@@ -42,18 +46,34 @@ def submit_job(request: JobRequest, *, user: User, now: datetime, key: str = "")
 def submit_jobs(
     requests: Sequence[JobRequest], *, user: User, now: datetime, key: str = ""
 ) -> list[Job]:
-    """All of them, or none. A repeat with the same `key` gets the jobs of the first."""
-    if not key:
-        return _submit(requests, user, now)
-    digest = _digest(requests)
-    with transaction.atomic():
-        if not (receipt := Receipt.objects.filter(user=user, key=key).first()):
-            jobs = _submit(requests, user, now)
+    """Submit all of them, or none. A repeat with the same `key` gets the jobs of the first."""
+    if earlier := _jobs_under_key(key, requests, user):
+        return earlier
+    for request in requests:
+        _states_awaited(request)
+    warnings = dict.fromkeys(f"{warning}." for request in requests for warning in request.warnings)
+    with admitted(lambda admission: [admission.admit(r, user) for r in requests], now) as jobs:
+        # The first request may have been under way when this repeat of it came.
+        if earlier := _jobs_under_key(key, requests, user):
+            return earlier
+        store_jobs(jobs, " ".join([f"Submitted by {user}.", *warnings]))
+        Dependency.objects.bulk_create(
+            Dependency(job=job, condition=condition, on_id=awaited)
+            for job, request in zip(jobs, requests, strict=True)
+            for condition, awaited in request.after
+        )
+        if key:
             ids = [job.pk for job in jobs]
-            Receipt.objects.create(user=user, key=key, digest=digest, jobs=ids, at=now)
-            return jobs
+            Receipt.objects.create(user=user, key=key, digest=_digest(requests), jobs=ids, at=now)
+    return jobs
+
+
+def _jobs_under_key(key: str, requests: Sequence[JobRequest], user: User) -> list[Job]:
+    """Return the jobs that an earlier request with this idempotency key made, if there was one."""
+    if not (receipt := key and Receipt.objects.filter(user=user, key=key).first()):
+        return []
     jobs = list(Job.objects.filter(id__in=receipt.jobs))
-    if receipt.digest != digest or not jobs:
+    if receipt.digest != _digest(requests) or not jobs:
         raise ValidationError({"idempotency_key": "This key was used for another request."})
     return jobs
 
@@ -64,21 +84,9 @@ def _digest(requests: Sequence[JobRequest]) -> str:
     return hashlib.sha256(spelled.encode()).hexdigest()
 
 
-def _submit(requests: Sequence[JobRequest], user: User, now: datetime) -> list[Job]:
-    for request in requests:
-        _states_awaited(request)
-    warnings = dict.fromkeys(f"{warning}." for request in requests for warning in request.warnings)
-    return submit_all(
-        lambda admission: [admission.admit(request, user) for request in requests],
-        " ".join([f"Submitted by {user}.", *warnings]),
-        now,
-        [request.after for request in requests],
-    )
-
-
 def try_job(request: JobRequest, *, user: User, now: datetime) -> Forecast | None:
     """What submitting it would lead to."""
-    job = Admission(now).admit(request, user)
+    job = read_consistently(lambda: Admission(now).admit(request, user), *ADMISSION_RULES)
     check_submit_limits([job])
     blocked = why_blocked(_states_awaited(request))
     return forecast(job, now, Reason("held", job.hold) if job.hold else blocked)
@@ -91,19 +99,7 @@ def resubmit_job(job: Job, *, user: User, now: datetime) -> Job:
         raise PermissionDenied("Only its owner may submit a job again.")
     if old.slurm_id:
         raise ValidationError("It was submitted to Slurm, which has its script.")
-    request = JobRequest(
-        **{name: getattr(old, name) for name in ("name", "command", "duration_s", "time_limit_s")},
-        **{name: getattr(old, name) for name in ("nice", "retries", "replicas", "quorum", "array")},
-        tasks=old.shape.groups,
-        partition=old.partition.name,
-        account=old.association.account,
-        qos=old.qos.name if old.qos else None,
-        oversubscribe=old.asked_use == CoreUse.SHARING,
-        exclusive=old.asked_use == CoreUse.WHOLE_NODES,
-        exec_spec=old.exec_spec,
-        requeue=old.may_requeue,
-        host_class=old.class_type,
-    )
+    request = request_of(old)
     is_element = job.parent and old.array
     return submit_job(
         replace(request, array=str(job.index)) if is_element else request, user=user, now=now
@@ -121,27 +117,23 @@ def _states_awaited(request: JobRequest) -> list[tuple[After, str]]:
     return [(after, states[after.job]) for after in request.after]
 
 
-def submit_all(
-    admit: Callable[[Admission], list[Job]],
-    cause: str,
-    now: datetime,
-    after: Sequence[Sequence[After]] = (),
-) -> list[Job]:
-    """Fit tests may be slow, so they take the write lock only if the rules change meanwhile."""
-    revision = revision_of(NODES, TREE, POLICY)
-    jobs = admit(Admission(now))
-    with transaction.atomic():
-        bump(JOBS)
-        if revision != revision_of(NODES, TREE, POLICY):
-            jobs = admit(Admission(now))
-        check_submit_limits(jobs)
-        _store(jobs, cause)
-        Dependency.objects.bulk_create(
-            Dependency(job=job, condition=condition, on_id=on)
-            for job, own in zip(jobs, after, strict=False)
-            for condition, on in own
-        )
+def submit_all(admit: Callable[[Admission], list[Job]], cause: str, now: datetime) -> list[Job]:
+    """Store all the jobs that `admit` makes, or none. `cause` begins their history."""
+    with admitted(admit, now) as jobs:
+        store_jobs(jobs, cause)
     return jobs
+
+
+@contextmanager
+def admitted(admit: Callable[[Admission], list[Job]], now: datetime) -> Iterator[list[Job]]:
+    """Admit jobs, and then open the transaction in which to store them.
+
+    Fit tests may be slow, so they run under the write lock only if the rules change meanwhile.
+    """
+    revision = revision_of(*ADMISSION_RULES)
+    jobs = read_consistently(lambda: admit(Admission(now)), *ADMISSION_RULES)
+    with transaction.atomic():
+        yield jobs if revision == revision_of(*ADMISSION_RULES) else admit(Admission(now))
 
 
 def check_submit_limits(jobs: Sequence[Job]) -> None:
@@ -179,7 +171,9 @@ def check_submit_limits(jobs: Sequence[Job]) -> None:
                 )
 
 
-def _store(jobs: Sequence[Job], cause: str) -> None:
+def store_jobs(jobs: Sequence[Job], cause: str) -> None:
+    """Add admitted jobs to the queue, unless that would pass a limit on submissions."""
+    check_submit_limits(jobs)
     stored: dict[str, JobShape] = {}
     for job in jobs:
         shape = job.shape
@@ -187,7 +181,5 @@ def _store(jobs: Sequence[Job], cause: str) -> None:
             stored[shape.digest] = shape.stored()
         job.shape = stored[shape.digest]
     Job.objects.bulk_create(jobs)
-    JobEvent.objects.bulk_create(
-        JobEvent(job=job, at=job.submitted_at, event=Event.SUBMIT, state=State.PENDING, cause=cause)
-        for job in jobs
-    )
+    record_submissions(jobs, lambda job: cause)
+    bump(JOBS)

@@ -11,14 +11,14 @@ from people.models import User
 from people.services import audit
 from scheduling.algorithms import wording
 from scheduling.algorithms.host_classes.classes import Siblings
-from scheduling.algorithms.jobs.lifecycle import ENDED, LIVE, PLACED, Event, State
+from scheduling.algorithms.jobs.lifecycle import ENDED, LIVE, PLACED, Event, State, Transition
 from scheduling.algorithms.jobs.quorum import Replica, Verdict, judge, why_undecided
 from scheduling.models import Disagreement, Job, Run
 from scheduling.selectors.classes import current_classes, nodes_of_replicas
 from scheduling.selectors.load import shapes_by_id
 from scheduling.services.jobs.charging import credit_runs
-from scheduling.services.jobs.history import record_transitions
-from scheduling.services.jobs.members import cancel_jobs, commit_to_class, issue, record
+from scheduling.services.jobs.history import record_event, record_transitions
+from scheduling.services.jobs.members import cancel_jobs, commit_to_class, create_members
 
 
 def reconcile_verified_job(parent: Job, now: datetime) -> None:
@@ -28,7 +28,7 @@ def reconcile_verified_job(parent: Job, now: datetime) -> None:
     is_running = any(job.state in PLACED for job in counted)
     if parent.state == State.CANCELLING:
         if not is_running:
-            record(parent, Outcome.STOPPED, "Its replicas have stopped.", now)
+            record_event(parent, Outcome.STOPPED, "Its replicas have stopped.", now)
         return
 
     valid = (job.run.digest for job in counted if job.run and job.verdict == Verdict.VALID)
@@ -37,7 +37,7 @@ def reconcile_verified_job(parent: Job, now: datetime) -> None:
         _validate(parent, counted, judgement.canonical, now)
         return
     if judgement.failure:
-        record(parent, Outcome.FAILED, judgement.failure, now)
+        record_event(parent, Outcome.FAILED, judgement.failure, now)
         return
     if judgement.releases and parent.class_number:
         _release(parent, "Its replicas have only failed there, so the next may try another.", now)
@@ -49,7 +49,7 @@ def reconcile_verified_job(parent: Job, now: datetime) -> None:
     if not (waiting and has_begun) or _holds(
         parent, Siblings(1 if parent.class_number else waiting, used)
     ):
-        issue(parent, range(len(members) + 1, len(members) + 1 + judgement.more), now)
+        create_members(parent, range(len(members) + 1, len(members) + 1 + judgement.more), now)
     elif not is_running:
         _give_up(parent, replicas, now)
 
@@ -69,12 +69,12 @@ def _give_up(parent: Job, replicas: list[Replica], now: datetime) -> None:
         reconcile_verified_job(parent, now)
         return
     cancel_jobs(parent.members.filter(state__in=LIVE), "No unused node is left for it.", now)
-    record(parent, Outcome.FAILED, f"{why_undecided(replicas)} No unused node is left.", now)
+    record_event(parent, Outcome.FAILED, f"{why_undecided(replicas)} No unused node is left.", now)
 
 
 def _release(parent: Job, cause: str, now: datetime) -> None:
     name = current_classes().name(parent.class_type, parent.class_number)
-    record(parent, Event.NOTE, f"Released from {name}. {cause}", now)
+    record_event(parent, Event.NOTE, f"Released from {name}. {cause}", now)
     commit_to_class(parent.pk, 0)
     parent.class_number = 0
 
@@ -94,12 +94,12 @@ def _validate(parent: Job, replicas: list[Job], canonical: str, now: datetime) -
         agreed = wording.counted(verdicts.count(Verdict.VALID), "replica")
         outvoted = verdicts.count(Verdict.OUTVOTED)
         against = f", against {outvoted}" if outvoted else ""
-        record(parent, Outcome.SUCCEEDED, f"Validated by {agreed}{against}.", now)
+        record_event(parent, Outcome.SUCCEEDED, f"Validated by {agreed}{against}.", now)
 
 
 def _flag(replica: Job, now: datetime) -> None:
     strikes, names = ClassPolicy.current().strikes, replica.node_names
-    record(replica, Event.NOTE, "Outvoted: its result differs from the quorum's.", now)
+    record_event(replica, Event.NOTE, "Outvoted: its result differs from the quorum's.", now)
     for node in Node.objects.filter(name__in=names):
         gpus = {
             gpu for task in replica.placements if task.node_name == node.name for gpu in task.gpus
@@ -150,4 +150,6 @@ def release_from_lost_classes(now: datetime) -> None:
             )
             ids = list(jobs.values_list("id", flat=True))
             jobs.update(class_number=0)
-            record_transitions((job, State.PENDING, Event.NOTE, now, cause) for job in ids)
+            record_transitions(
+                [Transition(job, State.PENDING, Event.NOTE, now.timestamp(), cause) for job in ids]
+            )

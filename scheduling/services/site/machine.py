@@ -8,7 +8,7 @@ from django.db import transaction
 from cluster.algorithms.inventory import NodeSpec
 from cluster.algorithms.names import name_fault
 from cluster.discovery.machine import divided, this_machine
-from cluster.discovery.nvml import find_gpus
+from cluster.discovery.nvml import DiscoveredGpus, find_gpus
 from cluster.models import EngineName, Gpu, MachinePolicy, Node, SlurmLink
 from cluster.services.nodes import nodes_changed, save_nodes
 from people.models import User
@@ -19,19 +19,28 @@ from scheduling.services.site.nodes import check_running_jobs_fit
 def register_this_machine() -> list[str]:
     """Returns what an admin should know. The node stays as it is if its jobs need that."""
     try:
-        return rediscover()
+        return store_hardware(find_gpus()) if is_discovered() else []
     except ValidationError as error:
         return [f"This machine's hardware has changed, but is left as it was. {error.messages[0]}"]
 
 
-@transaction.atomic
-def rediscover() -> list[str]:
-    """Only the hardware is read again. Labels, partitions and state are the admin's."""
+def is_discovered() -> bool:
+    """Say whether this machine's node follows its hardware, rather than what an admin declared."""
     node = Node.objects.filter(engine=EngineName.LOCAL).first()
     # A machine that runs Slurm's commands is no place for jobs that bypass it.
-    if (node and not node.is_discovered) or (not node and SlurmLink.current().mode):
+    return node.is_discovered if node else not SlurmLink.current().mode
+
+
+@transaction.atomic
+def store_hardware(found: DiscoveredGpus) -> list[str]:
+    """Bring this machine's node in line with its hardware, and return the driver's problems.
+
+    Labels, partitions and state are the admin's. The caller has asked the driver, which may take
+    seconds and so must not happen under the write lock.
+    """
+    if not is_discovered():
         return []
-    found = find_gpus()
+    node = Node.objects.filter(engine=EngineName.LOCAL).first()
     spec = _less_what_is_kept(this_machine(found), MachinePolicy.current())
     if node is None:
         save_nodes([spec], engine=EngineName.LOCAL)
@@ -58,14 +67,10 @@ def _less_what_is_kept(spec: NodeSpec, policy: MachinePolicy) -> NodeSpec:
     )
 
 
-@transaction.atomic
 def divide_this_machine(
     *, parts: int, cpus: int, memory_mib: int | None, gpus: int, gpu_model: str, actor: User | None
 ) -> list[str]:
     """Replace the local nodes. Without a figure, the machine's memory is split evenly."""
-    local = Node.objects.filter(engine=EngineName.LOCAL)
-    if local.filter(allocations__isnull=False).exists():
-        raise ValidationError("Jobs are running on this machine. Divide it when they have ended.")
     if gpu_model and (fault := name_fault(gpu_model)):
         raise ValidationError(f"The GPU model {fault}.")
     machine = this_machine(find_gpus())
@@ -73,8 +78,14 @@ def divide_this_machine(
     specs = divided(
         machine, parts=parts, cpus=cpus, memory_mib=memory_mib, gpus=gpus, gpu_model=gpu_model
     )
-    local.delete()
-    nodes_changed()
-    save_nodes(specs, engine=EngineName.LOCAL)
-    audit(actor=actor, subject="nodes", summary=f"Divided this machine into {parts} nodes.")
+    with transaction.atomic():
+        local = Node.objects.filter(engine=EngineName.LOCAL)
+        if local.filter(allocations__isnull=False).exists():
+            raise ValidationError(
+                "Jobs are running on this machine. Divide it when they have ended."
+            )
+        local.delete()
+        nodes_changed()
+        save_nodes(specs, engine=EngineName.LOCAL)
+        audit(actor=actor, subject="nodes", summary=f"Divided this machine into {parts} nodes.")
     return [spec.name for spec in specs]

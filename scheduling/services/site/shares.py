@@ -1,7 +1,7 @@
 """Applying share edits, which must not strand a live job."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from django.conf import settings
@@ -35,9 +35,14 @@ def apply_now(changes: Sequence[Change], *, actor: User | None, note: str = "") 
     return edit
 
 
-def _all_or_nothing() -> AbstractContextManager[object]:
-    """What Slurm has done cannot be rolled back, and nobody should wait on a lock for it."""
-    return nullcontext() if SlurmLink.current().is_mirror else transaction.atomic()
+@contextmanager
+def _all_or_nothing() -> Iterator[None]:
+    """Read the tree and edit it in one transaction, except on a mirror.
+
+    What Slurm has done cannot be rolled back, and nobody should wait on a lock for it.
+    """
+    with nullcontext() if SlurmLink.current().is_mirror else transaction.atomic():
+        yield
 
 
 def _follow_renames(changes: Sequence[Change]) -> None:
@@ -55,6 +60,7 @@ def _follow_renames(changes: Sequence[Change]) -> None:
         bump(NODES)
 
 
+@_all_or_nothing()
 def update_association(key: int, fields: Mapping[str, Any], *, actor: User) -> None:
     check_is_editor(actor)
     tree = current_tree()
@@ -65,17 +71,19 @@ def update_association(key: int, fields: Mapping[str, Any], *, actor: User) -> N
         raise ValidationError(undone)
 
 
+@_all_or_nothing()
 def apply_draft(draft: Draft) -> Edit:
-    with _all_or_nothing():
-        # Read again under the write lock, so that a second click finds it gone.
-        stored = Draft.objects.filter(pk=draft.pk).first()
-        if not stored or not stored.changes:
-            raise ValidationError("The draft has no changes.")
-        edit = apply_now(stored.changes, actor=stored.owner)
-        stored.delete()
+    """Apply the draft's changes, and delete it."""
+    # Read again under the write lock, so that a second click finds it gone.
+    stored = Draft.objects.filter(pk=draft.pk).first()
+    if not stored or not stored.changes:
+        raise ValidationError("The draft has no changes.")
+    edit = apply_now(stored.changes, actor=stored.owner)
+    stored.delete()
     return edit
 
 
+@_all_or_nothing()
 def revert_edit(edit: Edit, *, actor: User, overwrite: bool) -> Edit:
     """Later edits to the same fields are a conflict, unless they are to be overwritten."""
     check_is_editor(actor)

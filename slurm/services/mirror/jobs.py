@@ -2,9 +2,9 @@
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Final
+from typing import Final, NamedTuple
 
 from django.db.models import Max
 
@@ -15,10 +15,12 @@ from cluster.formats.slurm.nodes import SlurmNode
 from cluster.models import SlurmLink
 from cluster.selectors import current_cluster
 from live.revisions import bump
-from scheduling.algorithms.jobs.lifecycle import Event, State
+from scheduling.algorithms.jobs.billing import rates_of
+from scheduling.algorithms.jobs.lifecycle import State, transitions_to
 from scheduling.algorithms.jobs.tasks import totals
-from scheduling.models import JOBS, MIRRORED, RUNS, Allocation, Job, JobEvent, Run
+from scheduling.models import JOBS, MIRRORED, RUNS, Allocation, Job, Run
 from scheduling.selectors.rules import partition_billing
+from scheduling.services.jobs.history import record_submissions, record_transitions
 from slurm.formats.jobs import SlurmJob
 from slurm.formats.translation import (
     SAME_JOB_WITHIN_S,
@@ -42,8 +44,31 @@ def digest_of(record: SlurmJob) -> int:
     )
 
 
+class StateReport(NamedTuple):
+    """A state that a job of Slurm's has been seen in."""
+
+    job: Job
+    state: State
+    at: datetime
+    cause: str
+    outcome: Outcome | None = None
+
+
+def record_reports(reports: Iterable[StateReport]) -> None:
+    """Move each job through the table of transitions to the state that it was seen in."""
+    transitions = [
+        transition
+        for job, state, at, cause, outcome in reports
+        for transition in transitions_to(
+            state, job=job.pk, before=job.state, outcome=outcome, at=at.timestamp(), cause=cause
+        )
+    ]
+    # Slurm has its own log, and a first reading may bring a month of jobs.
+    record_transitions(transitions, is_logged=False)
+
+
 class JobMirror:
-    """For use within one transaction."""
+    """Brings stored jobs and runs in line with Slurm's records, within one transaction."""
 
     def __init__(self, link: SlurmLink, nodes: Mapping[str, SlurmNode], now: datetime) -> None:
         self.link, self.nodes, self.now = link, nodes, now
@@ -62,17 +87,20 @@ class JobMirror:
         arrays = [str(record.number) for record in records if record.id != str(record.number)]
         self._arrays = _latest(arrays, Job.Kind.ARRAY)
         self._new: dict[type, list] = defaultdict(list)
+        self._reports: list[StateReport] = []
         for record in records:
             job = jobs.get(record.id)
             job = job if job and _is_same(job, record) else self._new_job(record)
             self._update(job, record, is_past=record.id in still_queued)
-        for model in (Job, Run, Allocation, JobEvent):
+        for model in (Job, Run, Allocation):
             model.objects.bulk_create(self._new[model])
-        if self._new[JobEvent] or self._new[Run]:
+        record_submissions(self._new[Job], lambda job: "Submitted to Slurm.")
+        record_reports(self._reports)
+        if self._new[Job] or self._new[Run]:
             bump(JOBS, RUNS)
 
     def _new_job(self, record: SlurmJob) -> Job:
-        job = self._described(Job(slurm_id=record.id, index=record.element, state=""), record)
+        job = self._described(Job(slurm_id=record.id, index=record.element), record)
         if record.id != str(record.number):
             parent = self._arrays.get(key := str(record.number))
             if not (parent and _is_same(parent, record)):
@@ -81,7 +109,6 @@ class JobMirror:
                 parent.save()
             job.parent = parent
         self._new[Job].append(job)
-        self._note(job, job.submitted_at, Event.SUBMIT, State.PENDING, "Submitted to Slurm.")
         return job
 
     def _described(self, job: Job, record: SlurmJob) -> Job:
@@ -112,20 +139,9 @@ class JobMirror:
         if run and record.ended_at:
             run.exit_code, run.suspended_s = record.exit_code, record.suspended_s or run.suspended_s
             self.end(run, _at(record.ended_at), ending_of(record)[1])
-        state = (job.state or State.PENDING) if is_past else state_of(record)
-        if state != (job.state or State.PENDING):
-            is_start = state == State.RUNNING and job.state != State.SUSPENDED
-            at = (
-                _at(record.ended_at)
-                if record.ended_at
-                else began
-                if began and is_start
-                else self.now
-            )
-            cause = f"Slurm reports {record.state}."
-            job.cause = cause if record.ended_at else ""
-            self._note(job, at, Event.NOTE, state, cause)
-        job.state, job.slurm_digest = state, digest_of(record)
+        if not is_past:
+            self._reports.append(self._report(job, record, began))
+        job.slurm_digest = digest_of(record)
         job.array, job.unfinished = record.remainder, record.size
         if job.pk:
             job.save()
@@ -150,13 +166,10 @@ class JobMirror:
                 network_cost=0,
                 started_at=began,
                 use=Oversubscribe.parse(job.partition.oversubscribe).use_for(CoreUse.SOLE),
-                cpus=total.cpus,
-                gpu_milli=total.gpu_milli,
                 gpu_milli_by_model=self._by_model(places),
-                billing_rate=billing.rate(*total),
-                suspended_rate=billing.rate(*total._replace(cpus=0)),
                 # On a mirror, usage is Slurm's own figure.
                 charged_until=None if self.link.is_mirror or record.ended_at else self.now,
+                **rates_of(total, billing)._asdict(),
             )
             self._new[Run].append(run)
         else:
@@ -173,7 +186,7 @@ class JobMirror:
                     cores=place.cores,
                     memory_mib=place.task.memory_mib,
                     gpus=place.gpus,
-                    gpu_milli=WHOLE_GPU * bool(place.task.gpus),
+                    gpu_milli=WHOLE_GPU if place.task.gpus else 0,
                 )
             )
         return run
@@ -194,13 +207,19 @@ class JobMirror:
                 held[model] += WHOLE_GPU
         return dict(held)
 
-    def _note(self, job: Job, at: datetime, event: Event, state: str, cause: str) -> None:
-        self._new[JobEvent].append(JobEvent(job=job, at=at, event=event, state=state, cause=cause))
+    def _report(self, job: Job, record: SlurmJob, began: datetime | None) -> StateReport:
+        """Return the record's state, dated by Slurm where it says when that began."""
+        state, cause = state_of(record), f"Slurm reports {record.state}."
+        if record.ended_at:
+            return StateReport(job, state, _at(record.ended_at), cause, ending_of(record)[1])
+        is_start = state == State.RUNNING and job.state != State.SUSPENDED
+        return StateReport(job, state, began if began and is_start else self.now, cause)
 
 
 def _set_suspended(run: Run, is_suspended: bool, now: datetime) -> None:
     if run.suspended_at and not is_suspended:
-        run.suspended_s += max(0, (now - run.suspended_at).total_seconds())
+        elapsed_s = (max(now, run.suspended_at) - run.started_at).total_seconds()
+        run.suspended_s = elapsed_s - run.active_s(now)
     run.suspended_at = (run.suspended_at or now) if is_suspended else None
     if run.pk:
         run.save()

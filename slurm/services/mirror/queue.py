@@ -12,12 +12,13 @@ from cluster.engines.protocol import Outcome
 from cluster.formats.slurm.nodes import SlurmNode
 from cluster.models import SLURM, EngineName, SlurmLink
 from live.revisions import bump
-from scheduling.algorithms.jobs.lifecycle import LIVE, PLACED, Event, State
+from scheduling.algorithms.jobs.arrays import outcome_of
+from scheduling.algorithms.jobs.lifecycle import LIVE, State, advance
 from scheduling.models import JOBS, RUNS, Allocation, Job, Run, SlurmQueue
 from slurm.engine.engine import tag_prefix
 from slurm.formats.jobs import SlurmJob
 from slurm.formats.translation import placed
-from slurm.services.mirror.jobs import HIDDEN, JobMirror, digest_of
+from slurm.services.mirror.jobs import HIDDEN, JobMirror, StateReport, digest_of, record_reports
 
 
 def live_in_slurm() -> dict[str, tuple[int, int]]:
@@ -124,9 +125,8 @@ def _forget(job: Job, mirror: JobMirror, now: datetime) -> None:
         return
     for run in job.runs.filter(ended_at=None):
         mirror.end(run, now, Outcome.LOST)
-    job.state, job.cause = State.FAILED, "Slurm no longer knows it, so how it ended is not known."
-    job.save()
-    job.history.create(at=now, event=Event.NOTE, state=job.state, cause=job.cause)
+    cause = "Slurm no longer knows it, so how it ended is not known."
+    record_reports([StateReport(job, State.FAILED, now, cause, Outcome.LOST)])
 
 
 def _sum_up(parent: Job, now: datetime) -> None:
@@ -138,18 +138,13 @@ def _sum_up(parent: Job, now: datetime) -> None:
     numbers = [int(own) for rest in rests for own in re.findall("(?<![:%0-9])[0-9]+", rest)]
     numbers += [own for own in ends if own is not None]
     unfinished = sum(tally[state] for state in LIVE)
-    if unfinished:
-        state = (
-            State.PENDING
-            if unfinished == tally.total() and not any(tally[own] for own in PLACED)
-            else State.RUNNING
-        )
+    outcome = outcome_of(tally)
+    if outcome is None:
+        state = State.PENDING if tally[State.PENDING] == tally.total() else State.RUNNING
     else:
-        worst = (own for own in (State.FAILED, State.TIMEOUT, State.CANCELLED) if tally[own])
-        state = next(worst, State.COMPLETED)
-    if state != parent.state:
-        parent.history.create(at=now, event=Event.NOTE, state=state, cause="As its elements stand.")
+        # Slurm does not say that an array was cancelled. It shows only in the elements' ends.
+        was_cancelled = {*+tally} - {State.COMPLETED} == {State.CANCELLED}
+        state = advance(State.CANCELLING if was_cancelled else State.RUNNING, outcome)
+    record_reports([StateReport(parent, state, now, "As its elements stand.", outcome)])
     span = f"{min(numbers, default=0)}-{max(numbers, default=0)}"
-    Job.objects.filter(pk=parent.pk).update(
-        state=state, tally=tally, unfinished=unfinished, array=span
-    )
+    Job.objects.filter(pk=parent.pk).update(tally=tally, unfinished=unfinished, array=span)

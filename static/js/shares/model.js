@@ -52,8 +52,11 @@ export function* ancestors(entry) {
   while ((entry = entry.above)) yield entry;
 }
 
-export const mayAddUnder = (account) =>
-  viewer.isAdmin || [account, ...ancestors(account)].some(({ id }) => viewer.coordinates.includes(id));
+/** As the server has it: below an account whose shares are `parent`, entries compete further up. */
+export function mayAddUnder(account) {
+  const arena = account.shares === null ? account.arena : account;
+  return viewer.isAdmin || [arena, ...ancestors(arena)].some(({ id }) => viewer.coordinates.includes(id));
+}
 
 export const mayEdit = (entry) => Boolean(entry.above) && mayAddUnder(entry.above);
 

@@ -1,4 +1,4 @@
-"""Storm's even spreading. A slot is room for one task, and each group is a workload."""
+"""Storm's even spreading. A slot is room for one task, and each group is a topology."""
 
 from collections.abc import Sequence
 
@@ -43,5 +43,5 @@ def _spread(capacity: Capacity, group: TaskGroup, allowed: Mask) -> list[int] | 
     # Spreading never gets past as many nodes as there are tasks.
     roomiest = inventory.by_name[np.argsort(-room[inventory.by_name], kind="stable")[: group.size]]
     nodes = [storm.Node(inventory.names[node], range(room[node])) for node in roomiest]
-    workload = storm.Topology(group.role, group.size, {group.role: range(group.size)})
-    return [inventory.position[name] for name, _ in storm.schedule(nodes, [workload])[group.role]]
+    topology = storm.Topology(group.role, budget=group.size, executors=range(group.size))
+    return [inventory.position[name] for name, _ in storm.spread(nodes, [topology])[group.role]]

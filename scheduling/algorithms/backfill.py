@@ -1,0 +1,172 @@
+"""Conservative backfill: a job may pass those ahead of it only if it delays none of them.
+
+Each job that cannot start reserves its earliest start, in the order of the queue. From then on
+`ClusterState.room` and `LimitUsage` offer later jobs only what those reservations leave free.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Final, NamedTuple
+
+from scheduling.algorithms.cluster_state import ClusterState
+from scheduling.algorithms.jobs.waiting import WaitingJob
+from scheduling.algorithms.limits import AppliedLimit, Claims, LimitUsage
+from scheduling.algorithms.placement.strategies.base import ConstrainedShape, Strategy
+from scheduling.algorithms.plan import Reservation
+from scheduling.algorithms.requests import (
+    Candidate,
+    EquivalenceClass,
+    PlacementRequest,
+    RequestBuilder,
+)
+from scheduling.algorithms.resources.timeline import NEVER
+from scheduling.algorithms.snapshot import UNLIMITED_MS
+
+# So that one user's long line behind a limit does not use up everyone's estimates.
+RESERVATIONS_PER_LIMIT: Final = 20
+# Placements tried for each reservation allowed, over the whole cycle.
+ATTEMPTS_PER_RESERVATION: Final = 8
+# After this many openings have proved too tight, ever more of them are skipped.
+OPENINGS_TRIED_IN_TURN: Final = 32
+
+
+class Option(NamedTuple):
+    """One way in which a job could start."""
+
+    job: WaitingJob
+    request: PlacementRequest
+    candidate: Candidate
+
+
+class Backfill:
+    """One cycle's reservations."""
+
+    def __init__(
+        self,
+        state: ClusterState,
+        limit_usage: LimitUsage,
+        requests: RequestBuilder,
+        strategy: Strategy,
+    ) -> None:
+        self.state, self.limit_usage, self.requests = state, limit_usage, requests
+        self.snapshot, self.strategy = state.snapshot, strategy
+        self.reservations: dict[int, Reservation] = {}
+        self.closed_partitions: set[int] = set()
+        """With backfill off, those in which a job waits for room, and so none may pass."""
+        self._never_fits: set[EquivalenceClass] = set()
+        self._reserved_behind: Counter[Hashable] = Counter()
+        self._attempts_left = self.snapshot.policy.max_reservations * ATTEMPTS_PER_RESERVATION
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the policy's depth is reached."""
+        return len(self.reservations) >= self.snapshot.policy.max_reservations
+
+    @property
+    def wake_at(self) -> float:
+        """When the first reservation comes due. Slurm starts its own jobs, so those are no call."""
+        due = (
+            reservation.starts_at
+            for job, reservation in self.reservations.items()
+            if reservation.is_estimate and job not in self.snapshot.slurm_waits
+        )
+        return min((moment for moment in due if moment > self.snapshot.now), default=math.inf)
+
+    def note_no_room(self, job: WaitingJob) -> None:
+        if not self.snapshot.policy.backfills:
+            self.closed_partitions.add(job.partition)
+
+    def take_place_behind(self, applied: AppliedLimit) -> bool:
+        """Count a job that waits at this limit. Return whether it may still have a reservation."""
+        self._reserved_behind[applied.pool] += 1
+        return self._reserved_behind[applied.pool] <= RESERVATIONS_PER_LIMIT
+
+    def soonest(self, variants: Sequence[WaitingJob], claims: Claims) -> Option | None:
+        """Find the variant of a job that can start first, while depth and effort are left."""
+        if self.is_full or self._attempts_left <= 0:
+            return None
+        options, attempts_before = [], self.state.attempts
+        for job in variants:
+            equivalence = self.requests.equivalence_of(job)
+            # A pinned job has nodes of its own, so it neither learns from its class nor teaches it.
+            is_typical = job.id not in self.snapshot.pins
+            if is_typical and equivalence in self._never_fits:
+                continue
+            request = self.requests.for_job(job)
+            if candidate := self.earliest(request, claims, self.last_reservation(job)):
+                options.append(Option(job, request, candidate))
+            elif is_typical and not claims:
+                self._never_fits.add(equivalence)
+        self._attempts_left -= self.state.attempts - attempts_before
+        return min(options, key=lambda option: option.candidate.offset_ms, default=None)
+
+    def reserve(self, request: PlacementRequest, candidate: Candidate, claims: Claims) -> None:
+        """Keep the nodes, and the room under the limits, from all the jobs that follow."""
+        start_ms = candidate.offset_ms
+        self.state.reserve(request, candidate)
+        self.limit_usage.add(request.job, claims, start_ms, start_ms + request.duration_ms)
+        self.reservations[request.job] = Reservation(
+            starts_at=self.snapshot.now + start_ms / 1000,
+            placements=candidate.placements,
+            is_estimate=start_ms < UNLIMITED_MS // 2,
+        )
+
+    def last_reservation(self, job: WaitingJob) -> Candidate | None:
+        """Return what the cycle before reserved for the job, if that was given as an estimate."""
+        reservation = self.snapshot.reservations.get(job.id)
+        if not reservation or not reservation.is_estimate:
+            return None
+        offset_ms = max(0, self.snapshot.offset_ms(reservation.starts_at))
+        return Candidate(offset_ms, reservation.placements)
+
+    def earliest(
+        self, request: PlacementRequest, claims: Claims, last: Candidate | None = None
+    ) -> Candidate | None:
+        """Find the first moment at which both the nodes and the limits have room."""
+        after_ms, _ = self.limit_usage.first_room(claims, request.duration_ms, 0)
+        while after_ms < NEVER and (candidate := self._earliest_on_nodes(request, after_ms, last)):
+            after_ms, _ = self.limit_usage.first_room(
+                claims, request.duration_ms, candidate.offset_ms
+            )
+            if after_ms == candidate.offset_ms:
+                return candidate
+        return None
+
+    def _earliest_on_nodes(
+        self, request: PlacementRequest, after_ms: int, last: Candidate | None
+    ) -> Candidate | None:
+        """Find the first moment from `after_ms` at which the nodes have room.
+
+        A job keeps its `last` reservation unless it can start sooner elsewhere, so that the
+        estimates of the jobs behind it stay as they are too.
+        """
+        state, timeline, use = self.state, self.state.timeline, request.use
+        last = last if last and last.offset_ms >= after_ms else None
+        groups = list(zip(*request.constrained, strict=True))
+        for start_ms in _thinned(timeline.openings(groups, use, request.duration_ms, after_ms)):
+            if last and start_ms >= last.offset_ms:
+                if kept := state.attempt_exactly(request, last.offset_ms, last.placements):
+                    return kept
+                last = None
+            end_ms = start_ms + request.duration_ms
+            fitting = tuple(
+                allowed & timeline.fitting(group, use, start_ms, end_ms)
+                for group, allowed in groups
+            )
+            narrowed = request._replace(constrained=ConstrainedShape(request.shape, fitting))
+            if candidate := state.attempt(narrowed, self.strategy, start_ms):
+                return candidate
+        return last and state.attempt_exactly(request, last.offset_ms, last.placements)
+
+
+def _thinned(openings: Iterator[int]) -> Iterator[int]:
+    """Yield the first few openings, then ever fewer, and always the last."""
+    next_wanted, skipped = 0, None
+    for number, opening in enumerate(openings):
+        skipped = opening if number < next_wanted else None
+        if skipped is None:
+            next_wanted += 1 if number < OPENINGS_TRIED_IN_TURN else number // 4
+            yield opening
+    if skipped is not None:
+        yield skipped

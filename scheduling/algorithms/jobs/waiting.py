@@ -1,0 +1,36 @@
+"""A job that waits, and why it does."""
+
+from typing import NamedTuple
+
+from cluster.algorithms.oversubscribe import CoreUse
+from scheduling.algorithms.host_classes.classes import ClassConstraint
+
+
+class WaitingJob(NamedTuple):
+    """A pending job. Its shape, partition, association and QOS are given by their ids."""
+
+    id: int
+    shape: int
+    partition: int
+    submitted_at: float = 0
+    association: int = 0
+    nice: int = 0
+    qos: int | None = None
+    attempts: int = 0
+    limit_s: int | None = None
+    asked_use: int = CoreUse.SOLE
+    class_type: str = ""
+    """The type of host class that it must keep to, if any."""
+    class_number: int = 0
+    """The class that it is committed to, or 0."""
+    parent: int = 0
+    """The array or verified job that it is a member of, or 0."""
+    class_constraint: ClassConstraint | None = None
+    """Set by the planner, on the copies with which it tries each class."""
+
+
+class Reason(NamedTuple):
+    """Why a job waits: a code for programs, and a sentence for its owner."""
+
+    code: str
+    text: str
