@@ -13,7 +13,7 @@ from fairshare.formats.dump import option_name
 from fairshare.models import TREE, USAGE, Association, Qos, SharePolicy
 from fairshare.selectors.standing import current_standing
 from fairshare.services.usage import reset_usage
-from live.admin import Announcing, SettingsAdmin
+from live.admin import BumpsRevision, SettingsAdmin
 from people.admin import ReadOnly
 from people.web.access import user_of
 
@@ -79,15 +79,15 @@ class QosForm(forms.ModelForm):
 
 
 @admin.register(Qos)
-class QosAdmin(Announcing):
-    announces = TREE
+class QosAdmin(BumpsRevision):
+    bumps = TREE
     form = QosForm
     list_display = ["name", "priority", "preempt_mode"]
 
 
 @admin.register(SharePolicy)
 class SharePolicyAdmin(SettingsAdmin):
-    announces = USAGE
+    bumps = USAGE
 
     def response_change(self, request: HttpRequest, obj: Any) -> HttpResponse:
         if "reset_usage" in request.POST:

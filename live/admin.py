@@ -12,14 +12,14 @@ from live.revisions import bump
 from people.admin import Audited
 
 
-class Announcing(Audited):
-    """An admin page that bumps the revision named by `announces` on every change."""
+class BumpsRevision(Audited):
+    """An admin page that bumps the revision named by `bumps` on every change."""
 
-    announces: ClassVar[str]
+    bumps: ClassVar[str]
 
     def changed(self, request: HttpRequest, summary: str) -> None:
         super().changed(request, summary)
-        bump(self.announces)
+        bump(self.bumps)
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         # Some rules can only be checked once the row and its inlines are all written.
@@ -30,7 +30,7 @@ class Announcing(Audited):
             return redirect(request.get_full_path())
 
 
-class SettingsAdmin(Announcing):
+class SettingsAdmin(BumpsRevision):
     """An admin page for a single row, whose list page is its form."""
 
     def has_add_permission(self, request: HttpRequest) -> bool:

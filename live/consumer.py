@@ -16,7 +16,7 @@ from rest_framework.exceptions import AuthenticationFailed
 from live.hub import Subscriber, hub
 from live.topics import TOPICS
 from people.models import User
-from people.passes import Pass
+from people.passes import Credential
 
 MAX_SOCKETS_PER_USER: Final = 100
 ACCESS_REMOVED: Final = 4401
@@ -33,7 +33,7 @@ class TopicConsumer(AsyncWebsocketConsumer):
             await self.close()
             return
         self.subscriber = Subscriber(
-            Pass(self.user.pk, self.user.is_admin, self.user.password, **credential)
+            Credential(self.user.pk, self.user.is_admin, self.user.password, **credential)
         )
         self.sent: dict[str, int] = {}
         await self.accept()

@@ -14,7 +14,7 @@ from django.db import Error
 
 from live.revisions import all_revisions
 from live.topics import TOPICS, State, difference
-from people.passes import Pass, lapsed
+from people.passes import Credential, revoked
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ REST_FACTOR: Final = 3
 
 
 @dataclass
-class Edition:
+class TopicVersion:
     """One build of a topic's state, with the patch from the build before."""
 
     topic: str
@@ -59,7 +59,7 @@ class Edition:
 class Subscriber:
     """One socket's credentials and topics, and the events that wake it."""
 
-    admitted_by: Pass
+    admitted_by: Credential
     topics: set[str] = field(default_factory=set)
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
     is_expelled: asyncio.Event = field(default_factory=asyncio.Event)
@@ -69,7 +69,7 @@ class Hub:
     """This process's subscribers, and the latest edition of each topic that they want."""
 
     def __init__(self) -> None:
-        self.latest: dict[str, Edition] = {}
+        self.latest: dict[str, TopicVersion] = {}
         self._subscribers: set[Subscriber] = set()
         self._next_build_at: dict[str, float] = {}
         self._edition_numbers = itertools.count(1)
@@ -96,7 +96,7 @@ class Hub:
         if time.monotonic() < self._checked_at + CHECK_PASSES_S:
             return
         self._checked_at = time.monotonic()
-        check = database_sync_to_async(lapsed, thread_sensitive=False)
+        check = database_sync_to_async(revoked, thread_sensitive=False)
         lapsed_passes = await check({subscriber.admitted_by for subscriber in self._subscribers})
         for subscriber in self._subscribers:
             if subscriber.admitted_by in lapsed_passes:
@@ -123,7 +123,7 @@ class Hub:
             await asyncio.sleep(POLL_S)
         self.latest = {}
 
-    def _build_editions(self, wanted: set[str]) -> dict[str, Edition]:
+    def _build_editions(self, wanted: set[str]) -> dict[str, TopicVersion]:
         """Build the wanted topics that are new, or that have changed and are no longer resting."""
         revisions = all_revisions()
         editions = {}
@@ -132,7 +132,7 @@ class Hub:
             follows = tuple(revisions.get(subject, 0) for subject in topic.follows)
             if old and (follows == old.follows or began < self._next_build_at[name]):
                 continue
-            edition = editions[name] = Edition(
+            edition = editions[name] = TopicVersion(
                 name, follows, next(self._edition_numbers), topic.build()
             )
             if old:

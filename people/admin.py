@@ -12,7 +12,7 @@ from django.shortcuts import render
 from knox.models import AuthToken
 
 from people.models import AuditEntry, User
-from people.services import audit, invitation_path, shut_out
+from people.services import audit, deactivate, invitation_path
 from people.web.access import user_of
 
 admin.site.unregister([Group, AuthToken])
@@ -78,7 +78,7 @@ class UserAdmin(Audited, DjangoUserAdmin):
     def bar(self, request: HttpRequest, users: QuerySet[User]) -> None:
         users = users.exclude(pk=user_of(request).pk)
         self.changed(request, f"Removed the access of: {', '.join(map(str, users))}.")
-        shut_out(ids := [user.pk for user in users])
+        deactivate(ids := [user.pk for user in users])
         self.message_user(request, f"Access removed: {len(ids)}. Their jobs go on.")
 
     @admin.action(description="Make links for them to set a password")
@@ -99,7 +99,7 @@ class UserAdmin(Audited, DjangoUserAdmin):
         obj.is_staff = obj.is_superuser
         super().save_model(request, obj, form, change)
         if not obj.is_active:
-            shut_out([obj.pk])
+            deactivate([obj.pk])
 
 
 @admin.register(AuthToken)

@@ -10,7 +10,7 @@ from knox.models import AuthToken
 from people.models import User
 
 
-class Pass(NamedTuple):
+class Credential(NamedTuple):
     """The user's rights and credentials as they were when a connection was admitted."""
 
     user: int
@@ -22,7 +22,7 @@ class Pass(NamedTuple):
     """The token's digest."""
 
 
-def lapsed(passes: Collection[Pass]) -> set[Pass]:
+def revoked(passes: Collection[Credential]) -> set[Credential]:
     """Return the passes whose user was barred or changed, or whose session or token has ended."""
     now = timezone.now()
     users = User.objects.filter(id__in={credential.user for credential in passes}, is_active=True)

@@ -95,7 +95,7 @@ def revoke_tokens(tokens: QuerySet[AuthToken], *, actor: User) -> None:
 
 
 @transaction.atomic
-def shut_out(ids: Collection[int]) -> None:
+def deactivate(ids: Collection[int]) -> None:
     """Deactivate the users, and delete their tokens and sessions.
 
     Otherwise letting them in again would revive a stolen one.

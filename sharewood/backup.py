@@ -34,7 +34,7 @@ from live.revisions import all_revisions, bump
 from people.models import User
 from people.services import audit
 from scheduling.models import RESTORED, Run
-from sharewood.counters import count_on_from, last_ids
+from sharewood.counters import advance_id_sequences, last_ids
 from sharewood.databases import sqlite
 
 FORMAT: Final = 1
@@ -78,7 +78,7 @@ def restore_backup(path: Path, *, replace: bool) -> None:
                 bump(*subjects, *all_revisions(), RESTORED)
                 audit(actor=None, subject="site", summary=f"Restored the backup {path.name}.")
                 _adopt_run_folders(folder / "runs", is_this_home)
-                count_on_from(counted)
+                advance_id_sequences(counted)
 
 
 def _is_empty() -> bool:

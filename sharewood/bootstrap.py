@@ -10,7 +10,7 @@ from django.db import connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
-from sharewood.counters import count_on_from
+from sharewood.counters import advance_id_sequences
 
 
 def open_site(*, migrate: bool = True) -> None:
@@ -26,4 +26,4 @@ def open_site(*, migrate: bool = True) -> None:
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, skip_checks=True)
             with transaction.atomic():
-                count_on_from({})
+                advance_id_sequences({})

@@ -27,7 +27,7 @@ def last_ids() -> dict[str, int]:
     return last | {RUNS: max([last[RUNS], *folders])}
 
 
-def count_on_from(earlier: Mapping[str, int]) -> None:
+def advance_id_sequences(earlier: Mapping[str, int]) -> None:
     """Advance each table's id sequence past every id used here or given in `earlier`."""
     with connection.cursor() as cursor:
         for table, last in last_ids().items():

@@ -48,7 +48,7 @@ class ProxyLogin(RemoteUserMiddleware):
             raise PermissionDenied(NO_ACCESS.format(name))
 
 
-def is_vouched_for(request: HttpRequest, credentials: dict[str, Any] | None) -> bool:
+def is_proxy_login(request: HttpRequest, credentials: dict[str, Any] | None) -> bool:
     """Return whether the login attempt comes from the proxy.
 
     Then a refusal is no wrong password, and must not lock out the others at that address.

@@ -142,7 +142,7 @@ PROXY_SECRET = env.str("SHAREWOOD_PROXY_SECRET", "")
 if PROXY_USER_HEADER:
     if len(PROXY_SECRET) < 16:
         raise ImproperlyConfigured("SHAREWOOD_PROXY_SECRET needs at least 16 characters.")
-    AXES_WHITELIST_CALLABLE = "sharewood.logins.is_vouched_for"
+    AXES_WHITELIST_CALLABLE = "sharewood.logins.is_proxy_login"
     AUTHENTICATION_BACKENDS.append("sharewood.logins.ProxyBackend")
     MIDDLEWARE.insert(
         MIDDLEWARE.index("sharewood.guards.limit_rate"), "sharewood.logins.ProxyLogin"

@@ -10,7 +10,7 @@ from slurm.services.mirror.queue import hide_names
 
 @admin.register(SlurmLink)
 class SlurmLinkAdmin(SettingsAdmin):
-    announces = SLURM
+    bumps = SLURM
     readonly_fields = ["mode", "cluster", "version", "conf", "read_at", "problem", "warnings"]
     fieldsets = [
         (None, {"fields": ["period_s", "writes_back", "hides_names"]}),

@@ -34,7 +34,7 @@ class Speeds(NamedTuple):
     deviation: float = 1e9
 
 
-def new_average(
+def updated_average(
     average: float, updated_at: float | None, now: float, work: float = 0, began_at: float = 0
 ) -> float:
     """Return the average credit per day after some more work. With none, it only decays."""

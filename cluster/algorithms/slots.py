@@ -39,7 +39,7 @@ def allocate(size: int, weights: Mapping[ClassType, float], credit: Credit) -> d
     return quotas
 
 
-class Window:
+class SlotWindow:
     """The slots that each class has taken. There is no release: each cycle counts afresh."""
 
     def __init__(self, quotas: Mapping[str, Quotas]) -> None:

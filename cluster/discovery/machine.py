@@ -48,7 +48,7 @@ def _cpu_vendor_and_model() -> tuple[str, str]:
     return fields.get("vendor_id", "ARM" if is_arm else ""), fields.get("model name", "")[:MAX_NAME]
 
 
-def divided(
+def split_into_nodes(
     machine: NodeSpec, *, parts: int, cpus: int, memory_mib: int, gpus: int, gpu_model: str
 ) -> list[NodeSpec]:
     """Split the machine into equal nodes of the declared size.

@@ -100,7 +100,7 @@ def slurm_variables(launch: Launch) -> dict[str, str]:
     }
 
 
-def file_name(pattern: str, launch: Launch) -> str:
+def expand_file_pattern(pattern: str, launch: Launch) -> str:
     """Return the pattern with sbatch's placeholders filled in."""
     metadata = launch.metadata
     values = {

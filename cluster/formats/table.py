@@ -104,7 +104,7 @@ def read_table(
     Given `overlong`, the lines that have too many cells go there instead of being refused.
     """
     by_heading = {
-        simplified(heading): name
+        normalized_heading(heading): name
         for name, aliases in columns.items()
         for heading in (name, *aliases)
     }
@@ -116,7 +116,7 @@ def read_table(
     for line, cells in _records(source, separator, header_line):
         if not any(cells) or _is_comment(cells):
             continue
-        if [by_heading.get(simplified(cell)) for cell in cells] == header:
+        if [by_heading.get(normalized_heading(cell)) for cell in cells] == header:
             continue
         if any(cells[len(header) :]):
             if overlong is not None:
@@ -156,7 +156,7 @@ def _find_header(
     for line, text in enumerate(islice(io.StringIO(source.text), MAX_ROWS_ABOVE_HEADER), start=1):
         for separator in SEPARATORS:
             cells = _split(text, separator)
-            header = [by_heading.get(simplified(cell)) for cell in cells]
+            header = [by_heading.get(normalized_heading(cell)) for cell in cells]
             missing = [names for names in required if not set(names) & set(header)]
             candidates.append((len(missing), line, -len(set(header)), separator, header, missing))
     if not candidates:
@@ -191,7 +191,9 @@ def _records(source: Source, separator: str, header_line: int) -> Iterator[tuple
 
 
 def _is_total(last: Row, above: Sequence[Row]) -> bool:
-    if not {"total", "totals", "grandtotal", "sum"} & set(map(simplified, last.cells.values())):
+    if not {"total", "totals", "grandtotal", "sum"} & set(
+        map(normalized_heading, last.cells.values())
+    ):
         return False
     for column, cell in last.cells.items():
         with contextlib.suppress(FormatError):
@@ -207,7 +209,7 @@ def _is_comment(cells: Sequence[str]) -> bool:
     return cells[0].startswith(("#", "```")) and not any(cells[1:])
 
 
-def simplified(heading: str) -> str:
+def normalized_heading(heading: str) -> str:
     """Return a heading in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]+", "", heading.casefold())
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from django.db import transaction
 
-from cluster.algorithms.census import Credit, Host, Speeds, census, new_average
+from cluster.algorithms.census import Credit, Host, Speeds, census, updated_average
 from cluster.algorithms.host_classes import cpu_traits
 from cluster.models import CLASSES, Census, ClassPolicy, HostClass, NodeCredit
 from cluster.selectors import classes_by_node
@@ -18,7 +18,9 @@ def grant_credit(work: Mapping[int, tuple[float, datetime]], now: datetime) -> N
     for node, (credit, began_at) in work.items():
         old = stored.get(node)
         average, updated_at = (old.average, old.updated_at.timestamp()) if old else (0, None)
-        average = new_average(average, updated_at, now.timestamp(), credit, began_at.timestamp())
+        average = updated_average(
+            average, updated_at, now.timestamp(), credit, began_at.timestamp()
+        )
         rows.append(NodeCredit(node_id=node, average=average, updated_at=now))
     NodeCredit.objects.bulk_create(
         rows, update_conflicts=True, unique_fields=["node"], update_fields=["average", "updated_at"]
@@ -36,7 +38,9 @@ def take_census(now: datetime) -> None:
     classes = classes_by_node()
     rows = NodeCredit.objects.values_list("node_id", "node__flops", "average", "updated_at")
     hosts = (
-        Host(classes[node], flops, new_average(average, updated_at.timestamp(), now.timestamp()))
+        Host(
+            classes[node], flops, updated_average(average, updated_at.timestamp(), now.timestamp())
+        )
         for node, flops, average, updated_at in rows
     )
     store_census(*census(hosts, ClassPolicy.current().fastest_flops), now)

@@ -60,7 +60,7 @@ def combined(earlier: Iterable[Change], later: Iterable[Change]) -> list[Change]
     return [change for change in changes.values() if change.before != change.after or change.usage]
 
 
-def overtaken(tree: Tree, changes: Iterable[Change]) -> list[Change]:
+def conflicting_changes(tree: Tree, changes: Iterable[Change]) -> list[Change]:
     """Return what others did to these entries since the changes were drafted."""
     return [
         Change(change.key, change.before, tree.entries.get(change.key))
@@ -128,7 +128,7 @@ def _is_same_usage(usage: float, recorded: float) -> bool:
     return math.isclose(usage, recorded, rel_tol=1e-3)
 
 
-def without(changes: Sequence[Change], key: int) -> list[Change]:
+def without_entry(changes: Sequence[Change], key: int) -> list[Change]:
     """Return the changes less the one to this entry, and those that stand or fall with it."""
     removed = {c.key: c.before.parent for c in changes if c.before and not c.after}
     added = {change.key for change in changes if not change.before}

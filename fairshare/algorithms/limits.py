@@ -21,7 +21,7 @@ class Measure(StrEnum):
     GPU_MILLI_S = "GPU-hours"
 
 
-class Over(StrEnum):
+class LimitScope(StrEnum):
     """The scope of a limit: whose jobs count towards it."""
 
     GROUP = "group"
@@ -34,21 +34,21 @@ class Limit(NamedTuple):
     """One cap, with the name of the option that sets it."""
 
     option: str
-    over: Over
+    over: LimitScope
     measure: Measure
     most: int
 
 
 _TRES_OPTIONS: Final = {
-    "GrpTRES": Over.GROUP,
-    "MaxTRESPerUser": Over.USER,
-    "MaxTRESPerJob": Over.JOB,
+    "GrpTRES": LimitScope.GROUP,
+    "MaxTRESPerUser": LimitScope.USER,
+    "MaxTRESPerJob": LimitScope.JOB,
 }
 _JOB_COUNT_OPTIONS: Final = {
-    "GrpJobs": (Over.GROUP, Measure.RUNNING),
-    "GrpSubmitJobs": (Over.GROUP, Measure.SUBMITTED),
-    "MaxJobs": (Over.USER, Measure.RUNNING),
-    "MaxSubmitJobs": (Over.USER, Measure.SUBMITTED),
+    "GrpJobs": (LimitScope.GROUP, Measure.RUNNING),
+    "GrpSubmitJobs": (LimitScope.GROUP, Measure.SUBMITTED),
+    "MaxJobs": (LimitScope.USER, Measure.RUNNING),
+    "MaxSubmitJobs": (LimitScope.USER, Measure.SUBMITTED),
 }
 _BUDGET, _WALL = "GrpTRESMins", "MaxWallDurationPerJob"
 ENFORCED: Final = (*_TRES_OPTIONS, *_JOB_COUNT_OPTIONS, _BUDGET, _WALL)
@@ -81,11 +81,14 @@ def _parse_limits(option: str, text: str) -> Iterator[Limit]:
         yield Limit(option, *_JOB_COUNT_OPTIONS[option], _parse_count(text))
     elif option == _WALL:
         if seconds := parse_time_s(text):
-            yield Limit(option, Over.JOB, Measure.WALL_S, seconds)
+            yield Limit(option, LimitScope.JOB, Measure.WALL_S, seconds)
     elif option == _BUDGET:
         if minutes := _parse_tres(text).get("gres/gpu"):
             yield Limit(
-                option, Over.GROUP, Measure.GPU_MILLI_S, _parse_count(minutes) * 60 * WHOLE_GPU
+                option,
+                LimitScope.GROUP,
+                Measure.GPU_MILLI_S,
+                _parse_count(minutes) * 60 * WHOLE_GPU,
             )
     else:
         amounts, over = _parse_tres(text), _TRES_OPTIONS[option]

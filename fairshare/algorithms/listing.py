@@ -11,7 +11,7 @@ from fairshare.algorithms.tree import ROOT, Entry, Tree, TreeError
 
 
 @dataclass
-class Listed:
+class ListedAssociation:
     """An association as a file gives it, by names rather than keys."""
 
     line: int
@@ -36,14 +36,14 @@ class ListingError(ValueError):
         self.line = line
 
 
-def keys_for(tree: Tree, listing: Sequence[Listed]) -> list[int]:
+def keys_for(tree: Tree, listing: Sequence[ListedAssociation]) -> list[int]:
     """Return each listed entry's key in the tree, or a new, negative one."""
     new_keys = count(min(0, int(tree.keys.min())) - 1, -1)
     stored: dict[object, int] = {
         (tree.account_of(key).lower(), entry.name if entry.is_user else "", entry.partition): key
         for key, entry in tree.entries.items()
     }
-    first_listed: dict[object, Listed] = {}
+    first_listed: dict[object, ListedAssociation] = {}
     keys = []
     for item in listing:
         identity = (item.account.lower(), item.user, item.partition)
@@ -53,7 +53,9 @@ def keys_for(tree: Tree, listing: Sequence[Listed]) -> list[int]:
     return keys
 
 
-def merged(tree: Tree, listing: Sequence[Listed], usage_of: Callable[[int], float]) -> list[Change]:
+def changes_to_merge(
+    tree: Tree, listing: Sequence[ListedAssociation], usage_of: Callable[[int], float]
+) -> list[Change]:
     """Return the changes that bring the tree in line with the listing. Nothing is removed."""
     listed = dict(zip(keys_for(tree, listing), listing, strict=True))
     accounts = tree.accounts | {
@@ -81,17 +83,17 @@ def merged(tree: Tree, listing: Sequence[Listed], usage_of: Callable[[int], floa
     return changes
 
 
-def replaced(tree: Tree, listing: Sequence[Listed]) -> list[Change]:
+def changes_to_replace(tree: Tree, listing: Sequence[ListedAssociation]) -> list[Change]:
     """Return the changes that leave the tree with exactly what is listed."""
     unlisted = tree.entries.keys() - {tree.root, *keys_for(tree, listing)}
-    return merged(tree, listing, lambda key: 0) + [
+    return changes_to_merge(tree, listing, lambda key: 0) + [
         Change(key, tree.entries[key], None) for key in unlisted
     ]
 
 
-def standalone(listing: Sequence[Listed]) -> tuple[Tree, list[Fraction]]:
+def tree_from_listing(listing: Sequence[ListedAssociation]) -> tuple[Tree, list[Fraction]]:
     """Return the listing as a tree of its own, in the listed order, and each entry's own usage."""
     root_only = Tree({1: Entry(None, ROOT)})
-    tree = applied(root_only, merged(root_only, listing, lambda key: 0))
+    tree = applied(root_only, changes_to_merge(root_only, listing, lambda key: 0))
     usage = dict(zip(keys_for(root_only, listing), (item.usage for item in listing), strict=True))
     return tree, [usage.get(key) or Fraction(0) for key in tree.entries]

@@ -7,7 +7,7 @@ from typing import Final
 SAMPLES_PER_DOUBLING: Final = 6
 
 
-def surplus(times: Sequence[float], now: float) -> list[int]:
+def samples_to_drop(times: Sequence[float], now: float) -> list[int]:
     """Return the positions of the samples to drop, given their times in ascending order.
 
     Time is cut into cells whose width doubles as their age does, and each cell keeps its first

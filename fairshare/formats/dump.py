@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from cluster.formats.text import Source
-from fairshare.algorithms.listing import Listed
+from fairshare.algorithms.listing import ListedAssociation
 from fairshare.algorithms.tree import MAX_SHARES, ROOT, Entry, Tree, parse_shares
 
 OPTIONS: Final = (
@@ -43,8 +43,8 @@ def option_name(name: str) -> str:
     return _SPELLING.get(name.lower(), name)
 
 
-def read_dump(source: Source) -> list[Listed]:
-    listing: list[Listed] = []
+def read_dump(source: Source) -> list[ListedAssociation]:
+    listing: list[ListedAssociation] = []
     coordinators: dict[str, dict[str, int]] = defaultdict(dict)
     parent = ROOT
     for line, kind, name, options in _statements(source):
@@ -52,12 +52,16 @@ def read_dump(source: Source) -> list[Listed]:
             parent = name
             continue
         if kind == "user":
-            item = Listed(line, parent, name, partition=options.pop("partition", ""))
+            item = ListedAssociation(line, parent, name, partition=options.pop("partition", ""))
             item.fields["is_default"] = options.pop("defaultaccount", "").lower() == parent.lower()
             for account in filter(None, options.pop("coordinator", "").lower().split(",")):
                 coordinators[account][name] = line
         else:
-            item = Listed(line, name, parent=parent) if kind == "account" else Listed(line, ROOT)
+            item = (
+                ListedAssociation(line, name, parent=parent)
+                if kind == "account"
+                else ListedAssociation(line, ROOT)
+            )
         try:
             item.fields["shares"] = parse_shares(options.pop("fairshare", "1"))
         except ValueError as error:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, Final, NamedTuple
 
-from cluster.formats.slurm.records import Record, column_records, json_records, readable
+from cluster.formats.slurm.records import Record, column_records, json_records, read_each
 from cluster.formats.slurm.resources import tres_text
 from cluster.formats.slurm.values import parse_span_s
 from cluster.formats.text import Source
 from fairshare.algorithms.limits import limits_in
-from fairshare.algorithms.listing import Listed
+from fairshare.algorithms.listing import ListedAssociation
 from fairshare.algorithms.tree import parse_shares
 
 WALL: Final = "MaxWallDurationPerJob"
@@ -67,7 +67,7 @@ class SlurmQos(NamedTuple):
     fields: dict[str, Any]
 
 
-def read_associations(listed: Source, accounts: Source, users: Source) -> list[Listed]:
+def read_associations(listed: Source, accounts: Source, users: Source) -> list[ListedAssociation]:
     """Return the associations in the order in which Slurm made them.
 
     The sources' headers must be ASSOCIATION_COLUMNS, ACCOUNT_COLUMNS and USER_COLUMNS.
@@ -78,7 +78,7 @@ def read_associations(listed: Source, accounts: Source, users: Source) -> list[L
     def coordinators(account: str) -> set[str]:
         return set(account_records.get(account, {}).get("coordinators", "").split(",")) - {""}
 
-    def association(record: Record) -> Listed:
+    def association(record: Record) -> ListedAssociation:
         account, user, parent = record["account"], record["user"], record["parentname"]
         fields: dict[str, Any] = {
             "shares": parse_shares(record["share"] or "1"),
@@ -93,7 +93,7 @@ def read_associations(listed: Source, accounts: Source, users: Source) -> list[L
             }
             # Slurm also lists those of the accounts above.
             fields["coordinators"] = tuple(sorted(coordinators(account) - coordinators(parent)))
-        return Listed(
+        return ListedAssociation(
             line=int(record["id"]),
             account=account,
             user=user,
@@ -102,18 +102,20 @@ def read_associations(listed: Source, accounts: Source, users: Source) -> list[L
             fields=fields,
         )
 
-    return sorted(readable(listed, column_records(listed), association), key=lambda item: item.line)
+    return sorted(
+        read_each(listed, column_records(listed), association), key=lambda item: item.line
+    )
 
 
-def read_associations_json(source: Source) -> list[Listed]:
-    def association(record: Record) -> Listed:
+def read_associations_json(source: Source) -> list[ListedAssociation]:
+    def association(record: Record) -> ListedAssociation:
         fields = {
             "shares": parse_shares(str(record["shares_raw"])),
             "options": _options(_json_as_columns(record, OF_ASSOCIATIONS), OF_ASSOCIATIONS),
             "is_default": bool(record["user"] and record.get("is_default")),
         }
         parent, partition = record["parent_account"] or "", record["partition"] or ""
-        return Listed(
+        return ListedAssociation(
             line=0,
             account=record["account"],
             user=record["user"] or "",
@@ -122,7 +124,7 @@ def read_associations_json(source: Source) -> list[Listed]:
             fields=fields,
         )
 
-    return readable(source, json_records(source, "associations"), association)
+    return read_each(source, json_records(source, "associations"), association)
 
 
 def read_qos(source: Source) -> list[SlurmQos]:
@@ -149,8 +151,8 @@ def read_qos(source: Source) -> list[SlurmQos]:
         )
 
     if source.is_json:
-        return readable(source, json_records(source, "qos"), from_json)
-    return readable(source, column_records(source), qos)
+        return read_each(source, json_records(source, "qos"), from_json)
+    return read_each(source, column_records(source), qos)
 
 
 def _options(record: Record, known: Mapping[str, tuple[str, str]]) -> dict[str, str]:

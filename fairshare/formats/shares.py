@@ -4,7 +4,7 @@ from fractions import Fraction
 
 from cluster.formats.records import Record
 from cluster.formats.text import Source
-from fairshare.algorithms.listing import Listed
+from fairshare.algorithms.listing import ListedAssociation
 from fairshare.algorithms.tree import parse_shares
 from fairshare.formats.dump import is_dump, read_dump
 from fairshare.formats.sacctmgr import read_associations_json
@@ -12,7 +12,7 @@ from fairshare.formats.shares_csv import read_shares_csv
 from fairshare.formats.sshare import is_sshare, read_sshare
 
 
-def read_shares(source: Source) -> list[Listed]:
+def read_shares(source: Source) -> list[ListedAssociation]:
     """Read the associations from JSON, a `sacctmgr` dump, `sshare` output or CSV."""
     if source.is_json:
         if '"shares_raw"' in source.text:
@@ -25,11 +25,11 @@ def read_shares(source: Source) -> list[Listed]:
     return read_shares_csv(source)
 
 
-def _from_json(record: Record) -> Listed:
+def _from_json(record: Record) -> ListedAssociation:
     user, parent, partition = (
         record.text(name) if record.has(name) else "" for name in ("user", "parent", "partition")
     )
-    item = Listed(
+    item = ListedAssociation(
         line=0,
         account=record.text("account"),
         user=user,

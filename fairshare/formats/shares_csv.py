@@ -5,7 +5,7 @@ from typing import Final
 
 from cluster.formats.table import Row, read_table
 from cluster.formats.text import FormatError, Source
-from fairshare.algorithms.listing import Listed
+from fairshare.algorithms.listing import ListedAssociation
 from fairshare.algorithms.tree import MAX_SHARES, PARENT_SHARES, parse_shares
 
 _COLUMNS: Final = {
@@ -20,12 +20,12 @@ _COLUMNS: Final = {
 }
 
 
-def read_shares_csv(source: Source) -> list[Listed]:
+def read_shares_csv(source: Source) -> list[ListedAssociation]:
     return [_listed(row) for row in read_table(source, _COLUMNS, [["account"], ["shares"]])]
 
 
-def _listed(row: Row) -> Listed:
-    item = Listed(row.line, row.name("account", required=True), row.name("user"))
+def _listed(row: Row) -> ListedAssociation:
+    item = ListedAssociation(row.line, row.name("account", required=True), row.name("user"))
     item.partition = row.name("partition")
     item.parent = "" if item.user else row.name("parent")
     item.fields = {

@@ -9,10 +9,10 @@ from typing import Final
 
 import numpy as np
 
-from cluster.formats.table import MAX_ROWS_ABOVE_HEADER, SEPARATORS, simplified
+from cluster.formats.table import MAX_ROWS_ABOVE_HEADER, SEPARATORS, normalized_heading
 from cluster.formats.text import Source
 from fairshare.algorithms.fair_tree import Ranking
-from fairshare.algorithms.listing import Listed
+from fairshare.algorithms.listing import ListedAssociation
 from fairshare.algorithms.tree import ROOT, Tree, parse_shares
 
 HEADER: Final = (
@@ -25,14 +25,14 @@ def is_sshare(source: Source) -> bool:
     return any(map(_is_header, source.lines()[:MAX_ROWS_ABOVE_HEADER]))
 
 
-def read_sshare(source: Source) -> list[Listed]:
-    listing: list[Listed] = []
-    path: list[Listed] = []
-    parents: list[tuple[Listed, Fraction]] = []
+def read_sshare(source: Source) -> list[ListedAssociation]:
+    listing: list[ListedAssociation] = []
+    path: list[ListedAssociation] = []
+    parents: list[tuple[ListedAssociation, Fraction]] = []
     for line, cells in _rows(source):
         account = cells["account"].strip()
         depth = len(cells["account"]) - len(cells["account"].lstrip())
-        item = Listed(line, account, cells.get("user", "").strip())
+        item = ListedAssociation(line, account, cells.get("user", "").strip())
         item.partition = cells.get("partition", "").strip()
         if depth > len(path) or (depth == 0 and (item.user or account.lower() != ROOT)):
             raise source.error(line, f"{item} is not indented under a parent; use `sshare -a`")
@@ -89,7 +89,7 @@ def _format_figure(value: float | Fraction | np.floating) -> str:
         return str(math.inf)
 
 
-def _read_numbers(source: Source, item: Listed, cells: dict[str, str]) -> None:
+def _read_numbers(source: Source, item: ListedAssociation, cells: dict[str, str]) -> None:
     shares, usage = cells["rawshares"].strip(), cells.get("rawusage", "").strip()
     try:
         if shares:
@@ -102,7 +102,7 @@ def _read_numbers(source: Source, item: Listed, cells: dict[str, str]) -> None:
 
 
 def _is_header(text: str) -> bool:
-    return "account" in simplified(text) and "rawshares" in simplified(text)
+    return "account" in normalized_heading(text) and "rawshares" in normalized_heading(text)
 
 
 def _rows(source: Source) -> Iterator[tuple[int, dict[str, str]]]:
@@ -125,7 +125,7 @@ def _rows(source: Source) -> Iterator[tuple[int, dict[str, str]]]:
             csv.reader([text[:10_000]], delimiter=separator)
         )
 
-    names = list(map(simplified, split(header)))
+    names = list(map(normalized_heading, split(header)))
     if not {"account", "rawshares"} <= set(names):
         raise source.error(header_line, "the header lacks Account or RawShares")
     for line, text in body:

@@ -13,7 +13,7 @@ from live.arrays import from_blob
 MOVEMENT_WINDOW: Final = timedelta(hours=1)
 
 
-class Moment(NamedTuple):
+class StandingSample(NamedTuple):
     """One association's standing in one sample."""
 
     at: datetime
@@ -34,12 +34,12 @@ def movement(standing: Standing, now: datetime) -> Ints:
     return np.where(earlier_place > 0, earlier_place - place, 0)
 
 
-def history_of(key: int) -> list[Moment]:
+def history_of(key: int) -> list[StandingSample]:
     """Return the association's standing in each sample that has it, oldest first."""
     moments = []
     for sample in ShareSample.objects.iterator(chunk_size=4):
         arrays = from_blob(sample.arrays)
         for position in np.flatnonzero(arrays["keys"] == key):
-            figures = (arrays[name][position].item() for name in Moment._fields[1:])
-            moments.append(Moment(sample.at, *figures))
+            figures = (arrays[name][position].item() for name in StandingSample._fields[1:])
+            moments.append(StandingSample(sample.at, *figures))
     return moments

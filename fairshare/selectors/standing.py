@@ -61,7 +61,7 @@ def current_standing() -> Standing:
     return Standing(tree, np.array(usage), Ties(SharePolicy.current().ties), usage_of_removed)
 
 
-def edits_shares(user: User) -> bool:
+def may_edit_shares(user: User) -> bool:
     """Return whether the user is an admin or coordinates some account."""
     return user.is_admin or user.username in current_tree().coordinated
 

@@ -7,11 +7,16 @@ from django.db import transaction
 
 from cluster.formats.text import Source
 from fairshare.algorithms import edits
-from fairshare.algorithms.changes import Change, applied, combined, without
+from fairshare.algorithms.changes import Change, applied, combined, without_entry
 from fairshare.algorithms.tree import Tree
 from fairshare.models import Draft
 from fairshare.selectors.standing import current_standing, current_tree, slurm_commands
-from fairshare.services.tree import changes_in_file, check_is_editor, checked, refusing_bad_trees
+from fairshare.services.tree import (
+    changes_in_file,
+    check_is_editor,
+    refusing_bad_trees,
+    validated_tree,
+)
 from people.models import User
 
 
@@ -41,7 +46,7 @@ def add_file(draft: Draft, source: Source) -> None:
 def undo_entry(draft: Draft, key: int) -> None:
     """Drop the draft's change to one entry. It is not checked, so it can mend a broken draft."""
     draft.refresh_from_db()
-    draft.changes = without(draft.changes, key)
+    draft.changes = without_entry(draft.changes, key)
     draft.save()
 
 
@@ -68,7 +73,7 @@ def _extend_draft(draft: Draft, make_changes: Callable[[Tree], Sequence[Change]]
     tree, changes = current_tree(), draft.changes
     with refusing_bad_trees():
         changes = combined(changes, make_changes(applied(tree, changes) if changes else tree))
-        checked(tree, changes, draft.owner)
+        validated_tree(tree, changes, draft.owner)
         slurm_commands(changes)
     draft.changes = changes
     draft.save()

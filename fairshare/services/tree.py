@@ -14,15 +14,15 @@ from django.utils import timezone
 from cluster.formats.text import Source
 from cluster.models import Partition, SlurmLink
 from fairshare.algorithms.authority import why_unauthorized
-from fairshare.algorithms.changes import Change, applied, describe, overtaken
+from fairshare.algorithms.changes import Change, applied, conflicting_changes, describe
 from fairshare.algorithms.limits import not_enforced
-from fairshare.algorithms.listing import ListingError, merged
+from fairshare.algorithms.listing import ListingError, changes_to_merge
 from fairshare.algorithms.qos import NORMAL, qos_named
 from fairshare.algorithms.standing import Standing, nearest_in_tree
 from fairshare.algorithms.tree import Entry, Tree, TreeError
 from fairshare.formats.shares import read_shares
 from fairshare.models import TREE, USAGE, Association, Edit, Qos
-from fairshare.selectors.standing import current_standing, current_tree, edits_shares
+from fairshare.selectors.standing import current_standing, current_tree, may_edit_shares
 from fairshare.services.usage import decay_until, set_usage
 from live.revisions import bump
 from people.models import User
@@ -36,7 +36,9 @@ class Conflict(ValidationError):
     """The refusal of changes to entries that someone else has changed meanwhile."""
 
     def __init__(self, conflicts: Sequence[Change], tree: Tree) -> None:
-        super().__init__([f"Changed meanwhile: {line}." for line in lines_for(conflicts, tree)])
+        super().__init__(
+            [f"Changed meanwhile: {line}." for line in describe_changes(conflicts, tree)]
+        )
 
 
 @contextmanager
@@ -48,18 +50,20 @@ def refusing_bad_trees() -> Iterator[None]:
         raise ValidationError(f"Refused: {error}.") from None
 
 
-def lines_for(changes: Sequence[Change], tree: Tree, most: int | None = LINES_KEPT) -> list[str]:
+def describe_changes(
+    changes: Sequence[Change], tree: Tree, most: int | None = LINES_KEPT
+) -> list[str]:
     """Describe the first `most` changes, a line each."""
     entries = ChainMap(tree.entries, {change.key: change.entry for change in changes})
     return [describe(change, entries) for change in islice(changes, most)]
 
 
 def check_is_editor(user: User) -> None:
-    if not edits_shares(user):
+    if not may_edit_shares(user):
         raise PermissionDenied("Only admins and coordinators may edit shares.")
 
 
-def checked(tree: Tree, changes: Sequence[Change], actor: User | None) -> Tree:
+def validated_tree(tree: Tree, changes: Sequence[Change], actor: User | None) -> Tree:
     """Return the tree after the changes. Raise unless it is sound and the actor may make them."""
     with refusing_bad_trees():
         new = applied(tree, changes)
@@ -78,9 +82,9 @@ def apply_changes(
 ) -> Edit:
     """Check and store the changes, all or nothing. `busy` are the associations with live jobs."""
     tree = current_tree()
-    if conflicts := overtaken(tree, changes):
+    if conflicts := conflicting_changes(tree, changes):
         raise Conflict(conflicts, tree)
-    checked(tree, changes, actor)
+    validated_tree(tree, changes, actor)
     check_none_busy(tree, changes, busy)
     return record_changes(changes, actor=actor, note=note)
 
@@ -88,7 +92,7 @@ def apply_changes(
 @transaction.atomic
 def record_changes(changes: Sequence[Change], *, actor: User | None, note: str) -> Edit:
     """Store the changes and their history unchecked, for what has already been made so."""
-    lines = lines_for(changes, current_tree())
+    lines = describe_changes(changes, current_tree())
     changes = _with_stored_keys(changes)
     _store(changes)
     bump(TREE)
@@ -129,7 +133,7 @@ def add_member(*, user: User, account: str | None) -> None:
 def changes_in_file(source: Source, standing: Standing) -> list[Change]:
     """Return the changes that merge a file of shares into the tree."""
     try:
-        return merged(standing.tree, read_shares(source), standing.usage_of)
+        return changes_to_merge(standing.tree, read_shares(source), standing.usage_of)
     except ListingError as error:
         raise source.error(error.line, str(error)) from None
 

@@ -8,7 +8,7 @@ import numpy as np
 from django.db import connection, transaction
 from django.db.models import F, QuerySet
 
-from fairshare.algorithms.thinning import surplus
+from fairshare.algorithms.thinning import samples_to_drop
 from fairshare.algorithms.usage import decay
 from fairshare.models import USAGE, Association, GpuTime, Ledger, SharePolicy, ShareSample
 from fairshare.selectors.standing import current_standing
@@ -83,7 +83,7 @@ def sample_standing(now: datetime) -> None:
 def thin_out(samples: QuerySet, now: datetime) -> None:
     """Delete samples so that the older they are, the further apart."""
     rows = list(samples.order_by("at").values_list("id", "at"))
-    dropped = surplus([at.timestamp() for _, at in rows], now.timestamp())
+    dropped = samples_to_drop([at.timestamp() for _, at in rows], now.timestamp())
     samples.filter(id__in=[rows[position][0] for position in dropped]).delete()
 
 

@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from cluster.models import SlurmLink
-from fairshare.selectors.standing import current_tree, edits_shares
+from fairshare.selectors.standing import current_tree, may_edit_shares
 from people.web.access import user_of
 
 
@@ -19,4 +19,4 @@ def shares(request: HttpRequest) -> HttpResponse:
         "isMirror": link.is_mirror,
         "writesBack": link.writes_back,
     }
-    return render(request, "shares.html", {"viewer": viewer, "edits": edits_shares(user)})
+    return render(request, "shares.html", {"viewer": viewer, "edits": may_edit_shares(user)})

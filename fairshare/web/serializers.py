@@ -6,12 +6,12 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from cluster.algorithms.names import MAX_NAME
-from fairshare.algorithms.changes import MAX_TEXT, applied, overtaken
+from fairshare.algorithms.changes import MAX_TEXT, applied, conflicting_changes
 from fairshare.algorithms.tree import MAX_SHARES, PARENT_SHARES, TreeError, parse_shares
 from fairshare.formats.dump import OPTIONS, option_name
 from fairshare.models import Draft, Edit
 from fairshare.selectors.standing import current_tree
-from fairshare.services.tree import lines_for, warnings_for
+from fairshare.services.tree import describe_changes, warnings_for
 from people.web.fields import StrictSerializer
 
 
@@ -99,9 +99,11 @@ class DraftSerializer(serializers.Serializer):
 
     def to_representation(self, draft: Draft) -> dict[str, Any]:
         tree, changes = current_tree(), draft.changes
-        conflicting = overtaken(tree, changes)
+        conflicting = conflicting_changes(tree, changes)
         conflicts = dict(
-            zip((c.key for c in conflicting), lines_for(conflicting, tree, None), strict=True)
+            zip(
+                (c.key for c in conflicting), describe_changes(conflicting, tree, None), strict=True
+            )
         )
         try:
             applied(tree, [] if conflicting else changes)
@@ -119,7 +121,7 @@ class DraftSerializer(serializers.Serializer):
                     "after": change.after and change.after._asdict(),
                     "conflict": conflicts.get(change.key),
                 }
-                for change, text in zip(changes, lines_for(changes, tree, None), strict=True)
+                for change, text in zip(changes, describe_changes(changes, tree, None), strict=True)
             ],
             "warnings": warnings_for(changes),
         }

@@ -9,7 +9,7 @@ from datetime import UTC, tzinfo
 from statistics import median_low
 from typing import Final
 
-from cluster.formats.table import MAX_ROWS_ABOVE_HEADER, Row, read_table, simplified
+from cluster.formats.table import MAX_ROWS_ABOVE_HEADER, Row, normalized_heading, read_table
 from cluster.formats.text import FormatError, Source
 from lab.formats import openb
 from scheduling.algorithms.jobs.tasks import MAX_SECONDS, TaskGroup
@@ -39,7 +39,7 @@ _SACCT: Final = (
 
 
 def is_openb(source: Source) -> bool:
-    return "cpumilli" in simplified(source.text[:10_000])
+    return "cpumilli" in normalized_heading(source.text[:10_000])
 
 
 def read_trace(source: Source, zone: tzinfo = UTC) -> Workload:

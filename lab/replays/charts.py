@@ -49,7 +49,7 @@ def html_report(title: str, results: Sequence[Result]) -> str:
         charts.append(_tagged("h2", [heading]) + chart)
     return REPORT.substitute(
         title=escape(title),
-        sentences=_tagged("p", summary.verdicts(results) + summary.left_out(results)),
+        sentences=_tagged("p", summary.verdicts(results) + summary.notes_on_skipped(results)),
         rows="".join(
             f"<tr>{_tagged('td' if number else 'th', row)}</tr>" for number, row in enumerate(rows)
         ),

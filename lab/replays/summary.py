@@ -31,7 +31,7 @@ def table_rows(results: Sequence[Result]) -> list[list[str]]:
     ]
 
 
-def left_out(results: Sequence[Result]) -> list[str]:
+def notes_on_skipped(results: Sequence[Result]) -> list[str]:
     """Return a sentence for each cause for which a replay skipped jobs."""
     lines = []
     for result in results:

@@ -13,7 +13,7 @@ from cluster.algorithms.inventory import Inventory
 from cluster.formats.text import Source
 from cluster.models import Partition
 from fairshare.algorithms.changes import Change
-from fairshare.algorithms.listing import merged
+from fairshare.algorithms.listing import changes_to_merge
 from fairshare.selectors.standing import current_tree
 from lab.formats.openb import Pod, in_whole_cores, read_pods
 from lab.formats.traces import is_openb, read_trace
@@ -105,7 +105,7 @@ def _admit_log(
 def _new_owners(workload: Workload) -> list[Change]:
     """Return the changes that would add the trace's groups and users to the tree."""
     tree, named = current_tree(), [job for job in workload.jobs if job.user]
-    return merged(tree, missing_owners(tree, named), lambda key: 0)
+    return changes_to_merge(tree, missing_owners(tree, named), lambda key: 0)
 
 
 def _simulated_inventory(admission: Admission) -> Inventory:

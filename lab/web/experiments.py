@@ -140,7 +140,7 @@ def experiment(request: HttpRequest, key: int) -> HttpResponse:
             ],
             "rows": summary.table_rows(results),
             "verdicts": summary.verdicts(results),
-            "left_out": summary.left_out(results),
+            "left_out": summary.notes_on_skipped(results),
             "figures": charts.figures(results),
         }
     return render(request, "experiment.html", context)

@@ -16,7 +16,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from cluster.formats.table import write_table
-from fairshare.selectors.standing import edits_shares
+from fairshare.selectors.standing import may_edit_shares
 from lab.algorithms.accounting import Amounts
 from lab.replays.charts import COLOURS
 from lab.selectors.reports import DIMENSIONS, usage_report
@@ -97,7 +97,7 @@ def reports(request: HttpRequest) -> HttpResponse:
         "total": _figures(reduce(Amounts.plus, totals.values(), Amounts())),
         "figure": _chart(user, by, [] if by == "month" else names[: len(COLOURS) - 1], *period),
         "zone": timezone.get_default_timezone_name(),
-        "coordinates": edits_shares(user),
+        "coordinates": may_edit_shares(user),
     }
     return render(request, "reports.html", context)
 

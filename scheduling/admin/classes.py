@@ -16,7 +16,7 @@ from scheduling.services.jobs.verification import clear_disagreements
 
 @admin.register(ClassPolicy)
 class ClassPolicyAdmin(SettingsAdmin):
-    announces = CLASSES
+    bumps = CLASSES
 
     def save_model(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
         super().save_model(request, *args, **kwargs)

@@ -27,7 +27,7 @@ from cluster.models import (
 )
 from cluster.services.nodes import nodes_changed
 from fairshare.selectors.standing import current_tree
-from live.admin import Announcing, LabelledRows, SettingsAdmin
+from live.admin import BumpsRevision, LabelledRows, SettingsAdmin
 from people.web.access import user_of
 from scheduling.selectors.stranded import running_into_maintenance, stranded_jobs
 from scheduling.services.site.machine import divide_this_machine, is_discovered, store_hardware
@@ -117,8 +117,8 @@ class GpuInline(admin.TabularInline):
     max_num = MAX_GPUS
 
 
-class ClusterAdmin(Announcing):
-    announces = NODES
+class ClusterAdmin(BumpsRevision):
+    bumps = NODES
 
     def changed(self, request: HttpRequest, summary: str) -> None:
         super().changed(request, summary)
@@ -253,8 +253,8 @@ class PartitionAdmin(ClusterAdmin):
 
 
 @admin.register(MaintenanceWindow)
-class MaintenanceWindowAdmin(Announcing):
-    announces = NODES
+class MaintenanceWindowAdmin(BumpsRevision):
+    bumps = NODES
     list_display = ["reason", "starts_at", "ends_at"]
     filter_horizontal = ["nodes"]
 
@@ -266,7 +266,7 @@ class MaintenanceWindowAdmin(Announcing):
 
 @admin.register(MachinePolicy)
 class MachinePolicyAdmin(SettingsAdmin):
-    announces = NODES
+    bumps = NODES
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         # The driver is asked before the form's transaction takes the write lock.

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_POST
 
 from cluster.selectors import current_cluster
 from fairshare.selectors.standing import current_standing
-from live.admin import Announcing, LabelledRows, SettingsAdmin
+from live.admin import BumpsRevision, LabelledRows, SettingsAdmin
 from people.web.access import user_of
 from scheduling.algorithms.placement.strategies import STRATEGIES
 from scheduling.models import (
@@ -34,7 +34,7 @@ class PartitionStrategyInline(admin.TabularInline):
 
 @admin.register(Policy)
 class PolicyAdmin(SettingsAdmin):
-    announces = POLICY
+    bumps = POLICY
     inlines = [PartitionStrategyInline]
     fieldsets = [
         (
@@ -88,7 +88,7 @@ class PolicyAdmin(SettingsAdmin):
 
 @admin.register(PriorityPolicy)
 class PriorityPolicyAdmin(SettingsAdmin):
-    announces = POLICY
+    bumps = POLICY
     fieldsets = [
         (
             None,
@@ -115,12 +115,12 @@ class PriorityPolicyAdmin(SettingsAdmin):
 
 @admin.register(QueuePolicy)
 class QueuePolicyAdmin(SettingsAdmin):
-    announces = POLICY
+    bumps = POLICY
 
 
 @admin.register(PinRule)
-class PinRuleAdmin(Announcing):
-    announces = POLICY
+class PinRuleAdmin(BumpsRevision):
+    bumps = POLICY
     list_display = ["name", "account", "user", "name_pattern", "roles", "label", "status"]
     autocomplete_fields = ["account", "user"]
     readonly_fields = ["status"]
@@ -137,4 +137,4 @@ class PinRuleAdmin(Announcing):
 
 @admin.register(Retention)
 class RetentionAdmin(SettingsAdmin):
-    announces = POLICY
+    bumps = POLICY

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cluster.algorithms.inventory import WHOLE_GPU
-from fairshare.algorithms.limits import Limit, Measure, Over, limits_in
+from fairshare.algorithms.limits import Limit, LimitScope, Measure, limits_in
 from fairshare.algorithms.tree import ROOT, Entry, Tree
 from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.tasks import Totals
@@ -34,7 +34,11 @@ class AppliedLimit(NamedTuple):
         return self.limit.measure is Measure.GPU_MILLI_S
 
     def __str__(self) -> str:
-        each = {Over.GROUP: "", Over.USER: " for each user", Over.JOB: " for each job"}
+        each = {
+            LimitScope.GROUP: "",
+            LimitScope.USER: " for each user",
+            LimitScope.JOB: " for each job",
+        }
         most = in_words(self.limit.measure, self.limit.most)
         return f"{self.limit.option} of {self.owner} allows {most}{each[self.limit.over]}"
 
@@ -105,7 +109,7 @@ class SiteLimits:
             options = self.tree.entries[key].options
             for limit in limits_in(options):
                 pool = (
-                    key if limit.over is Over.GROUP else association,
+                    key if limit.over is LimitScope.GROUP else association,
                     limit.option,
                     limit.measure,
                 )
@@ -113,7 +117,7 @@ class SiteLimits:
         if rules := self.qos.get(qos or 0):
             user = self.tree.entries[association].name
             for limit in limits_in(rules.options):
-                who = user if limit.over is Over.USER else None
+                who = user if limit.over is LimitScope.USER else None
                 own = (rules.name, who, limit.option, limit.measure)
                 limits[own] = AppliedLimit(limit, f"QOS {rules.name}", own)
         return limits.values()
@@ -197,7 +201,7 @@ def claims_on(
     return [
         (applied, amount)
         for applied in limits
-        if applied.limit.over is not Over.JOB
+        if applied.limit.over is not LimitScope.JOB
         and applied.limit.measure is not Measure.SUBMITTED
         and (amount := applied.amount(total, limit_s))
     ]

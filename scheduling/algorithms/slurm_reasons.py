@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
-from fairshare.algorithms.limits import Measure, Over
+from fairshare.algorithms.limits import LimitScope, Measure
 from scheduling.algorithms.jobs.waiting import Reason
 from scheduling.algorithms.limits import AppliedLimit
 from scheduling.algorithms.plan import Plan, Reservation
@@ -102,7 +102,7 @@ def _limit(code: str, limits: Sequence[AppliedLimit]) -> str:
         if (
             applied.limit.measure,
             applied.owner.startswith("QOS "),
-            applied.limit.over is Over.GROUP,
+            applied.limit.over is LimitScope.GROUP,
         )
         == (measure, is_of_qos, is_of_group)
     ]

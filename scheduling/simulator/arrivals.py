@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from cluster.algorithms.inventory import MILLI_PER_CORE, Inventory
-from fairshare.algorithms.listing import Listed, merged
+from fairshare.algorithms.listing import ListedAssociation, changes_to_merge
 from fairshare.algorithms.standing import Standing
 from fairshare.algorithms.tree import ROOT, Tree
 from scheduling.algorithms.admission import why_barred, why_never
@@ -39,7 +39,7 @@ def admit(workload: Workload, site: Site) -> Arrivals:
     A job that could never run is counted with its cause, and holds up no other.
     """
     new_owners = missing_owners(site.standing.tree, workload.jobs)
-    standing = site.standing.after(merged(site.standing.tree, new_owners, lambda key: 0))
+    standing = site.standing.after(changes_to_merge(site.standing.tree, new_owners, lambda key: 0))
     limits = SiteLimits(standing.tree, site.qos)
     why_never_fits = cache(partial(why_never, Capacity(site.inventory)))
     arrivals = Arrivals(standing, [], [], {}, workload.skipped.copy())
@@ -98,14 +98,14 @@ def _terms(limits: SiteLimits, partition: PartitionRules, job: TraceJob) -> Term
             named[refusal.field] = None
 
 
-def missing_owners(tree: Tree, jobs: Sequence[TraceJob]) -> list[Listed]:
+def missing_owners(tree: Tree, jobs: Sequence[TraceJob]) -> list[ListedAssociation]:
     """A trace's groups and users that the tree lacks, each with one share."""
     owners = dict.fromkeys((job.account or ROOT, job.user or NAMELESS) for job in jobs)
     new = {(account.lower(), user): account for account, user in owners if user not in tree.users}
     accounts = {key: account for (key, _), account in new.items() if key not in tree.accounts}
     return [
-        *(Listed(0, account, parent=ROOT) for account in accounts.values()),
-        *(Listed(0, account, user) for (_, user), account in new.items()),
+        *(ListedAssociation(0, account, parent=ROOT) for account in accounts.values()),
+        *(ListedAssociation(0, account, user) for (_, user), account in new.items()),
     ]
 
 

@@ -14,7 +14,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from cluster.formats.text import Source
-from fairshare.algorithms.changes import overtaken
+from fairshare.algorithms.changes import conflicting_changes
 from fairshare.models import Draft, Edit
 from fairshare.selectors.standing import current_standing, current_tree, slurm_commands
 from fairshare.services import drafts
@@ -135,7 +135,7 @@ class DraftViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet):
     def preview(self, request: Request, pk: str) -> Response:
         """It is refused for whatever would make applying fail."""
         tree, changes = current_tree(), self.get_object().changes
-        if others := overtaken(tree, changes):
+        if others := conflicting_changes(tree, changes):
             raise Conflict(others, tree)
         check_none_busy(tree, changes, busy_associations())
         with refusing_bad_trees():

@@ -42,14 +42,14 @@ def import_shares(file: Source, dry_run: bool) -> None:
     """A `sacctmgr dump`, an `sshare` listing or CSV, merged into the tree."""
     with opened_site():
         from fairshare.selectors.standing import current_standing
-        from fairshare.services.tree import changes_in_file, lines_for, warnings_for
+        from fairshare.services.tree import changes_in_file, describe_changes, warnings_for
         from scheduling.services.site.shares import apply_now
 
         standing = current_standing()
         changes = changes_in_file(file, standing)
         warn(file.warnings + warnings_for(changes))
         if dry_run:
-            lines = lines_for(changes, standing.tree, most=None)
+            lines = describe_changes(changes, standing.tree, most=None)
             click.echo("".join(f"{line}\n" for line in lines), nl=False)
         elif changes:
             warn(apply_now(changes, actor=None, note=f"Imported {file.name}.").not_taken)

@@ -23,12 +23,12 @@ def rank(file: Source, ties: str) -> None:
     import numpy as np
 
     from fairshare.algorithms.fair_tree import Ties, fair_tree
-    from fairshare.algorithms.listing import ListingError, standalone
+    from fairshare.algorithms.listing import ListingError, tree_from_listing
     from fairshare.formats.shares import read_shares
     from fairshare.formats.sshare import write_sshare
 
     try:
-        tree, usage = standalone(read_shares(file))
+        tree, usage = tree_from_listing(read_shares(file))
     except ListingError as error:
         raise file.error(error.line, str(error)) from None
     ranking = fair_tree(tree.arrays, np.array(usage, dtype=object), Ties(ties))

@@ -96,7 +96,7 @@ def simulate(
 
         results = compare(site, workload.faster(speed), variants, show)
         show(1)
-    warn(summary.left_out(results))
+    warn(summary.notes_on_skipped(results))
     if html:
         title = f"{Path(jobs.name).name if jobs else 'Generated jobs'} on {len(site.nodes)} nodes"
         html.write_text(charts.html_report(title, results), encoding="utf-8")
@@ -130,7 +130,7 @@ def _site(nodes: Source, shares: Source | None, seed: int) -> "Site":
     import numpy as np
 
     from cluster.formats.nodes_csv import read_nodes
-    from fairshare.algorithms.listing import ListingError, standalone
+    from fairshare.algorithms.listing import ListingError, tree_from_listing
     from fairshare.algorithms.standing import Standing
     from fairshare.formats.shares import read_shares
     from scheduling.algorithms.placement.strategies.base import Tuning
@@ -141,7 +141,7 @@ def _site(nodes: Source, shares: Source | None, seed: int) -> "Site":
     if not shares:
         return site
     try:
-        tree, usage = standalone(read_shares(shares))
+        tree, usage = tree_from_listing(read_shares(shares))
     except ListingError as error:
         raise shares.error(error.line, str(error)) from None
     return replace(site, standing=Standing(tree, np.array(usage, dtype=float)))

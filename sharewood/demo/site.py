@@ -13,7 +13,7 @@ from django.db import transaction
 from cluster.algorithms.inventory import GpuSpec, HostFacts, NodeSpec
 from cluster.models import NODES, ClassPolicy, EngineName, Gpu, Node, Partition
 from cluster.services.nodes import save_nodes
-from fairshare.algorithms.listing import Listed, merged
+from fairshare.algorithms.listing import ListedAssociation, changes_to_merge
 from fairshare.models import SharePolicy
 from fairshare.selectors.standing import current_standing
 from fairshare.services.tree import add_member, apply_changes
@@ -82,7 +82,7 @@ def _build_site() -> None:
     # Short enough that ranks move while somebody watches.
     SharePolicy(half_life_s=600, period_s=3).save()
     standing = current_standing()
-    changes = merged(standing.tree, list(_associations()), standing.usage_of)
+    changes = changes_to_merge(standing.tree, list(_associations()), standing.usage_of)
     apply_changes(changes, actor=None, busy=(), note="Set up the demo.")
 
 
@@ -112,13 +112,13 @@ def _nodes() -> Iterator[NodeSpec]:
             )
 
 
-def _associations() -> Iterator[Listed]:
+def _associations() -> Iterator[ListedAssociation]:
     rng = random.Random(1)
     for (faculty, faculty_shares), groups in FACULTIES.items():
         limits = {"GrpTRES": "gres/gpu=48"} if faculty == "teaching" else {}
-        yield Listed(0, faculty, fields={"shares": faculty_shares, "options": limits})
+        yield ListedAssociation(0, faculty, fields={"shares": faculty_shares, "options": limits})
         for group, shares in groups.items():
-            yield Listed(0, group, parent=faculty, fields={"shares": shares})
+            yield ListedAssociation(0, group, parent=faculty, fields={"shares": shares})
             for number in range(1, USERS_PER_GROUP + 1):
                 usage = Fraction(rng.randrange(100, 3000))
-                yield Listed(0, group, f"{group}-{number}", usage=usage)
+                yield ListedAssociation(0, group, f"{group}-{number}", usage=usage)

@@ -58,7 +58,7 @@ class SbatchJob:
         self.folder = Path(launch.exec_spec.folder or home)
         self.result = self.folder / f".{tag}.result"
         """The file that the script makes first, and fills last with its exit code and digest."""
-        output_name = variables.file_name(launch.exec_spec.output, launch)
+        output_name = variables.expand_file_pattern(launch.exec_spec.output, launch)
         self.log = self.folder / (output_name or f".{tag}.log")
         by_node, self._components = defaultdict(list), defaultdict[NodeResources, list[str]](list)
         for task in launch.tasks:
@@ -81,7 +81,9 @@ class SbatchJob:
             "chdir": self.folder,
             "output": _escape_percent(self.log),
             "error": exec_spec.error
-            and _escape_percent(self.folder / variables.file_name(exec_spec.error, launch)),
+            and _escape_percent(
+                self.folder / variables.expand_file_pattern(exec_spec.error, launch)
+            ),
             "open-mode": "append" if exec_spec.appends or metadata.attempt > 1 else "truncate",
         }
         common = [

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import Any, Final, NamedTuple
 
 from cluster.formats.host_lists import MAX_HOSTS, expand_hosts
-from cluster.formats.slurm.records import Record, column_records, json_records, readable
+from cluster.formats.slurm.records import Record, column_records, json_records, read_each
 from cluster.formats.slurm.resources import Gpus, Tres, gpu_indexes, gpus_in_gres, tres_text
 from cluster.formats.slurm.values import parse_span_s
 from cluster.formats.text import Source
@@ -24,7 +24,7 @@ SACCT_COLUMNS: Final = (
 _ID = re.compile(r"([0-9]+)(?:\+([0-9]+)|_([0-9]+)|_\[([-0-9,:%]+)(\]?)\.*)?")
 
 
-class Part(NamedTuple):
+class JobComponent(NamedTuple):
     """What a job asks for in all, or one component of a heterogeneous job."""
 
     nodes: int
@@ -34,7 +34,7 @@ class Part(NamedTuple):
     hosts: Sequence[str] = ()
 
 
-class Holding(NamedTuple):
+class NodeAllocation(NamedTuple):
     """The cores, memory and GPUs that a job holds on one node."""
 
     node: str
@@ -63,9 +63,9 @@ class SlurmJob(NamedTuple):
     ended_at: float | None
     limit_s: int | None
     exit_code: int | None
-    parts: Sequence[Part]
+    parts: Sequence[JobComponent]
     suspended_s: float = 0
-    holdings: Sequence[Holding] = ()
+    holdings: Sequence[NodeAllocation] = ()
     comment: str = ""
     reason: str = ""
     dependency: str = ""
@@ -95,16 +95,16 @@ class SlurmJob(NamedTuple):
 def read_queue(source: Source) -> list[SlurmJob]:
     """Return the jobs in the output of `squeue --json`."""
     records = json_records(source, "jobs")
-    return _merge_components(readable(source, records, _squeue_job))
+    return _merge_components(read_each(source, records, _squeue_job))
 
 
 def read_history(source: Source, separator: str = "|", zone: tzinfo = UTC) -> list[SlurmJob]:
     """Return a record for each run in the output of `sacct`. Steps are left out."""
     if source.is_json:
-        return _merge_components(readable(source, json_records(source, "jobs"), _sacct_json_job))
+        return _merge_components(read_each(source, json_records(source, "jobs"), _sacct_json_job))
     records = column_records(source, "jobname", separator)
     jobs = (record for record in records if not re.match(r"[0-9_+]+\.\w", record.get("jobid", "")))
-    return _merge_components(readable(source, jobs, lambda record: _sacct_job(record, zone)))
+    return _merge_components(read_each(source, jobs, lambda record: _sacct_job(record, zone)))
 
 
 def _merge_components(jobs: Iterable[tuple[int | None, SlurmJob]]) -> list[SlurmJob]:
@@ -160,7 +160,7 @@ def _squeue_job(record: Record) -> tuple[int | None, SlurmJob]:
         limit_s=_limit_s(record.get("time_limit")),
         exit_code=exit_code_of(record.get("exit_code")) if has_ended and has_started else None,
         parts=[
-            Part(
+            JobComponent(
                 nodes=nodes,
                 cpus=tres.whole("cpu") or nodes,
                 memory_mib=tres.memory_mib,
@@ -189,7 +189,7 @@ def _gpus(tres: Tres, asked: Iterable[tuple[str, int]] = ()) -> Gpus:
     return Gpus(tres.gpus.number or max((gpus.number for gpus in requested), default=0), model)
 
 
-def _holdings(record: Record) -> list[Holding]:
+def _holdings(record: Record) -> list[NodeAllocation]:
     resources, holdings = record.get("job_resources") or {}, []
     is_old_format = "allocated_nodes" in resources
     nodes = (
@@ -212,7 +212,7 @@ def _holdings(record: Record) -> list[Holding]:
                 for core in socket["cores"]
                 if "UNALLOCATED" not in core["status"]
             ]
-        holdings.append(Holding(name, cores, memory_mib or 0, gpu_indexes(detail)))
+        holdings.append(NodeAllocation(name, cores, memory_mib or 0, gpu_indexes(detail)))
     return holdings
 
 
@@ -259,7 +259,7 @@ def _sacct_job(record: Record, zone: tzinfo) -> tuple[int | None, SlurmJob]:
         limit_s=int(limit) * 60 if limit.isdecimal() else parse_span_s(record.get("timelimit", "")),
         exit_code=(128 + int(signal) if int(signal or 0) else int(code)) if started_at else None,
         parts=[
-            Part(
+            JobComponent(
                 nodes=nodes,
                 cpus=cpus,
                 memory_mib=tres.memory_mib,

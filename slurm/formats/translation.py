@@ -9,7 +9,7 @@ from cluster.engines.protocol import Outcome
 from cluster.formats.slurm.nodes import SlurmNode
 from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.algorithms.jobs.tasks import Shape, TaskGroup
-from slurm.formats.jobs import Holding, Part, SlurmJob
+from slurm.formats.jobs import JobComponent, NodeAllocation, SlurmJob
 
 # Slurm reuses ids. A record that comes this long after a job's end is of another job.
 SAME_JOB_WITHIN_S: Final = 86400
@@ -26,7 +26,7 @@ ENDINGS: Final = {
 }
 
 
-class Placed(NamedTuple):
+class NodePlacement(NamedTuple):
     """What a job has on one node. History does not say which cores and GPUs those were."""
 
     node: str
@@ -53,19 +53,19 @@ def asked_shape(job: SlurmJob) -> Shape:
     return _group_equal_tasks(task._replace(one_per_node=len(tasks) > 1) for task in tasks)
 
 
-def placed(job: SlurmJob, nodes: Mapping[str, SlurmNode]) -> list[Placed]:
+def placements_of(job: SlurmJob, nodes: Mapping[str, SlurmNode]) -> list[NodePlacement]:
     """Return what the job has on each node: its holdings, or else its totals spread evenly."""
     if job.holdings:
         return [_placed_from_holding(holding, nodes.get(holding.node)) for holding in job.holdings]
     return [
-        Placed(host, task)
+        NodePlacement(host, task)
         for part in job.parts
         if (hosts := part.hosts or ["unknown"] * part.nodes)
         for host, task in zip(hosts, _split_evenly(part, len(hosts)), strict=True)
     ]
 
 
-def placed_shape(places: Sequence[Placed]) -> Shape:
+def placed_shape(places: Sequence[NodePlacement]) -> Shape:
     return _group_equal_tasks(place.task for place in places)
 
 
@@ -73,7 +73,7 @@ def _group_equal_tasks(tasks: Iterable[TaskGroup]) -> Shape:
     return tuple(task._replace(size=len(list(same))) for task, same in groupby(tasks))
 
 
-def _placed_from_holding(holding: Holding, node: SlurmNode | None) -> Placed:
+def _placed_from_holding(holding: NodeAllocation, node: SlurmNode | None) -> NodePlacement:
     per_socket, threads = (node.cores_per_socket, node.cpus_per_core) if node else (0, 1)
     cores = [
         (socket * per_socket + core) * threads + thread
@@ -83,10 +83,10 @@ def _placed_from_holding(holding: Holding, node: SlurmNode | None) -> Placed:
     task = TaskGroup(
         cpu_milli=len(cores) * MILLI_PER_CORE, memory_mib=holding.memory_mib, gpus=len(holding.gpus)
     )
-    return Placed(holding.node, task, sorted(cores), holding.gpus)
+    return NodePlacement(holding.node, task, sorted(cores), holding.gpus)
 
 
-def _split_evenly(part: Part, nodes: int) -> Iterator[TaskGroup]:
+def _split_evenly(part: JobComponent, nodes: int) -> Iterator[TaskGroup]:
     for node in range(nodes):
         cpus, gpus = (
             total // nodes + (node < total % nodes) for total in (part.cpus, part.gpus.number)

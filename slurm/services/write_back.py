@@ -7,7 +7,7 @@ from django.db import transaction
 
 from cluster.formats.text import FormatError
 from cluster.models import SlurmLink
-from fairshare.algorithms.changes import Change, overtaken
+from fairshare.algorithms.changes import Change, conflicting_changes
 from fairshare.algorithms.limits import limits_in
 from fairshare.algorithms.tree import Entry, Tree
 from fairshare.formats.sacctmgr_commands import Command, commands_for
@@ -17,10 +17,10 @@ from fairshare.services.tree import (
     Conflict,
     apply_changes,
     check_none_busy,
-    checked,
-    lines_for,
+    describe_changes,
     record_changes,
     refusing_bad_trees,
+    validated_tree,
 )
 from people.models import User
 from scheduling.selectors.jobs import busy_associations
@@ -42,10 +42,10 @@ def write_back(changes: Sequence[Change], *, actor: User | None, note: str) -> E
         if theirs := _read(link):
             apply_changes(theirs, actor=None, busy=(), note="Read from Slurm.")
         old = current_tree()
-        if others := overtaken(old, changes):
+        if others := conflicting_changes(old, changes):
             raise Conflict(others, old)
         check_none_busy(old, changes, busy_associations())
-        wanted = checked(old, changes, actor)
+        wanted = validated_tree(old, changes, actor)
         with refusing_bad_trees():
             refusals = _run(link, commands_for(old, wanted, changes, link.cluster))
         if not (made := _read(link)):
@@ -54,7 +54,7 @@ def write_back(changes: Sequence[Change], *, actor: User | None, note: str) -> E
             edit = record_changes(made, actor=actor, note=f"{note} Written to Slurm.".strip())
             undone = [own for own in changes if not _has_taken(own, old, wanted, current_tree())]
             edit.not_taken = [
-                f"Did not take: {line}." for line in lines_for(undone, old)
+                f"Did not take: {line}." for line in describe_changes(undone, old)
             ] + refusals
             edit.save()
         return edit

@@ -14,7 +14,7 @@ from scheduling.algorithms.rows.repack import (
     rows_used,
     slurm_repack,
 )
-from scheduling.algorithms.rows.rows import Rows, by_tier, what_if
+from scheduling.algorithms.rows.rows import Rows, by_tier, copy_rows_for
 from tests.conformance.cases import case_files
 
 RECORDED = json.loads(case_files("rows.json")[0].read_text())
@@ -90,7 +90,7 @@ def test_partitions(case):
     }
     assert [[key, len(own.layout)] for key, own in rows.items()] == case["expect"]
     nodes = {key: mask(own["nodes"]) for key, own in partitions.items()}
-    copies = what_if(rows, nodes, mask(case["what_if_nodes"]))
+    copies = copy_rows_for(rows, nodes, mask(case["what_if_nodes"]))
     assert list(copies) == case["what_if_copied"]
     for key, copy in copies.items():
         assert copy.add(RowJob(1, 1, 1))

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from cluster.algorithms.census import Host, census, new_average
+from cluster.algorithms.census import Host, census, updated_average
 from cluster.algorithms.host_classes import CPU_CLASSES, CPU_TYPES, ClassType, cpu_classes
-from cluster.algorithms.slots import Window, allocate
+from cluster.algorithms.slots import SlotWindow, allocate
 from cluster.formats import census_files
 from tests.conformance.cases import case_files
 from tests.support import text
@@ -39,7 +39,7 @@ def test_slots_are_shared_out_and_taken_as_in_boinc(case):
             expected["uncommitted"],
             *(expected["classes"].get(str(n), expected["other"]) for n in range(1, CPU_CLASSES)),
         ]
-    window, calls = Window(quotas), case.get("accept", [])
+    window, calls = SlotWindow(quotas), case.get("accept", [])
     assert [[kind, number, window.accept(kind, number)] for kind, number, _ in calls] == calls
 
 
@@ -72,4 +72,4 @@ def test_a_census_gives_boincs_figures_and_files(case):
 @cases("average")
 def test_credit_decays_as_in_boinc(case):
     update = (case[name] for name in ("average", "updated_at", "now", "work", "work_started"))
-    assert new_average(*update) == pytest.approx(case["expect"], rel=1e-9)
+    assert updated_average(*update) == pytest.approx(case["expect"], rel=1e-9)

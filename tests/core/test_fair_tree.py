@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 
 from fairshare.algorithms.fair_tree import Ties, fair_tree
-from fairshare.algorithms.thinning import surplus
+from fairshare.algorithms.thinning import samples_to_drop
 from fairshare.algorithms.tree import Entry, Tree
 from fairshare.algorithms.usage import accrued, decay
 from tests.core.clusters import seeds
@@ -152,7 +152,7 @@ def test_a_year_of_history_stays_small_and_keeps_every_age():
     kept, year = [], 365 * 86400
     for now in range(0, year, 1800):
         kept.append(now)
-        for position in reversed(surplus(kept, now)):
+        for position in reversed(samples_to_drop(kept, now)):
             del kept[position]
     assert len(kept) < 150
     assert kept[0] == 0

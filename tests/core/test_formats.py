@@ -7,7 +7,7 @@ import pytest
 from cluster.formats.nodes_csv import read_nodes, write_nodes
 from cluster.formats.text import FormatError, Source
 from fairshare.algorithms.fair_tree import fair_tree
-from fairshare.algorithms.listing import standalone
+from fairshare.algorithms.listing import tree_from_listing
 from fairshare.formats.dump import write_dump
 from fairshare.formats.shares import read_shares
 from lab.formats.openb import read_pods
@@ -23,7 +23,7 @@ def nodes(content):
 
 
 def tree_in(source):
-    return standalone(read_shares(source))[0]
+    return tree_from_listing(read_shares(source))[0]
 
 
 def by_label(tree):

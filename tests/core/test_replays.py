@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cluster.formats.text import FormatError, Source
-from fairshare.algorithms.listing import standalone
+from fairshare.algorithms.listing import tree_from_listing
 from fairshare.algorithms.standing import Standing
 from fairshare.formats.shares import read_shares
 from lab.formats.traces import read_trace
@@ -49,7 +49,9 @@ def simulate(tmp_path):
 @pytest.mark.parametrize(("large", "small"), [(1, 1), (1, 9), (9, 1)], ids=str)
 def test_shares_of_three_to_one_give_gpu_time_in_that_ratio(large, small):
     users = {"large": large, "small": small}
-    tree, usage = standalone(read_shares(text("Account - large:Fairshare=3\nAccount - small")))
+    tree, usage = tree_from_listing(
+        read_shares(text("Account - large:Fairshare=3\nAccount - small"))
+    )
     site = Site.of([node("n1"), node("n2")])
     site = Site(site.nodes, site.partitions, Standing(tree, np.array(usage, float)))
     duration_s = site.policy.half_life_s / 50

@@ -9,7 +9,7 @@ from cluster.formats.slurm.nodes import read_nodes, read_partitions, state_of
 from cluster.formats.slurm.records import column_records
 from cluster.formats.slurm.resources import gpu_indexes, gpu_models
 from cluster.formats.text import FormatError, Source
-from fairshare.algorithms.limits import Limit, Measure, Over
+from fairshare.algorithms.limits import Limit, LimitScope, Measure
 from scheduling.algorithms.limits import AppliedLimit
 from scheduling.algorithms.slurm_reasons import in_words
 from scheduling.algorithms.snapshot import SlurmWait
@@ -155,8 +155,10 @@ def test_a_broken_reply_is_never_an_empty_queue(content):
 
 def test_a_limit_is_named_with_its_figure():
     limits = [
-        AppliedLimit(Limit("GrpTRES", Over.GROUP, Measure.GPU_MILLI, 4000), "account bio", 1),
-        AppliedLimit(Limit("MaxTRESPerUser", Over.USER, Measure.GPU_MILLI, 2000), "QOS high", 2),
+        AppliedLimit(Limit("GrpTRES", LimitScope.GROUP, Measure.GPU_MILLI, 4000), "account bio", 1),
+        AppliedLimit(
+            Limit("MaxTRESPerUser", LimitScope.USER, Measure.GPU_MILLI, 2000), "QOS high", 2
+        ),
     ]
     group, own = (
         in_words(SlurmWait(code=code), limits).text

@@ -109,7 +109,7 @@ class TaskLauncher:
 
     def _open_outputs(self) -> tuple[list[Sink], list[Sink]]:
         def sinks(pattern: str) -> list[Sink]:
-            path = Path(variables.file_name(pattern, self.launch))
+            path = Path(variables.expand_file_pattern(pattern, self.launch))
             appends = self.exec_spec.appends or self.launch.metadata.attempt > 1
             return [self._log, open_output(path, appends=appends)] if pattern else [self._log]
 

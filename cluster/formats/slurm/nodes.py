@@ -8,7 +8,7 @@ from cluster.algorithms.names import name_fault
 from cluster.formats.host_lists import expand_hosts
 from cluster.formats.slurm.conf import SlurmConf, partition_fields, place_in_racks, read_settings
 from cluster.formats.slurm.lines import Line
-from cluster.formats.slurm.records import Record, json_records, pair_records, readable
+from cluster.formats.slurm.records import Record, json_records, pair_records, read_each
 from cluster.formats.slurm.resources import gpu_models
 from cluster.formats.text import Source
 
@@ -50,10 +50,10 @@ def kind_of_reply(source: Source) -> str | None:
 
 def read_nodes(source: Source) -> list[SlurmNode]:
     if source.is_json:
-        return readable(
+        return read_each(
             source, json_records(source, "nodes"), lambda node: _node(_node_pairs(node))
         )
-    return readable(source, pair_records(source, "NodeName"), _node)
+    return read_each(source, pair_records(source, "NodeName"), _node)
 
 
 def read_partitions(source: Source) -> list[SlurmPartition]:
@@ -65,8 +65,8 @@ def read_partitions(source: Source) -> list[SlurmPartition]:
 
     if source.is_json:
         records = json_records(source, "partitions")
-        return readable(source, records, lambda record: partition(_partition_pairs(record)))
-    return readable(source, pair_records(source, "PartitionName"), partition)
+        return read_each(source, records, lambda record: partition(_partition_pairs(record)))
+    return read_each(source, pair_records(source, "PartitionName"), partition)
 
 
 def with_topology(specs: list[NodeSpec], source: Source) -> list[NodeSpec]:
@@ -77,7 +77,7 @@ def with_topology(specs: list[NodeSpec], source: Source) -> list[NodeSpec]:
         known = [name for name in expand_hosts(record.get("nodes", "")) if name in conf.nodes]
         return Line(source, 0, record | {"nodes": ",".join(known)}, {})
 
-    place_in_racks(conf, readable(source, pair_records(source, "SwitchName"), switch))
+    place_in_racks(conf, read_each(source, pair_records(source, "SwitchName"), switch))
     return list(conf.nodes.values())
 
 

@@ -13,7 +13,7 @@ Record = dict[str, Any]
 _NEXT_PAIR = re.compile(r" +(?=[A-Z][\w/:]*=)")
 
 
-def readable(source: Source, records: Iterable[Record], read: Callable[[Record], T]) -> list[T]:
+def read_each(source: Source, records: Iterable[Record], read: Callable[[Record], T]) -> list[T]:
     """Apply `read` to each record. One that cannot be read is reported, and the rest go on."""
     results = []
     for number, record in enumerate(records, start=1):

@@ -44,10 +44,10 @@ class HostClasses:
     ) -> None:
         """Take `of_nodes` as each node's class under each type, with 0 for unknown."""
         self.idle, self.of_nodes, self.traits, self.quotas = idle, of_nodes, traits, quotas
-        self.able = lru_cache(maxsize=4096)(self._feasible_classes)
+        self.feasible = lru_cache(maxsize=4096)(self._feasible_classes)
 
-    def name(self, kind: str, number: int) -> str:
-        return f"{kind} class {number} ({self.traits[kind, number]})"
+    def name(self, class_type: str, number: int) -> str:
+        return f"{class_type} class {number} ({self.traits[class_type, number]})"
 
     def mask(self, class_constraint: ClassConstraint) -> Mask:
         """Return the nodes that the constraint allows."""
@@ -55,46 +55,46 @@ class HostClasses:
         mask[list(class_constraint.avoid)] = False
         return mask
 
-    def number_at(self, kind: str, placements: Sequence[TaskPlacement]) -> int:
+    def class_of(self, class_type: str, placements: Sequence[TaskPlacement]) -> int:
         """Return the class of the first task's node."""
-        return int(self.of_nodes[kind][placements[0].node])
+        return int(self.of_nodes[class_type][placements[0].node])
 
-    def holding(
-        self, shape: Shape, partition: str, kind: str, number: int, siblings: Siblings
+    def open_to(
+        self, shape: Shape, partition: str, class_type: str, number: int, siblings: Siblings
     ) -> list[int]:
         """Return the classes that could take the waiting replicas if they were idle.
 
         A job that is committed to class `number` can have only that one.
         """
-        feasible = self.able(shape, partition, kind, siblings)
+        feasible = self.feasible(shape, partition, class_type, siblings)
         return [candidate for candidate in feasible if number in (UNCOMMITTED, candidate)]
 
     def class_constraints(
-        self, shape: Shape, partition: str, kind: str, number: int, siblings: Siblings
+        self, shape: Shape, partition: str, class_type: str, number: int, siblings: Siblings
     ) -> list[ClassConstraint]:
         """Return the constraints under which to try the job, one for each class.
 
         A lone task cannot span classes, so it tries them all at once.
         """
-        feasible = self.holding(shape, partition, kind, number, siblings)
+        feasible = self.open_to(shape, partition, class_type, number, siblings)
         if len(feasible) > 1 and siblings.waiting > 1:
             # Only a class with a node to spare can settle a mismatch.
             one_more = siblings._replace(waiting=siblings.waiting + 1)
-            feasible = self.holding(shape, partition, kind, number, one_more) or feasible
+            feasible = self.open_to(shape, partition, class_type, number, one_more) or feasible
         if feasible and task_count(shape) == 1:
-            return [ClassConstraint(kind, tuple(feasible), siblings.nodes)]
-        return [ClassConstraint(kind, (candidate,), siblings.nodes) for candidate in feasible]
+            return [ClassConstraint(class_type, tuple(feasible), siblings.nodes)]
+        return [ClassConstraint(class_type, (candidate,), siblings.nodes) for candidate in feasible]
 
     def _feasible_classes(
-        self, shape: Shape, partition: str, kind: str, siblings: Siblings
+        self, shape: Shape, partition: str, class_type: str, siblings: Siblings
     ) -> list[int]:
         inside = self.idle.inventory.in_partition(partition)
         return [
             number
-            for number in sorted(set(self.of_nodes[kind][inside].tolist()) - {0})
+            for number in sorted(set(self.of_nodes[class_type][inside].tolist()) - {0})
             if self._fit_apart(
                 shape,
-                inside & self.mask(ClassConstraint(kind, (number,), siblings.nodes)),
+                inside & self.mask(ClassConstraint(class_type, (number,), siblings.nodes)),
                 siblings.waiting,
             )
         ]

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from cluster.algorithms.host_classes import UNCOMMITTED
-from cluster.algorithms.slots import Window
+from cluster.algorithms.slots import SlotWindow
 from scheduling.algorithms import wording
 from scheduling.algorithms.host_classes.classes import ClassConstraint, HostClasses, Siblings
 from scheduling.algorithms.jobs.tasks import Shape, TaskPlacement
@@ -16,7 +16,7 @@ ALONE = Siblings()
 class ClassGate:
     def __init__(self, snapshot: Snapshot, classes: HostClasses) -> None:
         self.snapshot, self.classes = snapshot, classes
-        self.window = Window(classes.quotas)
+        self.window = SlotWindow(classes.quotas)
         self._siblings = dict(snapshot.siblings)
         self._committed: dict[int, int] = {}
         self._class_constraints: dict[Hashable, list[ClassConstraint]] = {}
@@ -45,7 +45,7 @@ class ClassGate:
         if job.parent in self._siblings:
             nodes = self._siblings[job.parent].nodes | {placement.node for placement in placements}
             self._siblings[job.parent] = Siblings(1, nodes)
-            self._committed[job.parent] = self.classes.number_at(job.class_type, placements)
+            self._committed[job.parent] = self.classes.class_of(job.class_type, placements)
 
     def describe(self, constraint: ClassConstraint) -> str:
         where = f"nodes with a {constraint.type} class that can hold it"
@@ -57,9 +57,15 @@ class ClassGate:
     def _class_of(self, job: WaitingJob) -> int:
         return job.class_number or self._committed.get(job.parent, UNCOMMITTED)
 
-    def _full_window(self, kind: str, number: int) -> Reason:
-        if not (quota := self.classes.quotas[kind].of(number)):
-            return Reason("window", f"Type {kind} has no weight, so its jobs are not considered.")
-        whom = self.classes.name(kind, number) if number else f"{kind} jobs that have no class yet"
+    def _full_window(self, class_type: str, number: int) -> Reason:
+        if not (quota := self.classes.quotas[class_type].of(number)):
+            return Reason(
+                "window", f"Type {class_type} has no weight, so its jobs are not considered."
+            )
+        whom = (
+            self.classes.name(class_type, number)
+            if number
+            else f"{class_type} jobs that have no class yet"
+        )
         slots = wording.counted(quota, "slot")
         return Reason("window", f"The window has {slots} for {whom}, taken by jobs ahead of it.")

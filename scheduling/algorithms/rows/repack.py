@@ -18,15 +18,15 @@ class RowJob(NamedTuple):
     cpus: int
 
 
-Layout = list[list[RowJob]]
-Repack = Callable[[Layout], Layout]
+RowLayout = list[list[RowJob]]
+Repack = Callable[[RowLayout], RowLayout]
 
 
 def cores_of(row: list[RowJob]) -> int:
     return reduce(or_, (member.cores for member in row), 0)
 
 
-def rows_used(layout: Layout) -> int:
+def rows_used(layout: RowLayout) -> int:
     return sum(map(bool, layout))
 
 
@@ -43,16 +43,16 @@ def row_order(loads: list[int]) -> list[int]:
     return order
 
 
-def sorted_rows(layout: Layout) -> Layout:
+def sorted_rows(layout: RowLayout) -> RowLayout:
     """Return the rows with the fullest first."""
     return [layout[row] for row in row_order([cores_of(row).bit_count() for row in layout])]
 
 
-def slurm_repack(before: Layout) -> Layout:
+def slurm_repack(before: RowLayout) -> RowLayout:
     """Repack by first fit in order of lowest core. It may use more rows than before."""
     if len(before) == 1:
         return before
-    layout: Layout = [[] for _ in before]
+    layout: RowLayout = [[] for _ in before]
     used = [0] * len(before)
     members = [member for row in before for member in row]
     for member in sorted(members, key=lambda m: ((m.cores & -m.cores).bit_length(), m.cpus)):
@@ -66,7 +66,7 @@ def slurm_repack(before: Layout) -> Layout:
     return layout
 
 
-def fewest_rows(before: Layout) -> Layout:
+def fewest_rows(before: RowLayout) -> RowLayout:
     """Repack as Slurm does, unless leaving the jobs in place or colouring takes fewer rows."""
     layouts = [slurm_repack(before), before]
     if sum(map(len, before)) <= MAX_COLOURED:
@@ -75,14 +75,14 @@ def fewest_rows(before: Layout) -> Layout:
     return sorted_rows(min(layouts, key=rows_used))
 
 
-def _coloured(members: list[RowJob]) -> Layout:
+def _coloured(members: list[RowJob]) -> RowLayout:
     """Assign rows by DSATUR: the next job is the one that the most rows already turn away."""
     overlapping = [
         [n for n, peer in enumerate(members) if member.cores & peer.cores] for member in members
     ]
     barred: list[set[int]] = [set() for _ in members]
     waiting = set(range(len(members)))
-    layout: Layout = []
+    layout: RowLayout = []
     while waiting:
         chosen = max(waiting, key=lambda n: (len(barred[n]), len(overlapping[n]), -n))
         waiting.remove(chosen)

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 
 from cluster.algorithms.inventory import Mask
 from scheduling.algorithms.rows.repack import (
-    Layout,
     Repack,
     RowJob,
+    RowLayout,
     cores_of,
     fewest_rows,
     sorted_rows,
@@ -17,7 +17,7 @@ class Rows:
     """One partition's rows, which are repacked lazily after jobs leave."""
 
     def __init__(
-        self, count: int, layout: Layout | None = None, repack: Repack = fewest_rows
+        self, count: int, layout: RowLayout | None = None, repack: Repack = fewest_rows
     ) -> None:
         """Copy the layout, with any rows beyond `count` that hold jobs.
 
@@ -65,7 +65,9 @@ def by_tier(tiers: Mapping[int, int]) -> list[int]:
     return sorted(tiers, key=lambda partition: -tiers[partition])
 
 
-def what_if(rows: Mapping[int, Rows], nodes: Mapping[int, Mask], among: Mask) -> dict[int, Rows]:
+def copy_rows_for(
+    rows: Mapping[int, Rows], nodes: Mapping[int, Mask], among: Mask
+) -> dict[int, Rows]:
     """Return independent copies of the rows of the partitions that have a candidate node."""
     copies = {}
     for partition, partition_rows in rows.items():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from scheduling.algorithms.requests import Candidate, PlacementRequest
 from scheduling.algorithms.rows.repack import RowJob, cores_of
-from scheduling.algorithms.rows.rows import Rows, what_if
+from scheduling.algorithms.rows.rows import Rows, copy_rows_for
 from scheduling.algorithms.snapshot import Snapshot
 
 
@@ -43,7 +43,7 @@ class SharedCores:
             own.sort()
         anyones = other_tiers = 0
         taken: list[int] = []
-        for key, rows in what_if(self.rows, self._nodes, request.nodes).items():
+        for key, rows in copy_rows_for(self.rows, self._nodes, request.nodes).items():
             used = self._used(key, rows, at, at + request.duration_ms, absent)
             for cores in used:
                 anyones |= cores

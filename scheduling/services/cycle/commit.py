@@ -172,4 +172,4 @@ def _store_allocations(runs: Sequence[Run], starts: Sequence[Start]) -> None:
 
 def _class_number(start: Start, snapshot: Snapshot) -> int:
     class_type, classes = start.job.class_type, snapshot.classes
-    return classes.number_at(class_type, start.placements) if class_type and classes else 0
+    return classes.class_of(class_type, start.placements) if class_type and classes else 0

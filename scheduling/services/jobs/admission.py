@@ -184,7 +184,7 @@ def _check_may_run(user: User, partition: Partition) -> None:
 
 def _check_some_class_holds(request: JobRequest, partition: str) -> None:
     classes, kind, count = current_classes(), request.host_class, request.replicas or 1
-    if classes.able(request.tasks, partition, kind, Siblings(count)):
+    if classes.feasible(request.tasks, partition, kind, Siblings(count)):
         return
     if not classes.of_nodes[kind][classes.idle.inventory.in_partition(partition)].any():
         cause = f"No node of partition {partition} has a known {kind} class."

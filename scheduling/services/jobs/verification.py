@@ -56,7 +56,7 @@ def reconcile_verified_job(parent: Job, now: datetime) -> None:
 
 def _holds(parent: Job, siblings: Siblings) -> bool:
     asked = (parent.shape.groups, parent.partition.name, parent.class_type, parent.class_number)
-    return bool(current_classes().holding(*asked, siblings))
+    return bool(current_classes().open_to(*asked, siblings))
 
 
 def _give_up(parent: Job, replicas: list[Replica], now: datetime) -> None:
@@ -138,7 +138,7 @@ def release_from_lost_classes(now: datetime) -> None:
     kinds = list(committed.values_list(*columns).distinct())
     shapes, classes = shapes_by_id(row[0] for row in kinds), current_classes()
     for shape, partition, kind, number in kinds:
-        if classes.holding(shapes[shape], partition, kind, number, Siblings()):
+        if classes.open_to(shapes[shape], partition, kind, number, Siblings()):
             continue
         cause = (
             f"Released from {classes.name(kind, number)}, which has no nodes left for it. "

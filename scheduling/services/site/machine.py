@@ -7,7 +7,7 @@ from django.db import transaction
 
 from cluster.algorithms.inventory import NodeSpec
 from cluster.algorithms.names import name_fault
-from cluster.discovery.machine import divided, this_machine
+from cluster.discovery.machine import split_into_nodes, this_machine
 from cluster.discovery.nvml import DiscoveredGpus, find_gpus
 from cluster.models import EngineName, Gpu, MachinePolicy, Node, SlurmLink
 from cluster.services.nodes import nodes_changed, save_nodes
@@ -75,7 +75,7 @@ def divide_this_machine(
         raise ValidationError(f"The GPU model {fault}.")
     machine = this_machine(find_gpus())
     memory_mib = memory_mib or max(1, machine.memory_mib // parts)
-    specs = divided(
+    specs = split_into_nodes(
         machine, parts=parts, cpus=cpus, memory_mib=memory_mib, gpus=gpus, gpu_model=gpu_model
     )
     with transaction.atomic():

@@ -18,8 +18,8 @@ from fairshare.services.tree import (
     Conflict,
     apply_changes,
     check_is_editor,
-    checked,
     refusing_bad_trees,
+    validated_tree,
 )
 from live.revisions import bump
 from people.models import User
@@ -66,7 +66,7 @@ def update_association(key: int, fields: Mapping[str, Any], *, actor: User) -> N
     tree = current_tree()
     with refusing_bad_trees():
         changes = edits.update(tree, key, fields)
-    checked(tree, changes, actor)
+    validated_tree(tree, changes, actor)
     if (changes := combined([], changes)) and (undone := apply_now(changes, actor=actor).not_taken):
         raise ValidationError(undone)
 

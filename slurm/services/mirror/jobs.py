@@ -24,11 +24,11 @@ from scheduling.services.jobs.history import record_submissions, record_transiti
 from slurm.formats.jobs import SlurmJob
 from slurm.formats.translation import (
     SAME_JOB_WITHIN_S,
-    Placed,
+    NodePlacement,
     asked_shape,
     ending_of,
-    placed,
     placed_shape,
+    placements_of,
     state_of,
 )
 from slurm.services.mirror.owners import Owners
@@ -150,7 +150,7 @@ class JobMirror:
             self.parents.add(job.parent_id)
 
     def _place(self, job: Job, record: SlurmJob, run: Run | None, began: datetime) -> Run:
-        cluster, places = current_cluster(), placed(record, self.nodes)
+        cluster, places = current_cluster(), placements_of(record, self.nodes)
         shape = placed_shape(places)
         job.shape_id, total = self.owners.shape(shape), totals(shape)
         if run is None:
@@ -197,7 +197,7 @@ class JobMirror:
         if run.pk:
             run.allocations.update(node=None)
 
-    def _by_model(self, places: Sequence[Placed]) -> dict[str, int]:
+    def _by_model(self, places: Sequence[NodePlacement]) -> dict[str, int]:
         held: Counter[str] = Counter()
         for place in places:
             gpus = self.nodes[place.node].spec.gpus if place.node in self.nodes else ()

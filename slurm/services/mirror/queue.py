@@ -17,7 +17,7 @@ from scheduling.algorithms.jobs.lifecycle import LIVE, State, advance
 from scheduling.models import JOBS, RUNS, Allocation, Job, Run, SlurmQueue
 from slurm.engine.engine import tag_prefix
 from slurm.formats.jobs import SlurmJob
-from slurm.formats.translation import placed
+from slurm.formats.translation import placements_of
 from slurm.services.mirror.jobs import HIDDEN, JobMirror, StateReport, digest_of, record_reports
 
 
@@ -100,7 +100,7 @@ def _follow_own_runs(records: Sequence[SlurmJob], nodes: Mapping[str, SlurmNode]
         tasks = defaultdict(list)
         for task in run.allocations.all():
             tasks[task.node_name].append(task)
-        for place in placed(record, nodes):
+        for place in placements_of(record, nodes):
             _deal(tasks[place.node], "cores", place.cores)
             _deal(tasks[place.node], "gpus", place.gpus)
 

@@ -9,7 +9,13 @@ from cluster.formats.slurm.records import column_records
 from cluster.formats.text import Source
 from cluster.models import SlurmLink
 from fairshare.algorithms.changes import Change
-from fairshare.algorithms.listing import Listed, ListingError, keys_for, merged, replaced
+from fairshare.algorithms.listing import (
+    ListedAssociation,
+    ListingError,
+    changes_to_merge,
+    changes_to_replace,
+    keys_for,
+)
 from fairshare.formats import sacctmgr
 from fairshare.formats.sshare import read_sshare
 from fairshare.models import TREE, USAGE, Association, Qos
@@ -32,8 +38,8 @@ def read_tree(link: SlurmLink, warnings: list[str]) -> list[Change]:
     try:
         # What could not be read is not taken to be gone.
         if link.is_mirror and not listed.warnings:
-            return replaced(tree, listing)
-        return merged(tree, listing, lambda key: 0)
+            return changes_to_replace(tree, listing)
+        return changes_to_merge(tree, listing, lambda key: 0)
     except ListingError as error:
         raise listed.error(None, str(error)) from None
 
@@ -77,7 +83,7 @@ def read_usage(link: SlurmLink, now: datetime) -> None:
         bump(USAGE)
 
 
-def _keys(source: Source, listing: Sequence[Listed]) -> list[int]:
+def _keys(source: Source, listing: Sequence[ListedAssociation]) -> list[int]:
     try:
         return keys_for(current_tree(), listing)
     except ListingError as error:

@@ -74,7 +74,7 @@ class Batch:
         """Whether the totals allow a placement at all."""
 
         gpu_kinds = [kind for kind in self.kinds if kind.gpus]
-        self.sums_suffice = len(gpu_kinds) < 2 or not any(
+        self.totals_imply_fit = len(gpu_kinds) < 2 or not any(
             kind.shares_gpu or kind.has_gpu_constraints for kind in gpu_kinds
         )
         """Whether tasks whose totals fit a node are sure to fit its individual GPUs too."""
@@ -109,9 +109,9 @@ class Batch:
                     np.minimum(row, free // need, out=row)
         return np.maximum(room, 0)
 
-    def packs(self, node: int, counts: Ints) -> bool:
+    def gpus_fit(self, node: int, counts: Ints) -> bool:
         """Return whether the node's GPUs can be dealt out to these counts of each kind."""
-        if self.sums_suffice:
+        if self.totals_imply_fit:
             return True
         gpus = (self.capacity.gpu_milli, self.capacity.gpu_memory_mib, self.inventory.gpu_model)
         key = b"".join([counts.tobytes(), *(table[node].tobytes() for table in gpus)])
@@ -129,8 +129,8 @@ class Batch:
         )
         if (counts > self.limit.ravel()[cells]).any():
             return False
-        return self.sums_suffice or all(
-            self.packs(node, self.counts_on(layout, node)) for node in set(layout.tolist())
+        return self.totals_imply_fit or all(
+            self.gpus_fit(node, self.counts_on(layout, node)) for node in set(layout.tolist())
         )
 
     def costs(self, layouts: Ints) -> Floats:

@@ -38,7 +38,7 @@ def place_exactly(
     holds = (spare >= 0).all(axis=0) & (
         states.T[:, None, :] <= batch.limit[job.kinds, nodes][:, :, None]
     ).all(axis=0)
-    if not batch.sums_suffice:
+    if not batch.totals_imply_fit:
         _drop_unpackable(batch, job, layout, nodes, states, holds)
     price = 1 / batch.task_count + waste_price * (spare > 0).all(axis=0)
     saving = on_node - price - _fullness_penalty(batch, job, left, nodes, states)
@@ -70,7 +70,7 @@ def _drop_unpackable(
         counts = batch.counts_on(layout, node)
         for state in np.flatnonzero(row)[1:]:
             counts[job.kinds] = states[state]
-            row[state] = np.count_nonzero(counts) == 1 or batch.packs(node, counts)
+            row[state] = np.count_nonzero(counts) == 1 or batch.gpus_fit(node, counts)
 
 
 @lru_cache(maxsize=16)

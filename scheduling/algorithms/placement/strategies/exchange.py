@@ -128,7 +128,7 @@ class _Exchange:
         left = self.left[touched] - (counts - self.counts)[:, touched].T @ self.need
         for column, excess in zip(touched, _overbooking(left), strict=True):
             node = int(self.nodes[column])
-            if excess < NOTICEABLE and not self.batch.packs(node, counts[:, column]):
+            if excess < NOTICEABLE and not self.batch.gpus_fit(node, counts[:, column]):
                 return False
         self.counts, self.left[touched] = counts, left
         return True

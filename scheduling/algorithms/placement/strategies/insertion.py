@@ -57,7 +57,7 @@ def insert_tasks(batch: Batch, layout: Layout, tasks: Iterable[int], nodes: Ints
             node = int(nodes[column])
             counts = batch.counts_on(layout, node)
             counts[kind] += 1
-            if counts[kind] <= batch.limit[kind, node] and batch.packs(node, counts):
+            if counts[kind] <= batch.limit[kind, node] and batch.gpus_fit(node, counts):
                 layout[task] = node
                 left[:, column] -= need
                 break
@@ -106,7 +106,7 @@ def _single_node(batch: Batch, job: JobSpan, layout: Layout, left: Ints, room: I
     for node in candidates[np.argsort(batch.slack(left, candidates), kind="stable")].tolist():
         counts = batch.counts_on(layout, node)
         counts[job.kinds] = sizes
-        if batch.packs(node, counts):
+        if batch.gpus_fit(node, counts):
             return node
     return None
 
