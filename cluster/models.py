@@ -1,3 +1,5 @@
+"""The stored cluster: nodes, GPUs, partitions, host classes, and the link to Slurm."""
+
 from typing import Any, Final
 
 from django.core.exceptions import ValidationError
@@ -21,6 +23,7 @@ SLURM: Final = "slurm"
 
 
 def between(least: float, most: float) -> list[MinValueValidator | MaxValueValidator]:
+    """Return validators that keep a number within an inclusive range."""
     return [MinValueValidator(least), MaxValueValidator(most)]
 
 
@@ -30,7 +33,7 @@ def validate_name(name: str) -> None:
 
 
 def name_field(*, unique: bool = False) -> models.CharField:
-    """Required if it is unique; otherwise it may be blank."""
+    """Make a field for a name, which is required if it is unique and may otherwise be blank."""
     return models.CharField(
         max_length=MAX_NAME, unique=unique, blank=not unique, validators=[validate_name]
     )
@@ -132,6 +135,8 @@ class Partition(OfEngine, models.Model):
 
 
 class HostClass(models.Model):
+    """A group of nodes that have the same traits under one class type."""
+
     type = models.CharField(max_length=20, choices=[(kind.value,) * 2 for kind in ClassType])
     number = models.PositiveIntegerField()
     traits = models.TextField()
@@ -195,6 +200,8 @@ class Node(OfEngine, models.Model):
 
 
 class NodeCredit(models.Model):
+    """A node's decaying average of credit for the work that it has finished."""
+
     node = models.OneToOneField(
         Node, primary_key=True, on_delete=models.CASCADE, related_name="credit"
     )
@@ -229,7 +236,10 @@ class Gpu(models.Model):
 
 
 class MaintenanceWindow(models.Model):
-    """No job starts on these nodes unless its time limit ends before the window begins."""
+    """A period in which nodes are closed.
+
+    No job starts on them unless its time limit ends before the window begins.
+    """
 
     reason = models.CharField(max_length=300)
     starts_at = models.DateTimeField()
@@ -257,6 +267,8 @@ def _weight_field(kind: ClassType) -> models.FloatField:
 
 
 class ClassPolicy(SingleRow):
+    """The settings for host classes: the planner's window, the census and disagreements."""
+
     window = models.PositiveIntegerField(
         "window size",
         default=100,
@@ -291,6 +303,8 @@ class ClassPolicy(SingleRow):
 
 
 class Census(SingleRow):
+    """When the last census was taken, and the node speeds that it found."""
+
     at = models.DateTimeField(null=True)
     mean_flops = models.FloatField(default=Speeds().mean)
     deviation_flops = models.FloatField(default=Speeds().deviation)
@@ -300,6 +314,8 @@ class Census(SingleRow):
 
 
 class MachinePolicy(SingleRow):
+    """What this machine keeps back from jobs, and when a held GPU counts as idle."""
+
     kept_cpus = models.PositiveIntegerField("cores kept back", default=0)
     kept_memory_mib = models.PositiveIntegerField("memory kept back (MiB)", default=0)
     kept_gpus = models.CharField(
@@ -323,10 +339,13 @@ class MachinePolicy(SingleRow):
 
     @property
     def kept_indexes(self) -> set[int]:
+        """The indexes of the GPUs that are kept back."""
         return set(map(int, self.kept_gpus.replace(",", " ").split()))
 
 
 class SlurmLink(SingleRow):
+    """The attached Slurm cluster: its mode, how to reach it, and how the last reading went."""
+
     class Mode(models.TextChoices):
         MIRROR = "mirror", "mirror: Slurm decides"
         MANAGE = "manage", "manage: Sharewood decides, and Slurm runs the jobs"

@@ -1,3 +1,5 @@
+"""Reads of the stored cluster and its host classes."""
+
 from collections import defaultdict
 from dataclasses import dataclass, fields
 from itertools import accumulate
@@ -24,6 +26,8 @@ from live.revisions import per_revision
 
 @dataclass(frozen=True)
 class Cluster:
+    """The inventory, with the stored nodes and partitions that it was built from."""
+
     inventory: Inventory
     nodes: list[Node]
     """In the inventory's order."""
@@ -35,7 +39,9 @@ def current_cluster() -> Cluster:
     nodes = list(Node.objects.all())
     partitions = Partition.objects.in_bulk()
     gpus = defaultdict(list)
-    for node_id, *gpu in Gpu.objects.values_list("node_id", *(own.name for own in fields(GpuSpec))):
+    for node_id, *gpu in Gpu.objects.values_list(
+        "node_id", *(field.name for field in fields(GpuSpec))
+    ):
         gpus[node_id].append(GpuSpec(*gpu))
     member_of = defaultdict(list)
     for node_id, name in Node.partitions.through.objects.values_list("node_id", "partition__name"):
@@ -68,22 +74,27 @@ def first_cores() -> dict[int, int]:
 
 
 def stored_credit() -> Credit:
+    """Return each host class's credit at the last census."""
     credit: dict[ClassType, dict[int, float]] = {kind: {} for kind in ClassType}
-    for kind, number, figure in HostClass.objects.values_list("type", "number", "credit"):
-        credit[ClassType(kind)][number] = figure
+    for kind, number, per_day in HostClass.objects.values_list("type", "number", "credit"):
+        credit[ClassType(kind)][number] = per_day
     return credit
 
 
 def current_quotas() -> dict[str, Quotas]:
+    """Return each class type's quotas of the planner's window."""
     policy = ClassPolicy.current()
     return allocate(policy.window, policy.weights, stored_credit())
 
 
 def classes_by_node() -> dict[int, dict[ClassType, int]]:
+    """Return each node's class number under each class type, by node id."""
     classes: dict[int, dict[ClassType, int]] = defaultdict(dict)
     links = Node.host_classes.through.objects
-    for key, kind, number in links.values_list("node_id", "hostclass__type", "hostclass__number"):
-        classes[key][ClassType(kind)] = number
+    for node_id, kind, number in links.values_list(
+        "node_id", "hostclass__type", "hostclass__number"
+    ):
+        classes[node_id][ClassType(kind)] = number
     return classes
 
 

@@ -1,3 +1,5 @@
+"""The scheduling app, which registers its live topics when Django starts."""
+
 from django.apps import AppConfig
 
 

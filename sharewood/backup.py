@@ -43,8 +43,8 @@ ROWS_AT_ONCE: Final = 2000
 
 
 def write_backup(path: Path) -> list[str]:
-    """Returns warnings. The file appears whole, or not at all."""
-    if _is_empty():
+    """Write a backup, and return warnings. The file appears whole, or not at all."""
+    if _is_site_empty():
         raise ValidationError(
             f"The site in {settings.HOME} is empty. Are SHAREWOOD_HOME and DATABASE_URL set?"
         )
@@ -53,46 +53,48 @@ def write_backup(path: Path) -> list[str]:
         _snapshot(database)
         partial.touch(mode=0o600)
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "home": _home_mark()}))
+            archive.writestr(MANIFEST, json.dumps({"format": FORMAT, "home": _home_fingerprint()}))
             archive.write(database, DATABASE)
-            missed = sum(not _add(archive, file) for file in _run_files())
+            missed = sum(not _add_to_archive(archive, file) for file in _run_files())
         partial.replace(path)
-    return [f"{missed:,} files of runs could not be read. Root can back them up."] * bool(missed)
+    return [f"{missed:,} files of runs could not be read. Root can back them up."] if missed else []
 
 
 def restore_backup(path: Path, *, replace: bool) -> None:
-    if not (replace or _is_empty()):
+    """Replace the site with a backup, after bringing that up to this release."""
+    if not (replace or _is_site_empty()):
         raise ValidationError("This site is not empty. Give --replace to overwrite all of it.")
     with tempfile.TemporaryDirectory(dir=settings.HOME) as name:
         folder = Path(name)
-        is_this_home = _unpack(path, folder)["home"] == _home_mark()
-        with _opened(folder / DATABASE):
+        is_this_home = _unpack(path, folder)["home"] == _home_fingerprint()
+        with _open_copy(folder / DATABASE):
             loader = MigrationLoader(connections[COPY])
             if set(loader.applied_migrations) - set(loader.disk_migrations):
                 raise ValidationError(f"{path} is from a newer release. Upgrade Sharewood first.")
             _migrate_copy()
             with transaction.atomic():
                 _check_no_job_is_orphaned(is_this_home)
-                subjects, counted = all_revisions(), last_ids()
+                subjects, ids_before = all_revisions(), last_ids()
                 _copy_rows(COPY, "default")
                 bump(*subjects, *all_revisions(), RESTORED)
                 audit(actor=None, subject="site", summary=f"Restored the backup {path.name}.")
                 _adopt_run_folders(folder / "runs", is_this_home)
-                advance_id_sequences(counted)
+                advance_id_sequences(ids_before)
 
 
-def _is_empty() -> bool:
+def _is_site_empty() -> bool:
     has_nodes = Node.objects.exclude(is_discovered=True).exists()
     return not (has_nodes or User.objects.exists() or Association.objects.count() > 1)
 
 
 def _snapshot(path: Path) -> None:
+    """Copy the database, as it is at one moment, into a SQLite file."""
     if connection.vendor == "sqlite":
         connection.ensure_connection()
         with closing(sqlite3.connect(path)) as copy:
             connection.connection.backup(copy)
         return
-    with _opened(path), connection.cursor() as cursor:
+    with _open_copy(path), connection.cursor() as cursor:
         _migrate_copy()
         # Not an atomic block, which would keep every writer waiting.
         cursor.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -104,7 +106,8 @@ def _snapshot(path: Path) -> None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[None]:
+def _open_copy(path: Path) -> Iterator[None]:
+    """Make a SQLite file available as the database COPY, within the block."""
     with_defaults = connections.configure_settings({"default": sqlite(path)})
     connections.settings[COPY] = with_defaults["default"]
     try:
@@ -119,7 +122,7 @@ def _migrate_copy() -> None:
 
 
 def _copy_rows(source: str, target: str) -> None:
-    """As plain rows, since saving a model may change its fields."""
+    """Replace the target's rows with the source's, in plain SQL, since saving may change fields."""
     database, models = connections[target], apps.get_models(include_auto_created=True)
     quote = database.ops.quote_name
     with database.cursor() as cursor:
@@ -135,8 +138,8 @@ def _copy_rows(source: str, target: str) -> None:
                     insert,
                     [
                         [
-                            field.get_db_prep_save(own, database)
-                            for field, own in zip(fields, row, strict=True)
+                            field.get_db_prep_save(value, database)
+                            for field, value in zip(fields, row, strict=True)
                         ]
                         for row in batch
                     ],
@@ -146,8 +149,8 @@ def _copy_rows(source: str, target: str) -> None:
 
 
 def _check_no_job_is_orphaned(is_this_home: bool) -> None:
-    real = [engine for engine, abilities in ABILITIES.items() if abilities.runs_commands]
-    live = Run.objects.filter(ended_at=None, engine__in=real)
+    real_engines = [engine for engine, abilities in ABILITIES.items() if abilities.runs_commands]
+    live = Run.objects.filter(ended_at=None, engine__in=real_engines)
     known = set(live.using(COPY).values_list("id", flat=True)) if is_this_home else set()
     if run := live.exclude(id__in=known).first():
         raise ValidationError(
@@ -156,7 +159,11 @@ def _check_no_job_is_orphaned(is_this_home: bool) -> None:
 
 
 def _adopt_run_folders(unpacked: Path, is_this_home: bool) -> None:
-    """This home's own folders are newer than the backup's. Another site's are only in the way."""
+    """Move the backup's run folders into the home.
+
+    This home's own folders are newer than the backup's, so they stay. Another site's are only in
+    the way, so they are set aside.
+    """
     runs = settings.HOME / "runs"
     if runs.exists() and not is_this_home:
         runs.rename(runs.with_name(f"runs-before-{timezone.now():%Y%m%dT%H%M%S}"))
@@ -167,6 +174,7 @@ def _adopt_run_folders(unpacked: Path, is_this_home: bool) -> None:
 
 
 def _unpack(path: Path, folder: Path) -> dict[str, Any]:
+    """Check and extract a backup, and return its manifest."""
     try:
         with zipfile.ZipFile(path) as archive:
             manifest = json.loads(archive.read(MANIFEST))
@@ -180,12 +188,13 @@ def _unpack(path: Path, folder: Path) -> dict[str, Any]:
 
 
 def _run_files() -> Iterator[Path]:
-    """Not a job's own working files, and never what a link points to."""
+    """Yield the runs' files, but not a job's working files, and never what a link points to."""
     files = (settings.HOME / "runs").glob("[0-9]*/*")
     return (file for file in files if file.is_file() and not file.is_symlink())
 
 
-def _add(archive: zipfile.ZipFile, file: Path) -> bool:
+def _add_to_archive(archive: zipfile.ZipFile, file: Path) -> bool:
+    """Add a file to the archive, unless it has gone. Return False if it may not be read."""
     try:
         archive.write(file, file.relative_to(settings.HOME))
     except FileNotFoundError:
@@ -195,5 +204,6 @@ def _add(archive: zipfile.ZipFile, file: Path) -> bool:
     return True
 
 
-def _home_mark() -> str:
+def _home_fingerprint() -> str:
+    """Return a digest that identifies this home without giving away its secret key."""
     return hashlib.sha256(f"backup {settings.SECRET_KEY}".encode()).hexdigest()

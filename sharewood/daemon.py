@@ -44,33 +44,33 @@ def new_engines() -> dict[str, Engine]:
 
 
 def run_scheduler(stopping: threading.Event) -> None:
-    """Until told to stop. If another scheduler has the site, wait to take over from it."""
+    """Schedule until told to stop. If another scheduler has the site, wait to take over from it."""
     leadership, has_waited = Leadership(), False
     while not stopping.is_set():
         try:
             if leadership.take():
                 log.info("This process now schedules")
                 has_waited = False
-                _lead(stopping)
+                _run_as_leader(stopping)
                 leadership.give_up()
             elif not has_waited:
                 log.info("Another process schedules. This one stands by")
                 has_waited = True
         except Exception as error:
-            _note(error, "The scheduler starts afresh")
+            _log_failure(error, "The scheduler starts afresh")
             leadership.give_up()
         stopping.wait(RETRY_S)
     leadership.give_up()
 
 
-def _lead(stopping: threading.Event) -> None:
-    """Until the connection fails, or a backup is restored."""
-    scheduler, restored = Scheduler(new_engines, PERIODIC_CHORES), revision_of(RESTORED)
+def _run_as_leader(stopping: threading.Event) -> None:
+    """Run cycles and chores until told to stop, the connection fails, or a backup is restored."""
+    scheduler, restore_revision = Scheduler(new_engines, PERIODIC_CHORES), revision_of(RESTORED)
     is_over = threading.Event()
-    session, watcher = connection.connection, GpuMonitor(local_engine())
+    db_session, monitor = connection.connection, GpuMonitor(local_engine())
     # A hung GPU driver or a slow Slurm must not stop the cycle, so each has a thread.
     for work in (
-        lambda: _repeat(lambda: watcher.step(timezone.now()), WATCH_S, is_over),
+        lambda: _repeat(lambda: monitor.step(timezone.now()), WATCH_S, is_over),
         lambda: _repeat(lambda: prune(timezone.now()), PRUNE_EVERY_S, is_over),
         lambda: keep_reading(is_over),
     ):
@@ -78,14 +78,14 @@ def _lead(stopping: threading.Event) -> None:
     try:
         while (
             not stopping.is_set()
-            and connection.connection is session
-            and revision_of(RESTORED) == restored
+            and connection.connection is db_session
+            and revision_of(RESTORED) == restore_revision
         ):
             began = time.monotonic()
             try:
                 scheduler.step()
             except Exception as error:
-                _note(error, "The cycle failed, and will be tried again")
+                _log_failure(error, "The cycle failed, and will be tried again")
                 stopping.wait(RETRY_S)
             # Resting as long as the cycle took leaves the pages half of this process.
             stopping.wait(
@@ -97,18 +97,19 @@ def _lead(stopping: threading.Event) -> None:
 
 
 def _repeat(chore: Callable[[], object], period_s: float, is_over: threading.Event) -> None:
+    """Run a chore periodically until `is_over` is set, logging its failures."""
     while not is_over.is_set():
         try:
             chore()
         except Exception as error:
-            _note(error, "A chore failed, and will be tried again")
+            _log_failure(error, "A chore failed, and will be tried again")
             connection.close()
         is_over.wait(period_s)
     connection.close()
 
 
-def _note(error: Exception, consequence: str) -> None:
-    """A traceback is of use only for a fault in the code."""
+def _log_failure(error: Exception, consequence: str) -> None:
+    """Log an error. Add a traceback only for a fault in the code, where it is of use."""
     log.error(
         "%s: %s", consequence, error, exc_info=not isinstance(error, DatabaseFailure | OSError)
     )

@@ -21,13 +21,13 @@ SWITCH_INTERVAL_S: Final = 0.0005
 
 
 def log_events() -> None:
-    """Beyond warnings: each job's course, each audited change, and who schedules."""
+    """Log more than warnings: each job's course, each audited change, and who schedules."""
     for app in ("sharewood", "scheduling", "people"):
         logging.getLogger(app).setLevel(logging.INFO)
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:
-    """A listening socket and its address, so that a taken port fails before anything starts."""
+    """Return a listening socket and its URL, so that a taken port fails before anything starts."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=1024)
@@ -42,6 +42,7 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
 
 
 def serve(listener: socket.socket, workers: Sequence[Worker]) -> None:
+    """Serve the site until interrupted, with each worker in a thread beside it."""
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     config = uvicorn.Config(
         "sharewood.asgi:application",
@@ -61,7 +62,7 @@ def serve(listener: socket.socket, workers: Sequence[Worker]) -> None:
 
 @contextlib.contextmanager
 def running(workers: Sequence[Worker]) -> Iterator[None]:
-    """Threads that are told to stop, and waited for, on Ctrl-C or SIGTERM."""
+    """Run workers in threads within the block. Stop and join them at its end, Ctrl-C or SIGTERM."""
     stopping = threading.Event()
     threads = [threading.Thread(target=work, args=[stopping], daemon=True) for work in workers]
     signal.signal(signal.SIGTERM, signal.default_int_handler)

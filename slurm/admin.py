@@ -1,3 +1,5 @@
+"""The admin page for the link to Slurm."""
+
 from typing import Any
 
 from django.contrib import admin

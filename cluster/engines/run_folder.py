@@ -18,6 +18,8 @@ from cluster.engines.protocol import (
 
 
 class LogPart(NamedTuple):
+    """A stretch of a run's log, and the byte at which it starts."""
+
     data: bytes
     offset: int
 
@@ -37,7 +39,10 @@ class RunFolder:
         self.work = path / "work"
 
     def make(self, *, for_group: bool) -> None:
-        """Root's folders are opened to the group of the site's home, so that pages show the log."""
+        """Create the folder and its log.
+
+        Root's folders are opened to the group of the site's home, so that pages can show the log.
+        """
         for path in (self.path.parent, self.path):
             path.mkdir(exist_ok=True)
         self.log.touch()
@@ -75,6 +80,7 @@ class RunFolder:
         self.write("ending.json", asdict(ending))
 
     def read_ending(self) -> Ending | None:
+        """Return how the run ended, or None if no whole record of that is stored."""
         try:
             fields = json.loads((self.path / "ending.json").read_bytes())
         except (FileNotFoundError, json.JSONDecodeError):
@@ -82,13 +88,16 @@ class RunFolder:
         return Ending(**{**fields, "outcome": Outcome(fields["outcome"])})
 
     def write_stop(self, by: float) -> None:
+        """Ask for the run to be stopped by a given time."""
         if self.read_stop() != by:
             self.write(self.stop.name, by)
 
     def read_stop(self) -> float | None:
+        """Return the time by which the run must stop, or None if no stop was asked for."""
         return self.read(self.stop.name)
 
     def read(self, name: str) -> Any:
+        """Return the JSON in one of the run's files, or None if there is no such file."""
         path = self.path / name
         return json.loads(path.read_bytes()) if path.exists() else None
 
@@ -112,6 +121,7 @@ class RunFolder:
             self.pause.touch()
 
     def write(self, name: str, record: object) -> None:
+        """Store a record as JSON in one of the run's files, atomically and durably."""
         partial = self.path / f"{name}.partial"
         with partial.open("w") as file:
             json.dump(record, file)

@@ -39,6 +39,7 @@ def compare(
     variants: Sequence[Mapping[str, Any]],
     on_progress: Callable[[float], None] = lambda done: None,
 ) -> list[Result]:
+    """Replay a workload under each variant, and return the results in the same order."""
     results: list[Result] = []
 
     def report(done: float) -> None:
@@ -51,50 +52,54 @@ def compare(
 
 
 def simulate(site: Site, workload: Workload, on_progress: Callable[[float], None]) -> Result:
+    """Replay a workload on a site, and return its figures."""
     began = time.process_time()
     arrivals = admit(workload, site)
-    replay, stranded = Replay(site, arrivals), _Stranded(arrivals)
+    replay, stranded = Replay(site, arrivals), _StrandedGpus(arrivals)
 
     def watch(replay: Replay, until: float) -> None:
         stranded.sample(replay, until)
         on_progress(replay.ended / len(arrivals.jobs))
 
     states = replay.run(watch).states
-    if left := sum(state not in ENDED for state in states.values()):
-        arrivals.skipped["was still held back by a limit at the end"] += left
+    if unfinished := sum(state not in ENDED for state in states.values()):
+        arrivals.skipped["was still held back by a limit at the end"] += unfinished
     return {
         "nodes": len(site.nodes),
         "jobs_finished": replay.ended,
         "skipped": dict(arrivals.skipped),
-        **_Runs(replay).figures(),
+        **_RunTable(replay).figures(),
         "stranded_gpus": stranded.mean,
         "preemptions": replay.result.preemptions,
         "seconds": time.process_time() - began,
     }
 
 
-class _Stranded:
-    """Sampled evenly over the time in which jobs arrive."""
+class _StrandedGpus:
+    """The mean number of stranded GPUs, sampled evenly over the time in which jobs arrive."""
 
     def __init__(self, arrivals: Arrivals) -> None:
         jobs = arrivals.jobs
-        self._mix = typical_tasks(group for job in jobs for group in arrivals.shapes[job.shape])
+        self._typical_tasks = typical_tasks(
+            group for job in jobs for group in arrivals.shapes[job.shape]
+        )
         first, last = (jobs[0].submitted_at, jobs[-1].submitted_at) if jobs else (0, 0)
         self._moments = np.linspace(first, last, STRANDED_SAMPLES).tolist()[::-1]
         self.mean = 0.0
 
     def sample(self, replay: Replay, until: float) -> None:
-        passed = 0
+        """Take every sample that falls due before `until`."""
+        samples = 0
         while self._moments and self._moments[-1] < until:
             self._moments.pop()
-            passed += 1
-        if passed:
-            milli = int(stranded_milli(replay.running.capacity, self._mix).sum())
-            self.mean += passed * milli / WHOLE_GPU / STRANDED_SAMPLES
+            samples += 1
+        if samples:
+            milli = int(stranded_milli(replay.running.capacity, self._typical_tasks).sum())
+            self.mean += samples * milli / WHOLE_GPU / STRANDED_SAMPLES
 
 
-class _Runs:
-    """A column for each property. Times count from the first arrival."""
+class _RunTable:
+    """A replay's runs, with an array for each property. Times count from the first arrival."""
 
     def __init__(self, replay: Replay) -> None:
         self.replay, self.standing = replay, replay.arrivals.standing
@@ -107,15 +112,16 @@ class _Runs:
         self.gpus = np.array([run.rates.gpu_milli for run in runs]) / WHOLE_GPU
         self.rate = np.array([run.rates.billing_rate for run in runs])
         self.is_first = np.array([not job.attempts for job in jobs], dtype=bool)
-        tops = {
+        top_accounts = {
             key: [*tree.ancestors(key)][::-1][1:2] or [key]
             for key in {job.association for job in jobs}
         }
-        self.account = np.array([tops[job.association][0] for job in jobs], dtype=np.int64)
-        """The one just below the root."""
+        self.account = np.array([top_accounts[job.association][0] for job in jobs], dtype=np.int64)
+        """Each run's top account, the one just below the root."""
         self.span_s = float(self.ended.max(initial=1))
 
     def figures(self) -> Result:
+        """Return the figures on use, waits, network cost and shares."""
         site, held_s = self.replay.site, self.ended - self.started
         gpu_s, gpus = float(self.gpus @ held_s), int(site.inventory.gpus.sum())
         costs = [
@@ -128,75 +134,83 @@ class _Runs:
             for run in self.replay.result.runs
             if len(run.start.placements) > 1
         ]
-        size = np.searchsorted(list(SIZES.values()), self.gpus)
-        everyone = self._waits(self.is_first)
+        size_bins = np.searchsorted(list(SIZES.values()), self.gpus)
+        waits = self._wait_summary(self.is_first)
         return {
             "gpu_hours": gpu_s / 3600,
             "gpu_utilization_percent": 100 * gpu_s / (gpus * self.span_s) if gpus else 0,
-            "mean_wait_s": everyone["mean"],
-            "median_wait_s": everyone["median"],
-            "p95_wait_s": everyone["p95"],
+            "mean_wait_s": waits["mean"],
+            "median_wait_s": waits["median"],
+            "p95_wait_s": waits["p95"],
             "makespan_s": self.span_s,
             "mean_network_cost": sum(costs) / max(1, len(costs)),
-            "use": self._use(gpus),
-            "accounts": self._accounts(),
+            "use": self._utilization(gpus),
+            "accounts": self._account_figures(),
             "sizes": [
-                {"name": name, "wait_s": self._waits(size == number)}
+                {"name": name, "wait_s": self._wait_summary(size_bins == number)}
                 for number, name in enumerate(SIZES)
-                if (size == number).any()
+                if (size_bins == number).any()
             ],
         }
 
-    def _waits(self, among: Mask) -> dict[str, float]:
-        """Until each job's first start."""
+    def _wait_summary(self, among: Mask) -> dict[str, float]:
+        """Return the mean and percentiles of the chosen jobs' waits, until each first started."""
         waits = (self.started - self.submitted)[among & self.is_first]
         waits = waits if len(waits) else np.zeros(1)
-        marks = np.percentile(waits, [5, 25, 50, 75, 95]).tolist()
+        percentiles = np.percentile(waits, [5, 25, 50, 75, 95]).tolist()
         names = ("p5", "p25", "median", "p75", "p95")
-        return {"mean": float(waits.mean()), **dict(zip(names, marks, strict=True))}
+        return {"mean": float(waits.mean()), **dict(zip(names, percentiles, strict=True))}
 
-    def _use(self, gpus: int) -> dict[str, list[float]]:
-        """The mean over each stretch, so that short jobs count too."""
+    def _utilization(self, gpus: int) -> dict[str, list[float]]:
+        """Chart GPU utilization as the mean over each stretch, so that short jobs count too."""
         edges = np.linspace(0, self.span_s, CHART_POINTS + 1)
-        spent = [self.gpus @ (np.minimum(self.ended, at) - self.started).clip(0) for at in edges]
-        percent = 100 * np.diff(spent) / (edges[1] * max(1, gpus))
+        gpu_s = [
+            self.gpus @ (np.minimum(self.ended, edge) - self.started).clip(0) for edge in edges
+        ]
+        percent = 100 * np.diff(gpu_s) / (edges[1] * max(1, gpus))
         return {"at_s": edges[1:].round().tolist(), "percent": percent.round(1).tolist()}
 
-    def _accounts(self) -> list[Result]:
-        """In the end every job runs, so shares are judged while two or more accounts wait."""
+    def _account_figures(self) -> list[Result]:
+        """Compare what the busiest top accounts received with what they were promised.
+
+        In the end every job runs, so shares are judged while two or more accounts wait.
+        """
         keys, moments = np.unique(self.account), np.linspace(0, self.span_s, SHARE_SAMPLES)
         if not len(keys):
             return []
-        own = [self.account == key for key in keys]
+        masks = [self.account == key for key in keys]
         waiting = np.array(
-            [_open_at(moments, self.submitted, self.started, of & self.is_first) > 0 for of in own]
+            [
+                _open_weight_at(moments, self.submitted, self.started, mask & self.is_first) > 0
+                for mask in masks
+            ]
         )
         using = np.array(
-            [_open_at(moments, self.started, self.ended, of * self.rate) for of in own]
+            [_open_weight_at(moments, self.started, self.ended, mask * self.rate) for mask in masks]
         )
-        counts = waiting.sum(axis=0) >= (2 if (waiting.sum(axis=0) >= 2).any() else 0)
+        is_judged = waiting.sum(axis=0) >= (2 if (waiting.sum(axis=0) >= 2).any() else 0)
         tree = self.standing.tree
         shares = self.standing.promised[[tree.position[key] for key in keys.tolist()]]
         claims = shares[:, None] * (waiting | (using > 1e-9))
         due = claims / claims.sum(axis=0).clip(1e-300) * using.sum(axis=0)
         received, promised = (
-            100 * table[:, counts].sum(axis=1) / (table[:, counts].sum() or 1)
+            100 * table[:, is_judged].sum(axis=1) / (table[:, is_judged].sum() or 1)
             for table in (using, due)
         )
-        work = [(self.rate * (self.ended - self.started)) @ of for of in own]
+        work = [(self.rate * (self.ended - self.started)) @ mask for mask in masks]
         return [
             {
-                "name": tree.entries[int(keys[at])].name,
-                "received_percent": float(received[at]),
-                "promised_percent": float(promised[at]),
-                "wait_s": self._waits(own[at]),
+                "name": tree.entries[int(keys[row])].name,
+                "received_percent": float(received[row]),
+                "promised_percent": float(promised[row]),
+                "wait_s": self._wait_summary(masks[row]),
             }
-            for at in sorted(np.argsort(work)[::-1][:MAX_ACCOUNTS].tolist())
+            for row in sorted(np.argsort(work)[::-1][:MAX_ACCOUNTS].tolist())
         ]
 
 
-def _open_at(moments: Floats, begins: Floats, ends: Floats, weights: Any) -> Floats:
-    """The summed weight of the intervals that hold each moment."""
+def _open_weight_at(moments: Floats, begins: Floats, ends: Floats, weights: Any) -> Floats:
+    """Return, for each moment, the summed weight of the intervals that hold it."""
     opened, closed = (
         np.bincount(moments.searchsorted(edges), weights, len(moments) + 1)
         for edges in (begins, ends)

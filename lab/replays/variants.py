@@ -19,7 +19,9 @@ from scheduling.simulator.site import Site
 MAX_VARIANTS: Final = 5
 
 
-def _whole(least: int, most: int) -> Callable[[str], int]:
+def _whole_number_parser(least: int, most: int) -> Callable[[str], int]:
+    """Make a parser of whole numbers from `least` to `most`."""
+
     def parse(text: str) -> int:
         if not (
             text.isascii() and text.isdecimal() and len(text) < 12 and least <= int(text) <= most
@@ -30,14 +32,15 @@ def _whole(least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
-def _half_life_s(text: str) -> int:
-    seconds = _whole(0, 10**9)(text) if text.isdecimal() else parse_time_s(text) or 0
+def _parse_half_life_s(text: str) -> int:
+    """Parse a half-life, given in seconds or as a Slurm time."""
+    seconds = _whole_number_parser(0, 10**9)(text) if text.isdecimal() else parse_time_s(text) or 0
     if 0 < seconds < 60 or seconds > 10**9:
         raise ValueError("give 0, or from a minute to thirty years")
     return seconds
 
 
-def _strategy(text: str) -> str:
+def _parse_strategy(text: str) -> str:
     try:
         strategy_named(text)
     except LookupError as error:
@@ -45,7 +48,7 @@ def _strategy(text: str) -> str:
     return text
 
 
-def _switch(text: str) -> bool:
+def _parse_yes_no(text: str) -> bool:
     if text.lower() not in ("yes", "no", "true", "false"):
         raise ValueError(f"{text[:40]!r} is neither yes nor no")
     return text.lower() in ("yes", "true")
@@ -53,21 +56,24 @@ def _switch(text: str) -> bool:
 
 # Each one's reader, and its name in a sentence.
 SETTINGS: Final[dict[str, tuple[Callable[[str], Any], str]]] = {
-    "strategy": (_strategy, "strategy"),
-    "half_life_s": (_half_life_s, "half-life"),
-    "period_s": (_whole(1, 3600), "ranking every"),
-    "max_reservations": (_whole(0, 10_000), "backfill depth"),
-    "backfills": (_switch, "backfill"),
+    "strategy": (_parse_strategy, "strategy"),
+    "half_life_s": (_parse_half_life_s, "half-life"),
+    "period_s": (_whole_number_parser(1, 3600), "ranking every"),
+    "max_reservations": (_whole_number_parser(0, 10_000), "backfill depth"),
+    "backfills": (_parse_yes_no, "backfill"),
     "oversubscribe": (lambda text: str(Oversubscribe.parse(text)), "oversubscribe"),
-    "nodes_percent": (_whole(1, 1000), "% of the nodes"),
-    **{f"{name}_weight": (_whole(0, 2**31 - 1), f"{name} weight") for name in Weights._fields},
+    "nodes_percent": (_whole_number_parser(1, 1000), "% of the nodes"),
+    **{
+        f"{name}_weight": (_whole_number_parser(0, 2**31 - 1), f"{name} weight")
+        for name in Weights._fields
+    },
 }
 
 
-def read_variant(given: Mapping[str, object]) -> dict[str, Any]:
-    """Raises ValueError."""
+def read_variant(settings: Mapping[str, object]) -> dict[str, Any]:
+    """Parse settings given by name. Raise ValueError for an unknown name or a bad value."""
     variant = {}
-    for name, value in given.items():
+    for name, value in settings.items():
         if name not in SETTINGS:
             raise ValueError(f"There is no setting {name[:40]!a}. Use: {', '.join(SETTINGS)}.")
         try:
@@ -78,11 +84,14 @@ def read_variant(given: Mapping[str, object]) -> dict[str, Any]:
 
 
 def adoptable(variant: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the part of a variant that the site can adopt as settings."""
     return {name: value for name, value in variant.items() if name != "nodes_percent"}
 
 
 def in_words(variant: Mapping[str, Any]) -> str:
-    def said(name: str, value: Any) -> str:
+    """Describe a variant as a short phrase."""
+
+    def describe(name: str, value: Any) -> str:
         match name:
             case "strategy":
                 return value
@@ -94,7 +103,7 @@ def in_words(variant: Mapping[str, Any]) -> str:
                 return f"{value}{SETTINGS[name][1]}"
         return f"{SETTINGS[name][1]} {wording.duration(value) if name.endswith('_s') else value}"
 
-    return ", ".join(said(*setting) for setting in variant.items()) or "as it is"
+    return ", ".join(describe(*setting) for setting in variant.items()) or "as it is"
 
 
 def varied(site: Site, variant: Mapping[str, Any]) -> Site:
@@ -109,15 +118,18 @@ def varied(site: Site, variant: Mapping[str, Any]) -> Site:
     changes = [Change.from_json(change) for change in variant.get("changes", ())]
     return replace(
         site,
-        nodes=_scaled(site.nodes, variant.get("nodes_percent", 100) / 100),
+        nodes=_scale_nodes(site.nodes, variant.get("nodes_percent", 100) / 100),
         partitions={key: partition._replace(**rules) for key, partition in site.partitions.items()},
         standing=site.standing.after(changes) if changes else site.standing,
         policy=replace(site.policy, weights=site.policy.weights._replace(**weights), **settings),
     )
 
 
-def _scaled(nodes: Sequence[NodeSpec], factor: float) -> Sequence[NodeSpec]:
-    """Each kind of node keeps its part of the cluster. Added ones join the racks that exist."""
+def _scale_nodes(nodes: Sequence[NodeSpec], factor: float) -> Sequence[NodeSpec]:
+    """Return `factor` times as many nodes.
+
+    Each kind of node keeps its part of the cluster. Added ones join the racks that exist.
+    """
     if factor == 1:
         return nodes
     kinds = defaultdict(list)
@@ -126,13 +138,15 @@ def _scaled(nodes: Sequence[NodeSpec], factor: float) -> Sequence[NodeSpec]:
             node.cpus, node.memory_mib, tuple(gpu.model for gpu in node.gpus), node.partitions
         ].append(node)
     # Each kind takes its turns at an even pace, and a factor above 1 goes round again.
-    turns = [
+    ranked = [
         (
-            (number + 0.5) / len(own),
-            replace(node, name=f"{node.name}+{lap}") if (lap := number // len(own)) else node,
+            (number + 0.5) / len(alike),
+            replace(node, name=f"{node.name}+{copy_number}")
+            if (copy_number := number // len(alike))
+            else node,
         )
-        for own in kinds.values()
-        for number, node in enumerate(own * math.ceil(factor))
+        for alike in kinds.values()
+        for number, node in enumerate(alike * math.ceil(factor))
     ]
     count = max(1, math.floor(len(nodes) * factor + 0.5))
-    return [node for _, node in sorted(turns, key=itemgetter(0))[:count]]
+    return [node for _, node in sorted(ranked, key=itemgetter(0))[:count]]

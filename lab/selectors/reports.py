@@ -24,6 +24,8 @@ DIMENSIONS: Final = ("account", "user", "partition", "gpu_model", "month")
 
 
 class Key(NamedTuple):
+    """What one usage total is for: an owner, a month, a partition and a GPU model."""
+
     association_id: int
     month: date
     account: str
@@ -33,6 +35,8 @@ class Key(NamedTuple):
 
 
 class _Query(NamedTuple):
+    """A report's dimensions, the names that it is narrowed to, and the associations it may show."""
+
     by: tuple[str, ...]
     only: tuple[str, ...]
     visible: frozenset[int] | None
@@ -42,6 +46,7 @@ Totals = dict[tuple[Any, ...], Amounts]
 
 
 def amounts_of(runs: QuerySet[Run], now: datetime) -> dict[Key, Amounts]:
+    """Add up the runs' usage by key, counting live runs until `now`."""
     totals: dict[Key, Amounts] = {}
     zone = timezone.get_default_timezone()
     # Django's own conversion of these would take longer than all the rest.
@@ -55,12 +60,14 @@ def amounts_of(runs: QuerySet[Run], now: datetime) -> dict[Key, Amounts]:
             "gpu_milli_by_model",
         )
     ]
-    owners = ["job__association_id", "account", "job__user__username", "job__partition__name"]
-    for row in runs.values_list(*owners, "attempt", "cpus", "suspended_s", "idle_gpu_s", *as_text):
+    owner_fields = ["job__association_id", "account", "job__user__username", "job__partition__name"]
+    for row in runs.values_list(
+        *owner_fields, "attempt", "cpus", "suspended_s", "idle_gpu_s", *as_text
+    ):
         attempt, cpus, suspended_s, idle_gpu_s, *times, models = row[4:]
-        began, ended, paused, submitted = map(_timestamp, times)
+        began, ended, suspended, submitted = map(_parse_timestamp, times)
         ended = ended or now.timestamp()
-        active_s = active_seconds(began, suspended_s, min(paused, ended) or None, ended)
+        active_s = active_seconds(began, suspended_s, min(suspended, ended) or None, ended)
         wait_s = began - submitted if attempt == 1 else None
         interval = RunInterval(
             began, ended, active_s, cpus, orjson.loads(models), idle_gpu_s, wait_s
@@ -71,25 +78,28 @@ def amounts_of(runs: QuerySet[Run], now: datetime) -> dict[Key, Amounts]:
     return totals
 
 
-def _timestamp(text: str | None) -> float:
-    """Both databases are asked in UTC, and only one of them says so."""
+def _parse_timestamp(text: str | None) -> float:
+    """Parse a stored time, or null as 0. Both databases are asked in UTC, but only one says so."""
     return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp() if text else 0
 
 
 def usage_report(
     viewer: User, by: Sequence[str], since: date, until: date, only: Sequence[str] = ()
 ) -> Totals:
-    """Of the months from `since` to `until`. `only` narrows the first dimension to those names."""
+    """Return the usage that a viewer may see, grouped `by` some dimensions.
+
+    It covers the months from `since` to `until`. `only` narrows the first dimension to those names.
+    """
     visible = None if viewer.is_admin else _visible_to(viewer)
     query, this_month = _Query(tuple(by), tuple(only), visible), timezone.localdate().replace(day=1)
     # If runs move into the totals meanwhile, they would be counted twice or not at all.
     while True:
-        recent = _recent()
-        past = _past(
+        recent = _recent_amounts()
+        past = _past_totals(
             query, since, min(until, this_month - timedelta(days=1)), revision_of(PAST_TOTALS)
         )
-        present = _stored(query, max(since, this_month), until)
-        if recent is _recent():
+        present = _stored_totals(query, max(since, this_month), until)
+        if recent is _recent_amounts():
             break
     totals, group_of = defaultdict(Amounts, past), attrgetter(*by, "month")
     for group, amounts in present.items():
@@ -102,7 +112,7 @@ def usage_report(
     return dict(sorted(totals.items()))
 
 
-def _stored(query: _Query, since: date, until: date) -> Totals:
+def _stored_totals(query: _Query, since: date, until: date) -> Totals:
     rows = UsageTotal.objects.filter(month__range=(since, until))
     if query.visible is not None:
         rows = rows.filter(association__in=query.visible)
@@ -115,17 +125,19 @@ def _stored(query: _Query, since: date, until: date) -> Totals:
 
 
 @lru_cache(maxsize=32)
-def _past(query: _Query, since: date, until: date, revision: tuple[int, ...]) -> Totals:
-    """Months that are over seldom change."""
-    return _stored(query, since, until)
+def _past_totals(query: _Query, since: date, until: date, revision: tuple[int, ...]) -> Totals:
+    """Return stored totals from a cache, since months that are over seldom change."""
+    return _stored_totals(query, since, until)
 
 
 @per_revision(USAGE)
-def _recent() -> dict[Key, Amounts]:
+def _recent_amounts() -> dict[Key, Amounts]:
+    """Add up the runs that are not in the stored totals yet."""
     return amounts_of(Run.objects.filter(is_totalled=False), timezone.now())
 
 
 def _visible_to(viewer: User) -> frozenset[int]:
+    """Return the viewer's associations, and those below the accounts that they coordinate."""
     tree = current_tree()
     below = {key for top in tree.coordinated.get(viewer.username, ()) for key in tree.subtree(top)}
     accounts = [key for key in below if not tree.entries[key].is_user]

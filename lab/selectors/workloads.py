@@ -29,13 +29,13 @@ RUNNING_FIRST: Final = -(10**12)
 
 
 def this_site(*, is_quick: bool, with_usage: bool) -> Site:
-    """Every node is up, since none stays down for a whole replay."""
+    """Return this site for a replay, with every node up, since none stays down for a whole one."""
     policy, standing = current_policy(), current_standing()
-    rules, stored = partition_rules(), current_cluster().partitions
+    rules, partitions = partition_rules(), current_cluster().partitions
     return Site(
         nodes=[replace(node, is_up=True) for node in current_cluster().inventory.nodes],
         partitions={
-            key: rules[key] for key in sorted(rules, key=lambda key: not stored[key].is_default)
+            key: rules[key] for key in sorted(rules, key=lambda key: not partitions[key].is_default)
         },
         standing=standing
         if with_usage
@@ -47,11 +47,11 @@ def this_site(*, is_quick: bool, with_usage: bool) -> Site:
 
 
 def past_jobs(since: datetime, until: datetime, now: datetime) -> Workload:
-    """Each lasts as long as all of its runs did."""
+    """Return the ended jobs submitted in a period, each lasting as long as all its runs did."""
     jobs = Job.objects.filter(kind=Job.Kind.PLAIN, submitted_at__gte=since, submitted_at__lt=until)
     ended = jobs.filter(state__in=ENDED)
-    active_s, workload = _active_s(Run.objects.filter(job__in=ended), now), Workload()
-    for key, job in _traced(ended).items():
+    active_s, workload = _active_s_by_job(Run.objects.filter(job__in=ended), now), Workload()
+    for key, job in _trace_jobs_by_id(ended).items():
         if key in active_s:
             duration_s = max(1, active_s[key])
             limit_s = job.limit_s and max(job.limit_s, int(np.ceil(duration_s)))
@@ -64,14 +64,14 @@ def past_jobs(since: datetime, until: datetime, now: datetime) -> Workload:
 
 
 def queued_jobs(now: datetime) -> Workload:
-    """All at once. A real job is taken to run to its limit."""
+    """Return the live jobs, all arriving at once. A real job is taken to run to its limit."""
     live = Job.objects.filter(state__in=LIVE)
-    active_s, workload = _active_s(Run.objects.filter(ended_at=None), now), Workload()
+    active_s, workload = _active_s_by_job(Run.objects.filter(ended_at=None), now), Workload()
     placed = set(live.filter(state__in=PLACED).values_list("id", flat=True))
     copies = dict(live.filter(kind=Job.Kind.PLAIN).values_list("id", "unfinished"))
-    for head in live.filter(kind=Job.Kind.ARRAY, slurm_id=""):
-        copies[head.pk] = Array.parse(head.array).size - head.members.count()
-    for key, job in _traced(live).items():
+    for parent in live.filter(kind=Job.Kind.ARRAY, slurm_id=""):
+        copies[parent.pk] = Array.parse(parent.array).size - parent.members.count()
+    for key, job in _trace_jobs_by_id(live).items():
         left_s = max(
             1, (job.duration_s or job.limit_s or UNKNOWN_DURATION_S) - active_s.get(key, 0)
         )
@@ -82,14 +82,14 @@ def queued_jobs(now: datetime) -> Workload:
     return workload
 
 
-def _active_s(runs: QuerySet[Run], now: datetime) -> dict[int, float]:
+def _active_s_by_job(runs: QuerySet[Run], now: datetime) -> dict[int, float]:
     seconds: dict[int, float] = defaultdict(float)
     for run in runs.only("job", "started_at", "ended_at", "suspended_at", "suspended_s").iterator():
         seconds[run.job_id] += run.active_s(now)
     return seconds
 
 
-def _traced(jobs: QuerySet[Job]) -> dict[int, TraceJob]:
+def _trace_jobs_by_id(jobs: QuerySet[Job]) -> dict[int, TraceJob]:
     rows = jobs.values_list(
         *("id", "name", "user__username", "association__parent__name", "submitted_at", "shape"),
         *("duration_s", "time_limit_s", "partition__name", "qos__name", "nice", "asked_use"),

@@ -43,37 +43,39 @@ FIELDS: Mapping[str, tuple[Any, str]] = {
 
 
 def start_experiment(order: dict[str, Any], *, title: str, owner: User) -> Experiment:
-    """One at a time, so that the Lab never takes more than one core."""
+    """Start an experiment. Only one runs at a time, so the Lab never takes more than one core."""
     mark_interrupted()
     with transaction.atomic():
         bump(LAB)
-        if other := Experiment.objects.filter(state=State.RUNNING).first():
-            raise ValidationError(f"Run {other.pk} is under way. Wait for it, or cancel it.")
+        if running := Experiment.objects.filter(state=State.RUNNING).first():
+            raise ValidationError(f"Run {running.pk} is under way. Wait for it, or cancel it.")
         experiment = Experiment.objects.create(
             owner=owner,
             title=title,
             variants=order["variants"],
-            watcher=_identity(psutil.Process()),
+            watcher=_process_identity(psutil.Process()),
         )
-    threading.Thread(target=_watch, args=[experiment.pk, order], daemon=True).start()
+    threading.Thread(target=_run_worker, args=[experiment.pk, order], daemon=True).start()
     return experiment
 
 
 def cancel_experiment(experiment: Experiment) -> None:
-    _update(experiment.pk, state=State.CANCELLED)
+    _update_if_running(experiment.pk, state=State.CANCELLED)
 
 
 def mark_interrupted() -> None:
+    """Mark as interrupted each running experiment whose watching process has gone."""
     for key, watcher in Experiment.objects.filter(state=State.RUNNING).values_list("id", "watcher"):
         try:
-            is_watched = _identity(psutil.Process(int(watcher.split()[0]))) == watcher
+            is_watched = _process_identity(psutil.Process(int(watcher.split()[0]))) == watcher
         except psutil.Error:
             is_watched = False
         if not is_watched:
-            _update(key, state=State.INTERRUPTED)
+            _update_if_running(key, state=State.INTERRUPTED)
 
 
 def adopt(experiment: Experiment, number: int, *, actor: User) -> None:
+    """Apply one variant of a completed experiment to the site's settings and share tree."""
     if experiment.state != State.COMPLETED or not 0 < number < len(experiment.variants):
         raise ValidationError({"variant": "Choose a variant of a run that has completed."})
     if not (variant := adoptable(experiment.variants[number])):
@@ -100,12 +102,13 @@ def adopt(experiment: Experiment, number: int, *, actor: User) -> None:
         audit(actor=actor, subject="policy", summary=note)
 
 
-def _identity(process: psutil.Process) -> str:
-    """Process ids are used again, so it has the moment of the start too."""
+def _process_identity(process: psutil.Process) -> str:
+    """Name a process by its id and its start time, since ids are used again."""
     return f"{process.pid} {process.create_time():.0f}"
 
 
-def _watch(key: int, order: dict[str, Any]) -> None:
+def _run_worker(key: int, order: dict[str, Any]) -> None:
+    """Run an experiment's worker process, and store each update that it prints."""
     command, pipe = [sys.executable, "-m", "sharewood", "lab-run"], subprocess.PIPE
     try:
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as worker:
@@ -114,18 +117,20 @@ def _watch(key: int, order: dict[str, Any]) -> None:
             with worker.stdin:
                 worker.stdin.write(json.dumps(order).encode())
             for line in worker.stdout:
-                if not _update(key, **json.loads(line)):
+                if not _update_if_running(key, **json.loads(line)):
                     worker.kill()
                     break
     except Exception:
         log.exception("Lab run %s failed", key)
     finally:
-        _update(key, state=State.FAILED, error="Its process died. The server's log may say why.")
+        _update_if_running(
+            key, state=State.FAILED, error="Its process died. The server's log may say why."
+        )
         connection.close()
 
 
 @transaction.atomic
-def _update(key: int, **fields: Any) -> bool:
-    """False if it is no longer running."""
+def _update_if_running(key: int, **fields: Any) -> bool:
+    """Update a running experiment. Return False if it is no longer running."""
     bump(LAB)
     return bool(Experiment.objects.filter(pk=key, state=State.RUNNING).update(**fields))

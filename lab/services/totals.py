@@ -19,6 +19,7 @@ MAX_RUNS: Final = 5000
 
 @transaction.atomic
 def add_to_totals(now: datetime) -> None:
+    """Add a batch of ended runs to the usage totals, and mark them as totalled."""
     bump(USAGE)
     ended = Run.objects.filter(is_totalled=False, ended_at__isnull=False)
     # Slurm may still correct the end of a run whose job is live.

@@ -37,18 +37,18 @@ def import_jobs(source: Source, *, user: User | None, now: datetime) -> int:
         return _submit(partial(_admit_pods, source, read_pods(source), user), source.name, now)
     workload = read_trace(source, timezone.get_default_timezone())
     admit = partial(_admit_log, source, workload, user)
-    if user or not _new_owners(workload):
+    if user or not _changes_to_add_owners(workload):
         return _submit(admit, source.name, now)
     # The owners are added only along with their jobs, so admission comes under the write lock.
     # Its slow part is done first, and `fit_test` keeps the answers.
     admission = Admission(now)
     inventory = _simulated_inventory(admission)
     shapes = {shape_on(inventory, job) for job in workload.jobs}
-    for shape, partition in product(shapes, _simulated(admission)):
+    for shape, partition in product(shapes, _simulated_partitions(admission)):
         admission.why_never(shape, partition.name)
     with transaction.atomic():
         note = f"The owners of the jobs in {source.name}."
-        apply_now(_new_owners(workload), actor=None, note=note)
+        apply_now(_changes_to_add_owners(workload), actor=None, note=note)
         return _submit(admit, source.name, now)
 
 
@@ -62,15 +62,18 @@ def _submit(admit: Callable[[Admission], list[Job]], origin: str, now: datetime)
 def _admit_pods(
     source: Source, pods: list[Pod], user: User | None, admission: Admission
 ) -> list[Job]:
-    """A list of pods goes with a list of nodes, so one that does not fit means a wrong file."""
+    """Admit an openb trace's pods, or fail at the first that does not fit.
+
+    A list of pods goes with a list of nodes, so one that does not fit means a wrong file.
+    """
     jobs = []
-    for pod, owner in zip(pods, _dealt(user, admission), strict=False):
+    for pod, owner in zip(pods, _owners_in_turn(user, admission), strict=False):
         shape = (in_whole_cores(pod.task),)
         request = JobRequest(
             shape, pod.name, duration_s=pod.duration_s, time_limit_s=2 * pod.duration_s
         )
         try:
-            jobs.append(admission.admit_among(_simulated(admission), request, owner))
+            jobs.append(admission.admit_among(_simulated_partitions(admission), request, owner))
         except ValidationError as error:
             raise source.error(pod.line, f"{pod.name}: {error.messages[0]}") from None
     return jobs
@@ -79,17 +82,17 @@ def _admit_pods(
 def _admit_log(
     source: Source, workload: Workload, user: User | None, admission: Admission
 ) -> list[Job]:
-    """A log comes from another cluster, so its misfits are counted and left out."""
-    users, dealt = User.objects.in_bulk(field_name="username"), _dealt(user, admission)
-    partitions, jobs, skipped = _simulated(admission), [], workload.skipped.copy()
+    """Admit a log's jobs. It comes from another cluster, so misfits are counted and left out."""
+    users, owners = User.objects.in_bulk(field_name="username"), _owners_in_turn(user, admission)
+    partitions, jobs, skipped = _simulated_partitions(admission), [], workload.skipped.copy()
     inventory = _simulated_inventory(admission)
     for job in workload.jobs:
-        owner = users[job.user] if job.user and not user else next(dealt)
+        owner = users[job.user] if job.user and not user else next(owners)
         accounts = map(admission.tree.account_of, admission.tree.users.get(owner.username, ()))
         request = JobRequest(
             shape_on(inventory, job),
             job.name,
-            account=next((own for own in accounts if own.lower() == job.account.lower()), None),
+            account=next((name for name in accounts if name.lower() == job.account.lower()), None),
             duration_s=job.duration_s,
             time_limit_s=job.limit_s,
         )
@@ -102,25 +105,27 @@ def _admit_log(
     return jobs
 
 
-def _new_owners(workload: Workload) -> list[Change]:
+def _changes_to_add_owners(workload: Workload) -> list[Change]:
     """Return the changes that would add the trace's groups and users to the tree."""
-    tree, named = current_tree(), [job for job in workload.jobs if job.user]
-    return changes_to_merge(tree, missing_owners(tree, named), lambda key: 0)
+    tree, owned_jobs = current_tree(), [job for job in workload.jobs if job.user]
+    return changes_to_merge(tree, missing_owners(tree, owned_jobs), lambda key: 0)
 
 
 def _simulated_inventory(admission: Admission) -> Inventory:
-    names = {partition.name for partition in _simulated(admission)}
+    names = {partition.name for partition in _simulated_partitions(admission)}
     return Inventory(
         [node for node in admission.cluster.inventory.nodes if names & {*node.partitions}]
     )
 
 
-def _dealt(user: User | None, admission: Admission) -> Iterator[User]:
+def _owners_in_turn(user: User | None, admission: Admission) -> Iterator[User]:
+    """Yield `user` for ever, or else the tree's users in turn."""
     users = User.objects.in_bulk(field_name="username")
     yield from cycle([user] if user else [users[name] for name in _eligible_users(admission)])
 
 
 def _eligible_users(admission: Admission) -> list[str]:
+    """Return the users who have an association that is not tied to a partition."""
     tree = admission.tree
     names = [
         name
@@ -132,8 +137,10 @@ def _eligible_users(admission: Admission) -> list[str]:
     return names
 
 
-def _simulated(admission: Admission) -> list[Partition]:
-    simulated = [part for part in admission.partitions() if not part.abilities.runs_commands]
+def _simulated_partitions(admission: Admission) -> list[Partition]:
+    simulated = [
+        partition for partition in admission.partitions() if not partition.abilities.runs_commands
+    ]
     if not simulated:
         raise ValidationError("There are no simulated nodes. Import nodes first.")
     return simulated

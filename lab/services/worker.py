@@ -26,26 +26,27 @@ REPORT_EVERY_S: Final = 0.5
 
 
 def work() -> None:
+    """Run the experiment ordered on standard input, print its progress and results, and exit."""
     os.nice(19)
     order, progress = json.load(sys.stdin), {"progress": 0.0}
-    threading.Thread(target=_keep_reporting, args=[progress], daemon=True).start()
+    threading.Thread(target=_report_progress_forever, args=[progress], daemon=True).start()
     try:
         site = this_site(is_quick=order["quick"], with_usage=order["workload"] == "queue")
         if not site.nodes:
             raise FormatError("There are no nodes to replay on.")
-        if not (workload := _workload(order, site).faster(order["speed"])).jobs:
+        if not (workload := _load_workload(order, site).faster(order["speed"])).jobs:
             raise FormatError("That workload has no job to replay.")
         results = compare(
             site, workload, order["variants"], lambda done: progress.update(progress=done)
         )
     except (FormatError, TreeError) as error:
-        _say({"state": "failed", "error": str(error)})
+        _print_update({"state": "failed", "error": str(error)})
     else:
-        _say({"state": "completed", "progress": 1, "results": results})
+        _print_update({"state": "completed", "progress": 1, "results": results})
     os._exit(0)
 
 
-def _workload(order: dict[str, Any], site: Site) -> Workload:
+def _load_workload(order: dict[str, Any], site: Site) -> Workload:
     zone = timezone.get_default_timezone()
     match order["workload"]:
         case "history":
@@ -62,13 +63,13 @@ def _workload(order: dict[str, Any], site: Site) -> Workload:
     return generate(site.inventory, site.standing.tree, **sizes)
 
 
-def _keep_reporting(progress: dict[str, float]) -> None:
+def _report_progress_forever(progress: dict[str, float]) -> None:
     while True:
-        _say(progress)
+        _print_update(progress)
         time.sleep(REPORT_EVERY_S)
 
 
-def _say(fields: dict[str, Any]) -> None:
+def _print_update(fields: dict[str, Any]) -> None:
     try:
         sys.stdout.buffer.write(json.dumps(fields).encode() + b"\n")
         sys.stdout.buffer.flush()

@@ -42,11 +42,11 @@ class OrderSerializer(StrictSerializer):
     variants = serializers.JSONField(help_text="A list of settings by name. `draft` takes an id.")
 
     def validate_variants(self, given: Any) -> list[dict[str, Any]]:
-        if not (isinstance(given, list) and all(isinstance(own, dict) for own in given)):
+        if not (isinstance(given, list) and all(isinstance(variant, dict) for variant in given)):
             raise serializers.ValidationError("Give a list of settings by name.")
         if len(given) > MAX_VARIANTS:
             raise serializers.ValidationError(f"The limit is {MAX_VARIANTS} variants.")
-        return [{}, *filter(None, map(self._variant, given))]
+        return [{}, *filter(None, map(self._parse_variant, given))]
 
     def validate(self, order: dict[str, Any]) -> dict[str, Any]:
         if not DAYS[0] <= order["since"] <= order["until"] <= DAYS[1]:
@@ -58,18 +58,18 @@ class OrderSerializer(StrictSerializer):
             order["file"] = file.name, Source.read(file.name, file).text
         return order | {end: order[end].isoformat() for end in ("since", "until")}
 
-    def _variant(self, given: dict[str, Any]) -> dict[str, Any]:
-        key = given.pop("draft", None)
+    def _parse_variant(self, settings: dict[str, Any]) -> dict[str, Any]:
+        draft_id = settings.pop("draft", None)
         try:
-            variant = read_variant(given)
+            variant = read_variant(settings)
         except ValueError as error:
             raise serializers.ValidationError(str(error)) from None
-        if key is None:
+        if draft_id is None:
             return variant
-        drafts = {str(draft.pk): draft for draft in _drafts(self.context["request"])}
-        if str(key) not in drafts:
+        drafts = {str(draft.pk): draft for draft in _drafts_with_changes(self.context["request"])}
+        if str(draft_id) not in drafts:
             raise serializers.ValidationError("You have no such draft, or it has no changes.")
-        return variant | {"changes": drafts[str(key)].stored_changes}
+        return variant | {"changes": drafts[str(draft_id)].stored_changes}
 
 
 class ExperimentSerializer(serializers.ModelSerializer):
@@ -113,12 +113,13 @@ class ExperimentViewSet(viewsets.ReadOnlyModelViewSet):
 
 @admins_only
 def experiments(request: HttpRequest) -> HttpResponse:
+    """Show the Lab page: the form for a new experiment, and the latest ones."""
     runs = Experiment.objects.select_related("owner").defer("results").order_by("-id")[:RUNS_SHOWN]
     context = {
         "runs": [(run, list(map(in_words, run.variants[1:]))) for run in runs],
         "site": this_site(is_quick=False, with_usage=True),
         "strategies": list(STRATEGIES),
-        "drafts": _drafts(request),
+        "drafts": _drafts_with_changes(request),
         "until": (today := timezone.localdate()),
         "since": today - timedelta(days=30),
         "max_variants": MAX_VARIANTS,
@@ -128,6 +129,7 @@ def experiments(request: HttpRequest) -> HttpResponse:
 
 @admins_only
 def experiment(request: HttpRequest, key: int) -> HttpResponse:
+    """Show one experiment's progress or results."""
     run = get_object_or_404(Experiment, pk=key)
     context: dict[str, Any] = {"run": run}
     if results := run.results:
@@ -146,8 +148,8 @@ def experiment(request: HttpRequest, key: int) -> HttpResponse:
     return render(request, "experiment.html", context)
 
 
-def _drafts(request: HttpRequest | Request) -> list[Draft]:
-    return [own for own in Draft.objects.filter(owner=user_of(request)) if own.stored_changes]
+def _drafts_with_changes(request: HttpRequest | Request) -> list[Draft]:
+    return [draft for draft in Draft.objects.filter(owner=user_of(request)) if draft.stored_changes]
 
 
 def _title(order: dict[str, Any]) -> str:

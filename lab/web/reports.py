@@ -78,19 +78,24 @@ class ReportViewSet(viewsets.GenericViewSet):
 
 
 def reports(request: HttpRequest) -> HttpResponse:
+    """Show the Reports page. A query that is not valid gives the last year by account."""
     today, user = timezone.localdate(), user_of(request)
-    usual = {"by": "account", "since": f"{today.year - 1}-{today:%m}", "until": f"{today:%Y-%m}"}
-    given = ReportQuery(data={name: request.GET.get(name) or own for name, own in usual.items()})
-    query = given.validated_data if given.is_valid() else validated(ReportQuery, usual)
+    defaults = {"by": "account", "since": f"{today.year - 1}-{today:%m}", "until": f"{today:%Y-%m}"}
+    serializer = ReportQuery(
+        data={name: request.GET.get(name) or default for name, default in defaults.items()}
+    )
+    query = serializer.validated_data if serializer.is_valid() else validated(ReportQuery, defaults)
     by = query["by"][0]
     period = query["since"], query["until"]
-    totals = {_label(name): own for (name,), own in usage_report(user, [by], *period).items()}
+    totals = {
+        _label(name): amounts for (name,), amounts in usage_report(user, [by], *period).items()
+    }
     names = sorted(totals, key=lambda name: () if by == "month" else (-totals[name].gpu_s, name))
     page = Paginator(names, ROWS_PER_PAGE).get_page(request.GET.get("page"))
     context = {
         **query,
         "by": by,
-        "has_errors": bool(given.errors),
+        "has_errors": bool(serializer.errors),
         "dimensions": {name: name.capitalize() for name in DIMENSIONS} | {"gpu_model": "GPU model"},
         "page": page,
         "rows": [(name, _figures(totals[name])) for name in page],
@@ -124,19 +129,20 @@ def _figures(amounts: Amounts) -> Row:
 
 
 def _chart(user: User, by: str, largest: list[str], since: date, until: date) -> Row:
+    """Build a stacked chart of GPU-hours by month, for the `largest` names and for all the rest."""
     months = usage_report(user, ["month"], since, until)
-    rest = {_label(month): own.gpu_s / 3600 for (month,), own in months.items()}
+    rest = {_label(month): amounts.gpu_s / 3600 for (month,), amounts in months.items()}
     hours: dict[str, dict[str, float]] = {name: {} for name in largest}
     parts = usage_report(user, [by, "month"], since, until, sorted(largest)) if largest else {}
-    for (name, month), own in parts.items():
-        hours[name][_label(month)] = own.gpu_s / 3600
-        rest[_label(month)] = max(0, round(rest.get(_label(month), 0) - own.gpu_s / 3600, 6))
+    for (name, month), amounts in parts.items():
+        hours[name][_label(month)] = amounts.gpu_s / 3600
+        rest[_label(month)] = max(0, round(rest.get(_label(month), 0) - amounts.gpu_s / 3600, 6))
     hours["all others" if largest else "GPU-hours"] = rest
     data = [
         {"type": "bar", "name": escape(name, quote=False), "marker": {"color": colour}}
-        | {"x": list(own), "y": list(own.values())}
-        for (name, own), colour in zip(hours.items(), COLOURS, strict=False)
-        if any(own.values())
+        | {"x": list(by_month), "y": list(by_month.values())}
+        for (name, by_month), colour in zip(hours.items(), COLOURS, strict=False)
+        if any(by_month.values())
     ]
     axis: Row = {"type": "category", "categoryorder": "category ascending"}
     axis["range"] = [-0.5, max(len(months), 6) - 0.5]

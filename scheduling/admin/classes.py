@@ -1,3 +1,5 @@
+"""The admin pages for host class settings and disagreements."""
+
 from typing import Any
 
 from django.contrib import admin
@@ -33,7 +35,7 @@ class DisagreementAdmin(ReadOnly, admin.ModelAdmin):
     actions = ["clear"]
 
     @admin.action(description="Clear the record of these nodes, and resume them")
-    def clear(self, request: HttpRequest, chosen: QuerySet[Disagreement]) -> None:
-        nodes = list(Node.objects.filter(disagreements__in=chosen).distinct())
+    def clear(self, request: HttpRequest, disagreements: QuerySet[Disagreement]) -> None:
+        nodes = list(Node.objects.filter(disagreements__in=disagreements).distinct())
         clear_disagreements(nodes, actor=user_of(request))
         self.message_user(request, f"Cleared {', '.join(map(str, nodes))}.")

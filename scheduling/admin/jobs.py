@@ -1,3 +1,5 @@
+"""The read-only admin pages for jobs, runs and allocations."""
+
 from django.contrib import admin
 from django.db import transaction
 from django.db.models import QuerySet

@@ -1,3 +1,5 @@
+"""The admin pages for nodes, partitions, maintenance windows and this machine."""
+
 from collections import Counter
 from typing import Any
 
@@ -35,6 +37,8 @@ from scheduling.services.site.nodes import check_running_jobs_fit
 
 
 class LabelsField(forms.CharField):
+    """A list of names, edited as comma-separated text."""
+
     def prepare_value(self, value: Any) -> Any:
         return ", ".join(value) if isinstance(value, list) else value
 
@@ -49,6 +53,8 @@ class LabelsField(forms.CharField):
 
 
 class FaultRateField(forms.FloatField):
+    """A fault rate, for which blank means 0."""
+
     def __init__(self) -> None:
         super().__init__(required=False, help_text="If simulated, the chance of a wrong result.")
 
@@ -94,6 +100,8 @@ class NodeActionForm(ActionForm):
 
 
 class DivideForm(forms.Form):
+    """The form that divides this machine into several nodes."""
+
     parts = forms.IntegerField(label="Nodes", min_value=1, max_value=64, initial=2)
     cpus = forms.IntegerField(label="Cores on each", min_value=1, max_value=MAX_CPUS, initial=1)
     memory_mib = forms.IntegerField(
@@ -118,14 +126,16 @@ class GpuInline(admin.TabularInline):
 
 
 class ClusterAdmin(BumpsRevision):
+    """A base for admins of nodes and partitions, which checks each change against live jobs."""
+
     bumps = NODES
 
     def changed(self, request: HttpRequest, summary: str) -> None:
         super().changed(request, summary)
         nodes_changed()
         check_running_jobs_fit()
-        for sentence in stranded_jobs():
-            messages.warning(request, sentence)
+        for warning in stranded_jobs():
+            messages.warning(request, warning)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return ["engine"] if obj else []
@@ -196,6 +206,7 @@ class NodeAdmin(ClusterAdmin):
         self._set_state(request, nodes, Node.State.UP)
 
     def divide(self, request: HttpRequest) -> HttpResponse:
+        """Show and handle the form that divides this machine into nodes."""
         if not self.has_change_permission(request):
             raise PermissionDenied
         form = DivideForm(request.POST or None)
@@ -260,8 +271,8 @@ class MaintenanceWindowAdmin(BumpsRevision):
 
     def changed(self, request: HttpRequest, summary: str) -> None:
         super().changed(request, summary)
-        for sentence in running_into_maintenance(timezone.now()):
-            messages.warning(request, sentence)
+        for warning in running_into_maintenance(timezone.now()):
+            messages.warning(request, warning)
 
 
 @admin.register(MachinePolicy)
@@ -277,5 +288,5 @@ class MachinePolicyAdmin(SettingsAdmin):
     def changed(self, request: HttpRequest, summary: str) -> None:
         super().changed(request, summary)
         gpus = vars(request)["gpus"]
-        for sentence in store_hardware(gpus) if gpus else ():
-            messages.warning(request, sentence)
+        for warning in store_hardware(gpus) if gpus else ():
+            messages.warning(request, warning)

@@ -1,3 +1,5 @@
+"""The admin pages for placement, priority, backfill, pin rules and pruning."""
+
 from typing import Any
 
 from django.contrib import admin, messages
@@ -63,6 +65,7 @@ class PolicyAdmin(SettingsAdmin):
         return super().render_change_form(request, context, *args, **kwargs)
 
     def compare(self, request: HttpRequest) -> HttpResponse:
+        """Show the placement strategies side by side."""
         if not self.has_change_permission(request):
             raise PermissionDenied
         context = {
@@ -74,6 +77,7 @@ class PolicyAdmin(SettingsAdmin):
         return render(request, "admin/scheduling/policy/compare.html", context)
 
     def switch(self, request: HttpRequest) -> HttpResponse:
+        """Make the posted strategy the site's own."""
         if not self.has_change_permission(request):
             raise PermissionDenied
         strategy = request.POST.get("strategy", "")
@@ -126,6 +130,7 @@ class PinRuleAdmin(BumpsRevision):
     readonly_fields = ["status"]
 
     def status(self, rule: PinRule) -> str:
+        """Say which node a rule pins to, or why it can have no effect."""
         if rule.account and rule.account.is_removed:
             return f"Warning: account {rule.account} has been removed, so no job matches."
         inventory = current_cluster().inventory

@@ -1,3 +1,5 @@
+"""The scheduling app's models, and the names of their revisions."""
+
 from scheduling.models.cycle import (
     QUEUE,
     RESTORED,

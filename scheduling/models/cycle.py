@@ -10,11 +10,11 @@ from live.models import SingleRow
 QUEUE: Final = "queue"
 """The revision of the last cycle's queue."""
 RESTORED: Final = "restored"
-"""Rises when a backup replaces everything."""
+"""The revision that rises when a backup replaces everything."""
 
 
 class PartitionRows(models.Model):
-    """Of a partition whose jobs share cores. It may still list jobs that have ended."""
+    """The rows of a partition whose jobs share cores. It may still list jobs that have ended."""
 
     partition = models.OneToOneField(
         Partition, primary_key=True, on_delete=models.CASCADE, related_name="+"
@@ -28,7 +28,10 @@ class PartitionRows(models.Model):
 
 
 class LastCycle(SingleRow):
-    """Order, priorities and reasons change for all jobs at once, so they are stored as arrays."""
+    """The result of the last cycle.
+
+    Order, priorities and reasons change for all jobs at once, so they are stored as arrays.
+    """
 
     at = models.DateTimeField(null=True)
     seconds = models.FloatField(default=0)
@@ -43,6 +46,8 @@ class LastCycle(SingleRow):
 
 
 class LoadSample(models.Model):
+    """The cluster's GPU use and job counts at one moment."""
+
     at = models.DateTimeField(db_index=True)
     gpus_used = models.FloatField()
     gpus = models.PositiveIntegerField()

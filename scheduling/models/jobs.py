@@ -36,7 +36,7 @@ CORE_USES: Final = [(use.value, use.name.lower().replace("_", " ")) for use in C
 
 
 class JobShape(models.Model):
-    """Groups of tasks. Jobs that ask for the same share one row, and one fit test per cycle."""
+    """A job's task groups. Jobs that ask for the same share one row, and one fit test per cycle."""
 
     digest = models.CharField(max_length=64, unique=True)
     stored_groups = models.JSONField()
@@ -46,12 +46,14 @@ class JobShape(models.Model):
 
     @classmethod
     def of(cls, shape: tasks.Shape) -> "JobShape":
+        """Make an unsaved row for a shape."""
         groups = [group._asdict() for group in shape]
         return cls(
             digest=hashlib.sha256(json.dumps(groups).encode()).hexdigest(), stored_groups=groups
         )
 
     def stored(self) -> "JobShape":
+        """Return the stored row for this shape, creating it if there is none."""
         defaults = {"stored_groups": self.stored_groups}
         return JobShape.objects.get_or_create(digest=self.digest, defaults=defaults)[0]
 
@@ -157,6 +159,7 @@ class Job(models.Model):
 
     @property
     def parent_or_self(self) -> "Job":
+        """The job that holds this one's command."""
         return self.parent or self
 
     @property
@@ -169,6 +172,7 @@ class Job(models.Model):
 
     @property
     def exit_code(self) -> int | None:
+        """Its run's exit code. An array or a verified job has 0 or 1, once it has ended."""
         if self.kind == self.Kind.PLAIN:
             return self.run.exit_code if self.run else None
         return None if self.is_live else int(self.state != State.COMPLETED)
@@ -189,6 +193,8 @@ class Job(models.Model):
 
 
 class Run(OfEngine, models.Model):
+    """One attempt at a job."""
+
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="runs")
     attempt = models.PositiveIntegerField()
     engine = models.CharField(max_length=20, choices=[*EngineName.choices, (MIRRORED, MIRRORED)])
@@ -200,7 +206,7 @@ class Run(OfEngine, models.Model):
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)
     outcome = models.CharField(
-        max_length=20, blank=True, choices=[(own.value, own.value) for own in Outcome]
+        max_length=20, blank=True, choices=[(outcome.value, outcome.value) for outcome in Outcome]
     )
     exit_code = models.IntegerField(null=True)
     class_number = models.PositiveIntegerField(default=0)
@@ -269,6 +275,8 @@ class Allocation(models.Model):
 
 
 class JobEvent(models.Model):
+    """One entry in a job's history."""
+
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="history")
     at = models.DateTimeField()
     event = models.CharField(max_length=20)
@@ -283,6 +291,8 @@ class JobEvent(models.Model):
 
 
 class Dependency(models.Model):
+    """A condition on another job, which must be met before a job may start."""
+
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="dependencies")
     condition = models.CharField(max_length=20)
     on = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="dependants")
@@ -331,6 +341,8 @@ class Disagreement(models.Model):
 
 
 class UsageSample(models.Model):
+    """What a run was really using at one moment."""
+
     run = models.ForeignKey(Run, on_delete=models.CASCADE, related_name="samples")
     at = models.DateTimeField()
     memory_mib = models.PositiveIntegerField()

@@ -25,6 +25,8 @@ def strategy_choices() -> list[tuple[str, str]]:
 
 
 class Policy(SingleRow):
+    """The site's placement strategy, with its network distances and search budget."""
+
     strategy = models.CharField(max_length=40, choices=strategy_choices, default="bestfit")
     distance_rack = models.FloatField(
         "within a rack", default=Distances().rack, validators=between(0, 1e6)
@@ -64,6 +66,8 @@ class Policy(SingleRow):
 
 
 class PartitionStrategy(models.Model):
+    """A partition's placement strategy, in place of the site's."""
+
     policy = models.ForeignKey(Policy, on_delete=models.CASCADE, related_name="+")
     partition = models.OneToOneField(Partition, on_delete=models.CASCADE, related_name="+")
     strategy = models.CharField(max_length=40, choices=strategy_choices)
@@ -77,7 +81,7 @@ class PartitionStrategy(models.Model):
 
 
 class PinRule(models.Model):
-    """Puts chosen roles of chosen jobs on a labelled node. The first rule that matches applies."""
+    """A rule that puts chosen roles of chosen jobs on a labelled node. The first match applies."""
 
     class Mode(models.TextChoices):
         PREFERRED = "preferred", "preferred: without such a node, place the job like any other"
@@ -130,6 +134,8 @@ class PinRule(models.Model):
 
 
 class PriorityPolicy(SingleRow):
+    """The weights of the factors in a job's priority."""
+
     fairshare = models.PositiveIntegerField("fair share", default=Weights().fairshare)
     age = models.PositiveIntegerField(default=Weights().age)
     size = models.PositiveIntegerField("job size", default=Weights().size)
@@ -154,6 +160,8 @@ class PriorityPolicy(SingleRow):
 
 
 class QueuePolicy(SingleRow):
+    """The settings for backfill, queue length, preemption and time slices."""
+
     class PreemptBy(models.TextChoices):
         OFF = "off", "off"
         TIER = "tier", "tier: a job may preempt those in partitions of a lower tier"
@@ -208,6 +216,8 @@ class QueuePolicy(SingleRow):
 
 
 class Retention(SingleRow):
+    """How long logs and ended jobs are kept."""
+
     logs_days = models.PositiveIntegerField(
         "keep logs for (days)",
         null=True,

@@ -42,12 +42,15 @@ class HostClassesView(generics.ListAPIView):
 
 
 def host_classes(request: HttpRequest) -> HttpResponse:
+    """Show the Host classes page."""
     rows, quotas = defaultdict(list), current_classes().quotas
     for row in class_rows():
         rows[row.type].append(row)
     disagreements = Disagreement.objects.select_related("node", "replica")
     context = {
-        "types": [(kind, same, quotas[kind], rows[kind]) for kind, same in SAME_UNDER.items()],
+        "types": [
+            (kind, meaning, quotas[kind], rows[kind]) for kind, meaning in SAME_UNDER.items()
+        ],
         "census": Census.current(),
         "policy": ClassPolicy.current(),
         "disagreements": disagreements[:DISAGREEMENTS_SHOWN],

@@ -17,11 +17,15 @@ CROSSINGS: Final = ("nodes", "racks", "domains")
 
 
 class NodeBox(NamedTuple):
+    """A node in the diagram, with the run's tasks on it."""
+
     name: str
     tasks: list[Allocation]
 
 
 class Link(NamedTuple):
+    """The traffic between two nodes: the widest boundary that it crosses, and its cost."""
+
     one: str
     other: str
     crosses: str
@@ -29,9 +33,11 @@ class Link(NamedTuple):
 
 
 class Diagram(NamedTuple):
+    """A run's nodes by domain and rack, and the links between them."""
+
     domains: list[tuple[str, list[tuple[str, list[NodeBox]]]]]
     links: list[Link]
-    """The costliest."""
+    """The costliest links."""
     link_count: int
     nodes_left_out: int
     cost_between: dict[str, float]
@@ -40,6 +46,7 @@ class Diagram(NamedTuple):
 def diagram(
     shape: Shape, allocations: list[Allocation], cluster: Inventory, distances: Distances
 ) -> Diagram:
+    """Lay out a run's tasks by domain, rack and node, and cost the links between the nodes."""
     tasks_on = defaultdict(list)
     for allocation in allocations:
         tasks_on[allocation.node_name].append(allocation)
@@ -60,15 +67,32 @@ def diagram(
         for domain, in_domain in groupby(drawn, lambda spec: spec.domain)
     ]
 
-    own = Inventory(specs)
-    used, bandwidth = node_traffic(shape, [own.position[task.node_name] for task in allocations])
-    costs = np.triu(bandwidth * distances.between(own, used))
-    ones, others = np.nonzero(costs)
-    cost = costs[ones, others]
-    level = (own.rack[ones] != own.rack[others]) * 1 + (own.domain[ones] != own.domain[others])
+    inventory = Inventory(specs)
+    used, bandwidth = node_traffic(
+        shape, [inventory.position[task.node_name] for task in allocations]
+    )
+    costs = np.triu(bandwidth * distances.between(inventory, used))
+    sources, targets = np.nonzero(costs)
+    cost = costs[sources, targets]
+    level = (inventory.rack[sources] != inventory.rack[targets]) * 1 + (
+        inventory.domain[sources] != inventory.domain[targets]
+    )
     links = [
-        Link(own.names[ones[at]], own.names[others[at]], CROSSINGS[level[at]], float(cost[at]))
-        for at in [at for at in np.argsort(-cost).tolist() if others[at] < len(drawn)][:MAX_LINKS]
+        Link(
+            inventory.names[sources[link]],
+            inventory.names[targets[link]],
+            CROSSINGS[level[link]],
+            float(cost[link]),
+        )
+        for link in [link for link in np.argsort(-cost).tolist() if targets[link] < len(drawn)][
+            :MAX_LINKS
+        ]
     ]
     by_level = {CROSSINGS[crossed]: cost[level == crossed].sum() for crossed in np.unique(level)}
-    return Diagram(domains, links, len(cost), len(specs) - len(drawn), by_level)
+    return Diagram(
+        domains=domains,
+        links=links,
+        link_count=len(cost),
+        nodes_left_out=len(specs) - len(drawn),
+        cost_between=by_level,
+    )

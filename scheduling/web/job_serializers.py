@@ -1,3 +1,5 @@
+"""Jobs, runs and forecasts, as the API gives them."""
+
 from datetime import datetime
 from typing import Any
 

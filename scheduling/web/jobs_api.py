@@ -1,3 +1,5 @@
+"""The API's routes for submitting, listing and controlling jobs."""
+
 from typing import Any, Final
 
 from django.http import HttpResponse
@@ -61,20 +63,22 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
 
     @extend_schema(parameters=[JobFilterSerializer])
     def list(self, request: Request) -> Response:
-        wanted = validated(JobFilterSerializer, request.query_params)
-        given = {
-            FILTERS[name]: wanted[name]
+        query = validated(JobFilterSerializer, request.query_params)
+        filters = {
+            FILTERS[name]: query[name]
             for name in FILTERS
-            if wanted.get(name, "") not in ("", set(), [])
+            if query.get(name, "") not in ("", set(), [])
         }
-        jobs = Job.objects.filter(**{"parent": None, **given})
+        jobs = Job.objects.filter(**{"parent": None, **filters})
         ids: Any = (
-            InQueueOrder(jobs) if wanted["order"] == "queue" else jobs.values_list("id", flat=True)
+            InQueueOrder(jobs) if query["order"] == "queue" else jobs.values_list("id", flat=True)
         )
         page = self.paginate_queryset(ids) or []
-        found = jobs_in_full().in_bulk(page)
-        listed = self.get_serializer([found[key] for key in page if key in found], many=True)
-        return self.get_paginated_response(listed.data)
+        jobs_by_id = jobs_in_full().in_bulk(page)
+        serializer = self.get_serializer(
+            [jobs_by_id[key] for key in page if key in jobs_by_id], many=True
+        )
+        return self.get_paginated_response(serializer.data)
 
     @extend_schema(
         parameters=[KEY],
@@ -82,21 +86,23 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         responses={201: JobDetailSerializer, 200: ForecastSerializer},
     )
     def create(self, request: Request) -> Response:
-        given = validated(SubmissionSerializer, request.data)
-        asked, user, now = request_from(given), user_of(request), timezone.now()
-        context = self.get_serializer_context() | {"warnings": list(asked.warnings)}
-        if given.get("dry_run"):
-            answer = try_job(asked, user=user, now=now)
+        submission = validated(SubmissionSerializer, request.data)
+        job_request, user, now = request_from(submission), user_of(request), timezone.now()
+        context = self.get_serializer_context() | {"warnings": list(job_request.warnings)}
+        if submission.get("dry_run"):
+            answer = try_job(job_request, user=user, now=now)
             return Response(ForecastSerializer(answer, context=context).data)
-        job = submit_job(asked, user=user, now=now, key=_key(request))
+        job = submit_job(job_request, user=user, now=now, key=_idempotency_key(request))
         return Response(JobDetailSerializer(job, context=context).data, status.HTTP_201_CREATED)
 
     @extend_schema(parameters=[KEY], request=BatchSerializer, responses={201: BatchSerializer})
     @action(detail=False, methods=["post"])
     def batch(self, request: Request) -> Response:
         """Submits all of them, or none."""
-        asked = list(map(request_from, validated(BatchSerializer, request.data)["jobs"]))
-        jobs = submit_jobs(asked, user=user_of(request), now=timezone.now(), key=_key(request))
+        job_requests = list(map(request_from, validated(BatchSerializer, request.data)["jobs"]))
+        jobs = submit_jobs(
+            job_requests, user=user_of(request), now=timezone.now(), key=_idempotency_key(request)
+        )
         return Response({"ids": [job.pk for job in jobs]}, status.HTTP_201_CREATED)
 
     @extend_schema(responses=ForecastSerializer)
@@ -152,7 +158,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         return HttpResponse(data, "text/plain; charset=utf-8", headers=headers)
 
 
-def _key(request: Request) -> str:
+def _idempotency_key(request: Request) -> str:
     if len(key := request.headers.get(KEY.name, "")) > 200:
         raise serializers.ValidationError({"idempotency_key": "The limit is 200 characters."})
     return key

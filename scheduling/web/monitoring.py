@@ -34,9 +34,10 @@ STARTED_AT: Final = timezone.now()
 
 @login_not_required
 def health(request: HttpRequest) -> JsonResponse:
-    at = last_cycle_at()
-    is_stalled = has_stalled(at or STARTED_AT, timezone.now())
-    answer = {"status": "stalled" if is_stalled else "ok", "last_cycle": at}
+    """Report when the last cycle ran, with status 503 if the scheduler has stalled."""
+    cycle_at = last_cycle_at()
+    is_stalled = has_stalled(cycle_at or STARTED_AT, timezone.now())
+    answer = {"status": "stalled" if is_stalled else "ok", "last_cycle": cycle_at}
     return JsonResponse(answer, status=503 if is_stalled else 200)
 
 
@@ -56,12 +57,17 @@ class MetricsView(APIView):
 
 
 class SiteCollector(Collector):
+    """The site's Prometheus gauges, read afresh at each scrape."""
+
     def collect(self) -> Iterator[Metric]:
         load, counts, standing = current_load(), counts_by_state(), current_standing()
-        yield _gauge("jobs", "Jobs", ["state"], {(own,): counts.get(own, 0) for own in State})
+        yield _gauge("jobs", "Jobs", ["state"], {(state,): counts.get(state, 0) for state in State})
         states = [node.state for node in load.cluster.nodes]
         yield _gauge(
-            "nodes", "Nodes", ["state"], {(own,): states.count(own) for own in Node.State.values}
+            "nodes",
+            "Nodes",
+            ["state"],
+            {(state,): states.count(state) for state in Node.State.values},
         )
         gpus = {
             (use.name, state): getattr(use, state)
@@ -70,9 +76,11 @@ class SiteCollector(Collector):
         }
         yield _gauge("gpus", "GPUs", ["model", "state"], gpus)
         tree = standing.tree
-        tops = [key for key in tree.children.get(tree.root, ()) if not tree.entries[key].is_user]
+        top_accounts = [
+            key for key in tree.children.get(tree.root, ()) if not tree.entries[key].is_user
+        ]
         for name, parts in (("promised", standing.promised), ("received", standing.received)):
-            shares = {(tree.entries[key].name,): parts[tree.position[key]] for key in tops}
+            shares = {(tree.entries[key].name,): parts[tree.position[key]] for key in top_accounts}
             yield _gauge(f"share_{name}_ratio", f"The part {name}", ["account"], shares)
         for at, seconds in LastCycle.objects.exclude(at=None).values_list("at", "seconds"):
             yield _gauge(

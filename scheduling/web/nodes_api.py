@@ -29,8 +29,8 @@ class LoadedNodeSerializer(NodeSerializer):
 
     def _free(self, node: Node, resource: str) -> int:
         capacity = self.context["capacity"]
-        at = capacity.inventory.position.get(node.name)
-        return 0 if at is None else int(getattr(capacity, resource)[at].sum())
+        position = capacity.inventory.position.get(node.name)
+        return 0 if position is None else int(getattr(capacity, resource)[position].sum())
 
 
 class NodeViewSet(viewsets.ReadOnlyModelViewSet):

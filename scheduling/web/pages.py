@@ -37,7 +37,7 @@ LOG_TAIL_BYTES: Final = 64 * 1024
 
 
 class QueueFilter(forms.Form):
-    """A value that is not valid counts as not given."""
+    """The Queue page's filters. A value that is not valid counts as not given."""
 
     view = forms.ChoiceField(choices=[(view, view) for view in listing.VIEWS], required=False)
     q = forms.CharField(max_length=150, required=False)
@@ -47,67 +47,70 @@ class QueueFilter(forms.Form):
 
 
 def overview(request: HttpRequest) -> HttpResponse:
+    """Show the Overview page: the cluster's load, and the user's standing and latest jobs."""
     user, load = user_of(request), current_load()
-    own = jobs_in_full().filter(user=user, parent=None).order_by("-id")
-    shown = list(own.filter(state__in=LIVE)[:OWN_JOBS_SHOWN])
-    shown += own.exclude(state__in=LIVE)[: OWN_JOBS_SHOWN - len(shown)]
+    user_jobs = jobs_in_full().filter(user=user, parent=None).order_by("-id")
+    shown = list(user_jobs.filter(state__in=LIVE)[:OWN_JOBS_SHOWN])
+    shown += user_jobs.exclude(state__in=LIVE)[: OWN_JOBS_SHOWN - len(shown)]
     context = {
         "nodes": len(load.cluster.nodes),
         "gpus": gpu_use(load, "all", load.cluster.inventory.has_gpu),
-        "counts": _counts(),
+        "counts": _counts_by_view(),
         "uses": [("model", use_by_model(load)), ("partition", use_by_partition(load))],
         "samples": list(LoadSample.objects.values("at", "gpus_used", "gpus", "waiting")),
         "standing": standing_of(user),
-        **_table(shown),
+        **_table_context(shown),
     }
     return render(request, "overview.html", context)
 
 
 def queue(request: HttpRequest) -> HttpResponse:
+    """Show one page of the queue, filtered and sorted."""
     form = QueueFilter(request.GET)
     form.is_valid()
-    wanted = form.cleaned_data
-    view = wanted.get("view") or "live"
+    filters = form.cleaned_data
+    view = filters.get("view") or "live"
     ids = listing.matching_ids(
         view=view,
-        text=wanted.get("q", ""),
-        partition=wanted.get("partition", ""),
-        user=user_of(request).username if wanted.get("mine") else "",
-        sort=wanted.get("sort", ""),
+        text=filters.get("q", ""),
+        partition=filters.get("partition", ""),
+        user=user_of(request).username if filters.get("mine") else "",
+        sort=filters.get("sort", ""),
     )
     page = Paginator(ids, ROWS_PER_PAGE).get_page(request.GET.get("page"))
     shown = list(page)
     jobs = jobs_in_full().in_bulk(shown)
     context = {
-        "wanted": wanted,
+        "wanted": filters,
         "view": view,
-        "counts": _counts(),
+        "counts": _counts_by_view(),
         "partitions": current_cluster().partitions.values(),
         "page": page,
         "sortable": True,
-        **_table(jobs[key] for key in shown if key in jobs),
+        **_table_context(jobs[key] for key in shown if key in jobs),
     }
     return render(request, "queue.html", context)
 
 
 def job(request: HttpRequest, job_id: int) -> HttpResponse:
+    """Show a job's page, with the end of its log for those who may read it."""
     user, job = user_of(request), get_object_or_404(jobs_in_full(), pk=job_id)
-    controls = may_control(user, job) and not job.slurm_id
+    can_control = may_control(user, job) and not job.slurm_id
     context: dict[str, Any] = {
         "job": job,
         "pin": job.is_live and PinRules(current_tree()).of_job(job),
         "warnings": warnings_for(job),
         "wait": stored_queue().wait_of(job),
         "may_read": may_read(user, job),
-        "may_cancel": controls and allows(job.state, Event.CANCEL),
-        "may_hold": controls and job.can_be_held,
+        "may_cancel": can_control and allows(job.state, Event.CANCEL),
+        "may_hold": can_control and job.can_be_held,
         "has_run": (run := logged_run(job)),
         "began": job.run if job.kind == Job.Kind.PLAIN else run,
     }
     if job.class_number:
         context["class_name"] = current_classes().name(job.class_type, job.class_number)
     if job.kind != Job.Kind.PLAIN:
-        context |= _members(job, request.GET)
+        context |= _members_context(job, request.GET)
     if job.run:
         inventory, distances = current_cluster().inventory, Policy.current().distances
         context["diagram"] = diagram(job.shape.groups, job.placements, inventory, distances)
@@ -118,12 +121,15 @@ def job(request: HttpRequest, job_id: int) -> HttpResponse:
 
 
 def submit(request: HttpRequest) -> HttpResponse:
+    """Show the form for submitting a job."""
     cluster, tree = current_cluster(), current_tree()
-    own = tree.users.get(user_of(request).username, [])
-    own = sorted(own, key=lambda key: not tree.entries[key].is_default)
+    associations = tree.users.get(user_of(request).username, [])
+    associations = sorted(associations, key=lambda key: not tree.entries[key].is_default)
     context = {
-        "partitions": sorted(cluster.partitions.values(), key=lambda part: not part.is_default),
-        "accounts": list(dict.fromkeys(map(tree.account_of, own))),
+        "partitions": sorted(
+            cluster.partitions.values(), key=lambda partition: not partition.is_default
+        ),
+        "accounts": list(dict.fromkeys(map(tree.account_of, associations))),
         "models": sorted(filter(None, cluster.inventory.models)),
         "qos": Qos.objects.all(),
         "class_types": list(ClassType),
@@ -132,18 +138,20 @@ def submit(request: HttpRequest) -> HttpResponse:
 
 
 def placements(request: HttpRequest) -> HttpResponse:
+    """Show the Placements page, which its script draws from a live topic."""
     return render(request, "placements.html")
 
 
-def _members(head: Job, query: QueryDict) -> dict[str, Any]:
-    members = jobs_in_full().filter(parent=head).order_by("index")
+def _members_context(parent: Job, query: QueryDict) -> dict[str, Any]:
+    """Return the context for one page of a job's elements or replicas."""
+    members = jobs_in_full().filter(parent=parent).order_by("index")
     if state := query.get("state"):
-        members = members.filter(state=state) if state in head.tally else members.none()
+        members = members.filter(state=state) if state in parent.tally else members.none()
     page = Paginator(members, ROWS_PER_PAGE).get_page(query.get("page"))
-    return {"page": page, **_table(page)}
+    return {"page": page, **_table_context(page)}
 
 
-def _counts() -> dict[str, int]:
+def _counts_by_view() -> dict[str, int]:
     by_state = listing.counts_by_state()
     return {
         view: sum(by_state.get(state, 0) for state in states)
@@ -151,7 +159,8 @@ def _counts() -> dict[str, int]:
     }
 
 
-def _table(jobs: Iterable[Job]) -> dict[str, Any]:
+def _table_context(jobs: Iterable[Job]) -> dict[str, Any]:
+    """Return the context for a table of jobs."""
     stored = stored_queue()
-    top = stored.queue.factors.sum(axis=1).max(initial=1) if stored.queue else 1
-    return {"rows": [(job, stored.wait_of(job)) for job in jobs], "top_priority": top}
+    top_priority = stored.queue.factors.sum(axis=1).max(initial=1) if stored.queue else 1
+    return {"rows": [(job, stored.wait_of(job)) for job in jobs], "top_priority": top_priority}

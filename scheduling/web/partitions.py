@@ -25,6 +25,8 @@ HUE_STEP: Final = 137
 
 
 class Block(NamedTuple):
+    """Neighbouring cores that one run holds, in one row of a node."""
+
     run: RunningJob | None
     """None for cores that other partitions' jobs hold."""
     row: int
@@ -41,26 +43,35 @@ class Block(NamedTuple):
 
 
 class Strip(NamedTuple):
+    """One node's drawing: its rows, and the blocks in them."""
+
     node: Node
     rows: int
     blocks: list[Block]
 
 
 def partitions(request: HttpRequest) -> HttpResponse:
+    """Show the list of partitions, and who holds the cores of the chosen one."""
     load, policy = current_load(), QueuePolicy.current()
-    inventory, known = load.cluster.inventory, load.cluster.partitions
+    inventory, by_id = load.cluster.inventory, load.cluster.partitions
     rows = sharing_rows(load, current_policy())
-    members = {key: inventory.in_partition(known[key].name).nonzero()[0].tolist() for key in known}
-    named = (key for key in known if known[key].name == request.GET.get("name"))
-    key = next(named, None) or next(iter([*rows, *known]), 0)
+    members = {key: inventory.in_partition(by_id[key].name).nonzero()[0].tolist() for key in by_id}
+    requested = (key for key in by_id if by_id[key].name == request.GET.get("name"))
+    key = next(requested, None) or next(iter([*rows, *by_id]), 0)
     page = Paginator(members.get(key, []), NODES_PER_PAGE).get_page(request.GET.get("page"))
     stored = PartitionRows.objects.filter(pk=key).first()
     context = {
         "listed": [
-            (part, len(members[own]), sum(run.partition == own for run in load.runs))
-            for own, part in sorted(known.items(), key=lambda pair: -pair[1].priority_tier)
+            (
+                partition,
+                len(members[partition_id]),
+                sum(run.partition == partition_id for run in load.runs),
+            )
+            for partition_id, partition in sorted(
+                by_id.items(), key=lambda pair: -pair[1].priority_tier
+            )
         ],
-        "picked": known.get(key),
+        "picked": by_id.get(key),
         "shares_cores": key in rows,
         "policy": policy,
         "slice_ends_at": stored and as_time(SliceState(*stored.turns).ends_at),
@@ -72,6 +83,7 @@ def partitions(request: HttpRequest) -> HttpResponse:
 
 
 def _strips(load: Load, partition: int, layout: list[list[int]], nodes: list[int]) -> list[Strip]:
+    """Build each node's strip. `layout` has the job ids in each of the partition's rows."""
     row_of = {job: row for row, jobs in enumerate(layout) for job in jobs}
     held: dict[int, dict[int, int]] = {node: defaultdict(int) for node in nodes}
     for number, run in enumerate(load.runs):
@@ -83,12 +95,16 @@ def _strips(load: Load, partition: int, layout: list[list[int]], nodes: list[int
         for number, cores in sorted(held[node].items()):
             run = load.runs[number] if number >= 0 else None
             # One that has lent its cores is drawn below the job that has them.
-            row = row_of.get(run.job, len(layout) * bool(run.displaced_by)) if run else 0
+            row = row_of.get(run.job, len(layout) if run.displaced_by else 0) if run else 0
             for span in re.finditer("1+", f"{cores:b}"[::-1]):
                 yield Block(run, row, span.start(), len(span[0]))
 
     drawn = {node: list(blocks(node)) for node in nodes}
     return [
-        Strip(load.cluster.nodes[node], max([len(layout), *(block.row + 1 for block in own)]), own)
-        for node, own in drawn.items()
+        Strip(
+            load.cluster.nodes[node],
+            max([len(layout), *(block.row + 1 for block in node_blocks)]),
+            node_blocks,
+        )
+        for node, node_blocks in drawn.items()
     ]

@@ -1,3 +1,5 @@
+"""The API's route for reading and switching the placement strategy."""
+
 from rest_framework import serializers
 from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request

@@ -68,7 +68,7 @@ class RevertSerializer(StrictSerializer):
 
 
 def entry_fields(serializer: type[EntrySerializer], data: Any, key: Any) -> dict[str, Any]:
-    """Validated, with errors that name the entry."""
+    """Validate the fields of a share tree entry, with errors that name the entry."""
     tree = current_tree()
     context: dict[str, Any] = {}
     if isinstance(key, int) and key in tree.entries:
@@ -104,8 +104,8 @@ class DraftViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet):
     @action(detail=True, methods=["post"])
     def edits(self, request: Request, pk: str) -> Response:
         draft = self.get_object()
-        named = request.data.get("id") if isinstance(request.data, dict) else None
-        fields = entry_fields(DraftEditSerializer, request.data, named)
+        entry_id = request.data.get("id") if isinstance(request.data, dict) else None
+        fields = entry_fields(DraftEditSerializer, request.data, entry_id)
         verb, key = fields.pop("action"), fields.pop("id", None)
         match verb:
             case "add":
@@ -135,8 +135,8 @@ class DraftViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet):
     def preview(self, request: Request, pk: str) -> Response:
         """It is refused for whatever would make applying fail."""
         tree, changes = current_tree(), self.get_object().changes
-        if others := conflicting_changes(tree, changes):
-            raise Conflict(others, tree)
+        if conflicts := conflicting_changes(tree, changes):
+            raise Conflict(conflicts, tree)
         check_none_busy(tree, changes, busy_associations())
         with refusing_bad_trees():
             return Response(PreviewSerializer(preview(changes, timezone.now())).data)
@@ -166,5 +166,5 @@ class EditViewSet(viewsets.ReadOnlyModelViewSet):
     @action(detail=True, methods=["post"])
     def revert(self, request: Request, pk: str) -> Response:
         options = validated(RevertSerializer, request.data)
-        undoing = revert_edit(self.get_object(), actor=user_of(request), **options)
-        return Response(EditSerializer(undoing).data)
+        reversal = revert_edit(self.get_object(), actor=user_of(request), **options)
+        return Response(EditSerializer(reversal).data)

@@ -48,6 +48,8 @@ class NameField(serializers.CharField):
 
 
 class NamesField(serializers.ListField):
+    """A list of names, read as a sorted tuple without repeats."""
+
     def __init__(self, **options: Any) -> None:
         none: Any = ()
         super().__init__(child=NameField(), default=none, **options)
@@ -60,6 +62,8 @@ class NamesField(serializers.ListField):
 
 
 class FiniteField(serializers.FloatField):
+    """A number that may be neither NaN nor a boolean."""
+
     def to_internal_value(self, data: Any) -> float:
         number = super().to_internal_value(data)
         if isinstance(data, bool) or number != number:
@@ -108,6 +112,8 @@ class TaskGroupSerializer(StrictSerializer):
 
 
 class VerbatimField(serializers.CharField):
+    """Text that is taken as it is, even if blank or padded."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**{"allow_blank": True, "trim_whitespace": False, **options})
 
@@ -181,17 +187,21 @@ class SubmissionSerializer(StrictSerializer):
         return variables
 
     def validate_warning_signal(self, name: str) -> str:
-        known = {key: own.name for own in signal.Signals for key in (own.name[3:], str(own.value))}
-        if not (found := known.get(name.upper().removeprefix("SIG"))):
+        full_names = {
+            key: member.name
+            for member in signal.Signals
+            for key in (member.name[3:], str(member.value))
+        }
+        if not (full_name := full_names.get(name.upper().removeprefix("SIG"))):
             raise serializers.ValidationError(f"There is no signal {name}.")
-        return found
+        return full_name
 
     def validate_array(self, text: str) -> str:
-        _parsed(Array.parse, text)
+        _parse_or_refuse(Array.parse, text)
         return text
 
     def validate_dependency(self, text: str) -> Any:
-        return _parsed(parse_dependencies, text)
+        return _parse_or_refuse(parse_dependencies, text)
 
     def validate_host_class(self, kind: str) -> str:
         if kind.lower() not in list(ClassType):
@@ -217,36 +227,42 @@ class BatchSerializer(StrictSerializer):
         return jobs
 
 
-def request_from(given: Mapping[str, Any]) -> JobRequest:
-    """`given` is a submission's validated data."""
-    fields = {name: value for name, value in given.items() if name not in ("dry_run", "sbatch")}
-    if "sbatch" in given or is_batch_script(given.get("command", "")):
+def request_from(submission: Mapping[str, Any]) -> JobRequest:
+    """Build a job request from a submission's validated data, and from its script if it has one."""
+    fields = {
+        name: value for name, value in submission.items() if name not in ("dry_run", "sbatch")
+    }
+    if "sbatch" in submission or is_batch_script(submission.get("command", "")):
         try:
-            fields = _with_script(fields, given.get("sbatch", ()))
+            fields = _with_script(fields, submission.get("sbatch", ()))
         except FormatError as error:
             raise serializers.ValidationError({"command": [str(error)]}) from None
     if "tasks" not in fields:
         raise serializers.ValidationError({"tasks": ["This field is required."]})
-    fields |= _verification(fields)
+    fields |= _verification_fields(fields)
     fields["appends"], fields["after"] = fields.pop("append", False), fields.pop("dependency", ())
-    own = [field.name for field in fields_of(ExecSpec) if field.name in fields]
-    exec_spec = ExecSpec(**{name: fields.pop(name) for name in own})
+    spec_fields = [field.name for field in fields_of(ExecSpec) if field.name in fields]
+    exec_spec = ExecSpec(**{name: fields.pop(name) for name in spec_fields})
     return JobRequest(**fields, exec_spec=exec_spec)
 
 
 def _with_script(given: dict[str, Any], flags: list[str]) -> dict[str, Any]:
+    """Merge a batch script's settings with a submission's fields.
+
+    The submission wins, except for the folder, the environment and any tasks that the script gives.
+    """
     source = Source("The script", given.get("command", "").replace("\r\n", "\n"))
     script, folder = Script(source, flags), given.get("folder", "")
     group, ranks = script.resources()
-    own = {
+    overrides = {
         "tasks": [group or {}],
         "folder": str(PurePosixPath(folder, script.folder())) if script.folder() else folder,
         "environment": script.environment(given.get("environment", {})),
     }
-    scripted = validated(SubmissionSerializer, script.settings() | own)
+    scripted = validated(SubmissionSerializer, script.settings() | overrides)
     if not group and "tasks" in given:
-        del own["tasks"]
-    fields = scripted | given | {name: scripted[name] for name in own} | ranks._asdict()
+        del overrides["tasks"]
+    fields = scripted | given | {name: scripted[name] for name in overrides} | ranks._asdict()
     if fields["folder"]:
         fields.setdefault("output", "slurm-%A_%a.out" if "array" in fields else "slurm-%j.out")
     return fields | {
@@ -255,7 +271,8 @@ def _with_script(given: dict[str, Any], flags: list[str]) -> dict[str, Any]:
     }
 
 
-def _verification(fields: Mapping[str, Any]) -> dict[str, Any]:
+def _verification_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the replicas and quorum, and return the fields for verification with their defaults."""
     replicas = fields.get("replicas", 0)
     if (quorum := fields.get("quorum", replicas // 2 + 1)) > (replicas or 1):
         cause = f"A quorum of {quorum} needs at least {quorum} replicas."
@@ -274,7 +291,8 @@ def _verification(fields: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _parsed(parse: Callable[[str], Any], text: str) -> Any:
+def _parse_or_refuse(parse: Callable[[str], Any], text: str) -> Any:
+    """Parse some text, turning a ValueError into a validation error."""
     try:
         return parse(text)
     except ValueError as error:

@@ -23,7 +23,10 @@ register.filter("duration", wording.duration)
 
 @register.filter
 def ago(at: datetime) -> str:
-    """The page's script keeps it current, and puts the exact local time on hover."""
+    """Show a time relative to now.
+
+    The page's script keeps it current, and puts the exact local time on hover.
+    """
     past_s = (timezone.now() - at).total_seconds()
     text = f"{wording.duration(past_s)} ago" if past_s >= 0 else f"in {wording.duration(-past_s)}"
     return format_html('<time datetime="{}">{}</time>', at.isoformat(), text)
@@ -31,17 +34,19 @@ def ago(at: datetime) -> str:
 
 @register.filter
 def expected(at: datetime) -> str:
-    """An estimate that has passed reads "any moment"."""
+    """Show an estimated time, which reads "any moment" once it has passed."""
     return format_html('<span class="expected">{}</span>', ago(at))
 
 
 @register.filter
 def named(record: NamedTuple) -> Iterable[tuple[str, object]]:
+    """Return a named tuple's fields as pairs of name and value."""
     return record._asdict().items()
 
 
 @register.filter
 def compared(names: Iterable[str]) -> str:
+    """List in words the results that a job's replicas are compared by."""
     return wording.listed(
         ["standard output" if name == STANDARD_OUTPUT else name for name in names]
     )

@@ -1,3 +1,5 @@
+"""The live topics that the scheduling pages follow."""
+
 from collections import defaultdict
 
 from cluster.algorithms.inventory import MILLI_PER_CORE
@@ -21,11 +23,12 @@ def register_all() -> None:
 
 
 def status_state() -> State:
-    at = last_cycle_at()
+    """Build the status topic: the strategy, the last cycle and the link to Slurm."""
+    cycle_at = last_cycle_at()
     link = SlurmLink.current()
     status = {
         "strategy": Policy.current().strategy,
-        "cycle_at": at.isoformat() if at else "",
+        "cycle_at": cycle_at.isoformat() if cycle_at else "",
         "slurm_mode": link.mode,
         "slurm_read_at": link.read_at.isoformat() if link.read_at else "",
         "slurm_problem": link.problem,
@@ -34,6 +37,7 @@ def status_state() -> State:
 
 
 def placements_state() -> State:
+    """Build the placements topic: each node's free capacity, and where each job's tasks are."""
     load = current_load()
     inventory = load.cluster.inventory
     free_cpus = (load.capacity.cpu_milli // MILLI_PER_CORE).tolist()
@@ -47,11 +51,13 @@ def placements_state() -> State:
     )
     notes: dict[int, dict[str, tuple[str, str]]] = defaultdict(dict)
     for run in load.runs:
-        for at, bays in run.placements if run.id in flagged else ():
-            idle = (bay for bay in bays if inventory.nodes[at].gpus[bay].index in flagged[run.id])
-            notes[at] |= {str(bay): ("idle", "Held, but idle") for bay in idle}
-    for (at, bay), who in load.outsiders.items():
-        notes[at][str(bay)] = "outsider", f"Busy outside Sharewood, with {who}"
+        for position, bays in run.placements if run.id in flagged else ():
+            idle = (
+                bay for bay in bays if inventory.nodes[position].gpus[bay].index in flagged[run.id]
+            )
+            notes[position] |= {str(bay): ("idle", "Held, but idle") for bay in idle}
+    for (position, bay), process in load.outsiders.items():
+        notes[position][str(bay)] = "outsider", f"Busy outside Sharewood, with {process}"
     nodes = {
         spec.name: {
             "domain": spec.domain,
@@ -60,13 +66,15 @@ def placements_state() -> State:
             "reason": node.reason,
             "is_simulated": not node.abilities.runs_commands,
             "cpus": spec.cpus,
-            "free_cpus": free_cpus[at],
+            "free_cpus": free_cpus[position],
             "gpus": [gpu.model for gpu in spec.gpus],
-            "stranded": stranded[at][: len(spec.gpus)],
-            "withheld_for": withheld_for.get(at, []),
-            "notes": notes.get(at, {}),
+            "stranded": stranded[position][: len(spec.gpus)],
+            "withheld_for": withheld_for.get(position, []),
+            "notes": notes.get(position, {}),
         }
-        for at, (node, spec) in enumerate(zip(load.cluster.nodes, inventory.nodes, strict=True))
+        for position, (node, spec) in enumerate(
+            zip(load.cluster.nodes, inventory.nodes, strict=True)
+        )
     }
     jobs = {}
     for run in load.runs:

@@ -23,6 +23,8 @@ PROGRESS_STEPS = 1000
 
 
 class Factor(click.FloatRange):
+    """A number within a range, which may not be NaN."""
+
     def convert(self, value: Any, param: Any, ctx: Any) -> float:
         if math.isnan(number := super().convert(value, param, ctx)):
             self.fail("nan is not a number", param, ctx)
@@ -37,7 +39,9 @@ class Factor(click.FloatRange):
 @click.option("--speed", type=Factor(0.001, 1e6), default=1, help="Arrivals come this much faster.")
 @click.option("--strategy", default="bestfit", show_default=True)
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE,…", help="For every replay.")
-@click.option("--variant", "others", multiple=True, metavar="NAME=VALUE,…", help="One more replay.")
+@click.option(
+    "--variant", "variant_texts", multiple=True, metavar="NAME=VALUE,…", help="One more replay."
+)
 @click.option("--time-zone", default="UTC", show_default=True, help="Of the times in sacct output.")
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a report.")
 @click.option("--fill", type=Factor(0.01, 10), help="Only pack this multiple of the GPU capacity.")
@@ -51,7 +55,7 @@ def simulate(
     speed: float,
     strategy: str,
     settings: tuple[str, ...],
-    others: tuple[str, ...],
+    variant_texts: tuple[str, ...],
     time_zone: str,
     html: Path | None,
     fill: float | None,
@@ -66,17 +70,18 @@ def simulate(
 
     if bool(jobs) == bool(generate) or (fill and not jobs):
         raise click.UsageError("Give --jobs, or else --generate without --fill.")
-    if len(others) > MAX_VARIANTS:
+    if len(variant_texts) > MAX_VARIANTS:
         raise click.UsageError(f"The limit is {MAX_VARIANTS} variants.")
     if time_zone != "UTC" and time_zone not in available_timezones():
         raise click.BadParameter("use a name such as Europe/Berlin", param_hint="--time-zone")
     if jobs and fill:
-        _fill(nodes, jobs, fill, strategy, seed, as_json)
+        _report_packing(nodes, jobs, fill, strategy, seed, as_json)
         return
     strategy_class(strategy)
-    variants = [{}, *map(_variant, others)]
+    variants = [{}, *map(_parse_variant, variant_texts)]
     site = varied(
-        _site(nodes, shares, seed), {"strategy": strategy, **_variant(",".join(settings))}
+        _read_site(nodes, shares, seed),
+        {"strategy": strategy, **_parse_variant(",".join(settings))},
     )
     if jobs:
         workload = read_trace(jobs, ZoneInfo(time_zone))
@@ -103,7 +108,9 @@ def simulate(
     if as_json:
         click.echo(json.dumps({**results[0], "variants": results[1:]}))
     else:
-        click.echo(table(summary.table_rows(results), ["", *(own["name"] for own in results)]))
+        click.echo(
+            table(summary.table_rows(results), ["", *(result["name"] for result in results)])
+        )
         click.echo("".join(f"{line}\n" for line in summary.verdicts(results)), nl=False)
 
 
@@ -116,7 +123,7 @@ def lab_run() -> None:
         work()
 
 
-def _variant(text: str) -> dict[str, Any]:
+def _parse_variant(text: str) -> dict[str, Any]:
     from lab.replays.variants import read_variant
 
     pairs = (pair.partition("=") for pair in text.split(",") if pair.strip())
@@ -126,7 +133,7 @@ def _variant(text: str) -> dict[str, Any]:
         raise click.ClickException(str(error)) from None
 
 
-def _site(nodes: Source, shares: Source | None, seed: int) -> "Site":
+def _read_site(nodes: Source, shares: Source | None, seed: int) -> "Site":
     import numpy as np
 
     from cluster.formats.nodes_csv import read_nodes
@@ -147,9 +154,10 @@ def _site(nodes: Source, shares: Source | None, seed: int) -> "Site":
     return replace(site, standing=Standing(tree, np.array(usage, dtype=float)))
 
 
-def _fill(
+def _report_packing(
     nodes: Source, jobs: Source, load: float, strategy: str, seed: int, as_json: bool
 ) -> None:
+    """Pack a trace's pods onto the nodes, and print how much of the GPUs they took."""
     from cluster.formats.nodes_csv import read_nodes
     from lab.formats.openb import read_pods
     from lab.replays.fill import fill

@@ -25,6 +25,8 @@ LEFT_BEHIND: Final = ("SHAREWOOD_TOKEN", "SHAREWOOD_INDEX", "SHAREWOOD_REPLICA",
 
 
 def _parsed_by(parse: Callable[[str], Any]) -> Callable[..., Any]:
+    """Make a click callback that parses an option's text."""
+
     def convert(context: click.Context, option: click.Option, text: str | None) -> Any:
         try:
             return None if text is None else parse(text)
@@ -34,7 +36,7 @@ def _parsed_by(parse: Callable[[str], Any]) -> Callable[..., Any]:
     return convert
 
 
-def _gpus(text: str) -> tuple[str, float]:
+def _parse_gpus(text: str) -> tuple[str, float]:
     model, _, number = text.rpartition(":")
     count = float(number) if number.replace(".", "", 1).isdecimal() else -1
     if count < 0 or (count > 1 and count % 1):
@@ -49,7 +51,7 @@ def _gpus(text: str) -> tuple[str, float]:
 @click.option(
     "--gpus",
     "-G",
-    callback=_parsed_by(_gpus),
+    callback=_parsed_by(_parse_gpus),
     metavar="[MODEL:]N",
     help="For each task. 0.5 is half of one.",
 )
@@ -104,7 +106,7 @@ def submit(
 
     sharewood submit --gpus 2 --time 4h -- python train.py
     """
-    server, request = Connection.current(), _request(words, **options)
+    server, request = Connection.current(), _build_request(words, **options)
     reply = server.post("jobs/", request, key)
     warn(reply["warnings"])
     if options["dry_run"]:
@@ -122,7 +124,7 @@ def submit(
             sys.exit(job["exit_code"] or 1)
 
 
-def _request(
+def _build_request(
     words: Sequence[str],
     gpus: tuple[str, float] | None,
     cpus: int | None,
@@ -131,15 +133,16 @@ def _request(
     signal: tuple[str, int] | None,
     **options: Any,
 ) -> dict[str, Any]:
+    """Build the API's request from the command's words and options."""
     # What is left out falls to the script's own lines.
-    request = {name: own for name, own in options.items() if own is not False and own != ()}
+    request = {name: value for name, value in options.items() if value is not False and value != ()}
     request["folder"] = str(Path.cwd())
     request["environment"] = {
-        name: own for name, own in os.environ.items() if not name.startswith(LEFT_BEHIND)
+        name: value for name, value in os.environ.items() if not name.startswith(LEFT_BEHIND)
     }
     if signal:
         request["warning_signal"], request["warning_s"] = signal
-    script, (model, count) = _script(words[0]), gpus or ("", 0)
+    script, (model, count) = _read_script(words[0]), gpus or ("", 0)
     if options["replicas"]:
         # Each replica works in a folder of its own, from which these would not be found.
         results = options["compare"]
@@ -153,9 +156,9 @@ def _request(
         gres = gpus and ":".join(filter(None, ["gpu", model, f"{count:g}"]))
         flags = {"gres": gres, "cpus-per-task": cpus, "mem": memory_mib, "ntasks": tasks}
         if "job-name" not in read_options(Source(words[0], script)):
-            request["name"] = options["name"] or _name_of(words)
+            request["name"] = options["name"] or _default_name(words)
         return request | {
-            "sbatch": [f"--{name}={own}" for name, own in flags.items() if own is not None]
+            "sbatch": [f"--{name}={value}" for name, value in flags.items() if value is not None]
         }
     # A part of a GPU is rounded up, as on the Submit page, so a job never gets less than it asks.
     amount = (
@@ -170,12 +173,17 @@ def _request(
         "gpu_models": [model] if model else [],
         **amount,
     }
-    request["name"] = options["name"] or _name_of(words)
-    return request | {"tasks": [{name: own for name, own in group.items() if own is not None}]}
+    request["name"] = options["name"] or _default_name(words)
+    return request | {
+        "tasks": [{name: value for name, value in group.items() if value is not None}]
+    }
 
 
-def _script(name: str) -> str:
-    """A batch script, or one that is not executable, is stored as it now is."""
+def _read_script(name: str) -> str:
+    """Return a file's text if it is a batch script or is not executable, and otherwise "".
+
+    Such a script is stored as it now is.
+    """
     if not _is_file(name):
         return ""
     with Path(name).open(errors="replace") as file:
@@ -186,7 +194,8 @@ def _script(name: str) -> str:
         return file.read(MAX_SCRIPT + 1)
 
 
-def _name_of(words: Sequence[str]) -> str:
+def _default_name(words: Sequence[str]) -> str:
+    """Name a job after the first file in its command, or else after the first word."""
     names = (Path(word).name for word in words if _is_file(word))
     name = next(names, Path(words[0]).name).strip()[:100]
     return name if name and name.isprintable() else "job"

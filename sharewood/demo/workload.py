@@ -41,19 +41,21 @@ EXTRAS: Final[dict[str, dict[str, Any]]] = {
 
 
 def keep_busy(stopping: threading.Event) -> None:
+    """Top up the demo's queue every second, until told to stop."""
     rng = random.Random(1)
-    most = FIRST_WAVE
+    batch_size = FIRST_WAVE
     while not stopping.is_set():
         try:
-            _top_up(rng, most)
+            _top_up(rng, batch_size)
         except (DatabaseError, ValidationError):
             log.exception("The demo could not submit its jobs")
-        most = rng.randint(2, 7)
+        batch_size = rng.randint(2, 7)
         stopping.wait(1)
     connection.close()
 
 
-def _top_up(rng: random.Random, most: int) -> None:
+def _top_up(rng: random.Random, batch_size: int) -> None:
+    """Submit up to `batch_size` random jobs, unless the queue is long enough."""
     if Job.objects.filter(state=State.PENDING, parent=None).count() >= QUEUE_LENGTH:
         return
     # Only made-up users, and not those at the back of the queue, or they would fill it.
@@ -62,7 +64,9 @@ def _top_up(rng: random.Random, most: int) -> None:
         .annotate(waiting=Count("jobs", filter=Q(jobs__state=State.PENDING)))
         .filter(waiting__lt=WAITING_PER_USER)
     )
-    requests = [(_request(rng), user) for user in rng.choices(users, k=most)] if users else []
+    requests = (
+        [(_random_request(rng), user) for user in rng.choices(users, k=batch_size)] if users else []
+    )
 
     def admit(admission: Admission) -> list[Job]:
         jobs = []
@@ -75,16 +79,18 @@ def _top_up(rng: random.Random, most: int) -> None:
     submit_all(admit, "Submitted by the demo.", timezone.now())
 
 
-def _request(rng: random.Random) -> JobRequest:
+def _random_request(rng: random.Random) -> JobRequest:
     def task(gpus: int, size: int = 1, models: tuple[str, ...] = ()) -> TaskGroup:
         return TaskGroup(
             size=size, cpu_milli=gpus * 8000, memory_mib=gpus * 32768, gpus=gpus, gpu_models=models
         )
 
-    server = TaskGroup(PARAMETER_SERVER, rng.randint(1, 2), cpu_milli=4000, memory_mib=16384)
-    share = TaskGroup(cpu_milli=2000, memory_mib=8192, gpus=1, gpu_milli=rng.choice([250, 500]))
+    parameter_server = TaskGroup(
+        PARAMETER_SERVER, rng.randint(1, 2), cpu_milli=4000, memory_mib=16384
+    )
+    gpu_share = TaskGroup(cpu_milli=2000, memory_mib=8192, gpus=1, gpu_milli=rng.choice([250, 500]))
     kinds: list[tuple[float, str, Shape]] = [
-        (4, "notebook", (share,)),
+        (4, "notebook", (gpu_share,)),
         (
             7,
             "preprocess",
@@ -97,7 +103,7 @@ def _request(rng: random.Random) -> JobRequest:
         (2, "allreduce", (task(2, rng.randint(3, 6)),)),
         (1, "verify", (task(4, models=("L40S",)),)),
         (0.3, "sweep", (task(1),)),
-        (2, "train", (server, task(rng.choice([1, 2]), rng.randint(3, 8)))),
+        (2, "train", (parameter_server, task(rng.choice([1, 2]), rng.randint(3, 8)))),
     ]
     _, kind, shape = rng.choices(kinds, [weight for weight, _, _ in kinds])[0]
     return JobRequest(

@@ -41,16 +41,18 @@ FIELDS: Final = (
 
 
 def tag_prefix(site: str) -> str:
-    """A run's tag is this and its id."""
+    """Return the start of this site's tags. A run's tag is this and its id."""
     return f"sharewood-{site}-"
 
 
 class SlurmEngine:
+    """The engine that submits each run to Slurm, and follows it there."""
+
     def __init__(self, folder: Path, slurm: Slurm, site: str, uids: range) -> None:
         self._folder, self._slurm, self._site, self._uids = folder, slurm, site, uids
         self._runs: dict[int, SlurmRun] = {}
         self._ended: dict[int, Ending] = {}
-        self._news = threading.Event()
+        self._wake_up = threading.Event()
         self._worker: threading.Thread | None = None
 
     def reconcile(self, desired: Mapping[int, DesiredRun | None]) -> None:
@@ -60,15 +62,15 @@ class SlurmEngine:
             elif run_id in self._runs:
                 self._run_folder(run_id).write_controls(run)
             elif run_id not in self._ended:
-                self._take_on(run)
-        self._news.set()
-        self._keep_working()
+                self._track(run)
+        self._wake_up.set()
+        self._ensure_worker()
 
     def observe(self, now: float) -> Observation:
-        self._keep_working()
+        self._ensure_worker()
         return Observation(list(self._ended.copy().values()))
 
-    def _take_on(self, run: DesiredRun) -> None:
+    def _track(self, run: DesiredRun) -> None:
         """Begin to follow a run, which an earlier scheduler may have submitted already."""
         launch, run_id = run.launch, run.launch.run_id
         folder = self._run_folder(run_id)
@@ -85,14 +87,15 @@ class SlurmEngine:
         tag = f"{tag_prefix(self._site)}{run_id}"
         self._runs[run_id] = SlurmRun(self._slurm, folder, launch, _owner(folder, launch), tag)
 
-    def _keep_working(self) -> None:
+    def _ensure_worker(self) -> None:
         if self._runs and not (self._worker and self._worker.is_alive()):
-            self._worker = threading.Thread(target=self._work, daemon=True)
+            self._worker = threading.Thread(target=self._advance_until_done, daemon=True)
             self._worker.start()
 
-    def _work(self) -> None:
+    def _advance_until_done(self) -> None:
+        """Advance every run, over and over, until none is left."""
         while self._runs:
-            self._news.clear()
+            self._wake_up.clear()
             began = time.monotonic()
             try:
                 with FileLock(self._folder / "slurm.lock"):
@@ -100,26 +103,28 @@ class SlurmEngine:
             except OSError as error:
                 log.warning("Slurm's jobs are left as they are for now. %s", error)
                 time.sleep(POLL_S)
-            self._news.wait(max(POLL_S, time.monotonic() - began))
+            self._wake_up.wait(max(POLL_S, time.monotonic() - began))
 
     def _advance_all(self) -> None:
+        """Take each run one step further, and record those that have ended."""
         runs = self._runs.copy()
-        listed = self._listed({run.uid for run in runs.values()})
-        for key, run in runs.items():
+        rows = self._read_squeue({run.uid for run in runs.values()})
+        for run_id, run in runs.items():
             try:
-                ending = run.folder.read_ending() or run.advance(listed[run.uid, run.batch.tag])
+                ending = run.folder.read_ending() or run.advance(rows[run.uid, run.batch.tag])
             except Exception as error:
                 if isinstance(error, SlurmError) and error.is_transient:
                     raise
-                log.warning("Run %s: %s", key, error, exc_info=not isinstance(error, OSError))
+                log.warning("Run %s: %s", run_id, error, exc_info=not isinstance(error, OSError))
                 continue
             if ending:
                 run.folder.write_ending(ending)
-                run.clear_away()
-                self._ended[key] = ending
-                del self._runs[key]
+                run.remove_job_files()
+                self._ended[run_id] = ending
+                del self._runs[run_id]
 
-    def _listed(self, uids: set[int]) -> dict[tuple[int, str], list[SqueueRow]]:
+    def _read_squeue(self, uids: set[int]) -> dict[tuple[int, str], list[SqueueRow]]:
+        """Return squeue's rows for some Unix users, by user id and tag."""
         # No comment can imitate a line, since nobody knows what separates its fields.
         separator = f"~{secrets.token_hex(8)}~"
         columns = ",".join(f"{field}:{separator}" for field in FIELDS)
@@ -127,16 +132,23 @@ class SlurmEngine:
         reply = self._slurm.read(
             "squeue", "-ah", "--states=all", f"--user={users}", f"--Format={columns}"
         )
-        listed = defaultdict(list)
+        rows = defaultdict(list)
         for cells in (line.split(separator) for line in reply.lines()):
             if len(cells) > len(FIELDS):
                 job, leader, state, status, used, reason, uid, tag, _ = cells
                 leader = leader if leader.isdecimal() else job
-                figures = exit_code_of(int(status)), parse_span_s(used) or 0
-                listed[int(uid), tag].append(
-                    SqueueRow(leader, state, *figures, reason, job == leader)
+                exit_code, used_s = exit_code_of(int(status)), parse_span_s(used) or 0
+                rows[int(uid), tag].append(
+                    SqueueRow(
+                        job=leader,
+                        state=state,
+                        exit_code=exit_code,
+                        used_s=used_s,
+                        reason=reason,
+                        is_leader=job == leader,
+                    )
                 )
-        return listed
+        return rows
 
     def _run_folder(self, run_id: int) -> RunFolder:
         return RunFolder(self._folder / str(run_id))

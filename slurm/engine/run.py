@@ -40,6 +40,8 @@ class SqueueRow(NamedTuple):
 
 
 class SlurmRun:
+    """One run as a Slurm job, from its submission to its ending."""
+
     def __init__(
         self, slurm: Slurm, folder: RunFolder, launch: Launch, owner: UnixAccount | None, tag: str
     ) -> None:
@@ -49,48 +51,68 @@ class SlurmRun:
         self._variables = owner.variables if owner else {"HOME": str(Path.home())}
         self.batch = SbatchJob(launch, tag, self._variables["HOME"])
 
-    def advance(self, listed: Sequence[SqueueRow]) -> Ending | None:
-        """`listed` has all that Slurm holds under this run's tag."""
+    def advance(self, rows: Sequence[SqueueRow]) -> Ending | None:
+        """Take the run one step further, and return its ending if it has ended.
+
+        `rows` has all that Slurm holds under this run's tag.
+        """
         job = self.folder.read("slurm-job")
-        if not job and not listed and self.folder.stop.exists():
+        if not job and not rows and self.folder.stop.exists():
             return self._ending(Outcome.STOPPED)
         if not job:
-            return self._submit(listed)
+            return self._submit(rows)
         # A crash may have left a second one. It is held, so it has never run.
-        for spare in {one.job for one in listed if one.job != job and one.state == "PENDING"}:
-            self.slurm.run("scancel", spare)
-        own = sorted((one for one in listed if one.job == job), key=lambda one: not one.is_leader)
-        if live := [one for one in own if one.state not in ENDED]:
+        for duplicate in {row.job for row in rows if row.job != job and row.state == "PENDING"}:
+            self.slurm.run("scancel", duplicate)
+        components = sorted(
+            (row for row in rows if row.job == job), key=lambda row: not row.is_leader
+        )
+        if live := [row for row in components if row.state not in ENDED]:
             self._apply_desired_state(live[0])
             return None
-        return self._conclude(own)
+        return self._conclude(components)
 
-    def _submit(self, listed: Sequence[SqueueRow]) -> Ending | None:
-        """It is submitted held, and released only once its id is on disk."""
+    def _submit(self, rows: Sequence[SqueueRow]) -> Ending | None:
+        """Submit the job held, unless Slurm has it already. Release it once its id is on disk."""
         try:
-            job = listed[0].job if listed else self._sbatch()
+            job = rows[0].job if rows else self._sbatch()
         except SlurmError as error:
             if error.is_transient:
                 raise
             return self._ending(Outcome.FAILED, f"Slurm refused it. {error}")
         self.folder.write("slurm-job", job)
-        self._apply_desired_state(SqueueRow(job, "PENDING", None, 0, "JobHeldUser", True))
+        self._apply_desired_state(
+            SqueueRow(
+                job=job,
+                state="PENDING",
+                exit_code=None,
+                used_s=0,
+                reason="JobHeldUser",
+                is_leader=True,
+            )
+        )
         return None
 
     def _sbatch(self) -> str:
-        if self._as_owner("test", "-d", self.batch.folder, "-a", "-w", self.batch.folder) is None:
+        """Run sbatch as the job's owner, and return Slurm's id for the job."""
+        if (
+            self._run_as_owner("test", "-d", self.batch.folder, "-a", "-w", self.batch.folder)
+            is None
+        ):
             raise SlurmError(f"Its working folder {self.batch.folder} cannot be written to.")
         nodes = ",".join({task.node for task in self.launch.tasks})
         addresses = self.slurm.read("sinfo", "-hN", f"--nodes={nodes}", "--format=%N %o").lines()
         hosts = {task.node: task.node for task in self.launch.tasks}
         hosts |= dict(line.partition(" ")[::2] for line in addresses)
-        given = {
+        unfiltered = {
             "PATH": os.environ.get("PATH", os.defpath),
             **self._variables,
             **self.launch.exec_spec.environment,
         }
         environment = {
-            name: own for name, own in given.items() if not re.match("S(BATCH|RUN|LURM)_", name)
+            name: value
+            for name, value in unfiltered.items()
+            if not re.match("S(BATCH|RUN|LURM)_", name)
         }
         environment["PATH"] += f":{self.slurm.programs}"
         reply = self.slurm.run(
@@ -102,12 +124,13 @@ class SlurmRun:
         )
         return reply.strip().partition(";")[0]
 
-    def _apply_desired_state(self, listed: SqueueRow) -> None:
-        job, state, exec_spec = listed.job, listed.state, self.launch.exec_spec
+    def _apply_desired_state(self, row: SqueueRow) -> None:
+        """Release, suspend, resume, signal or cancel the job, as its controls and limit require."""
+        job, state, exec_spec = row.job, row.state, self.launch.exec_spec
         stop_by, is_paused = self.folder.read_stop(), self.folder.pause.exists()
-        left_s = (self.launch.time_limit_s or float("inf")) - listed.used_s
+        left_s = (self.launch.time_limit_s or float("inf")) - row.used_s
         if state != "PENDING":
-            self._once("slurm-began")
+            self._record_first_time("slurm-began")
             self._copy_log()
         if state == "COMPLETING":
             return
@@ -116,48 +139,52 @@ class SlurmRun:
         if stop_by and (state == "PENDING" or stop_by <= time.time()):
             self._cancel(job, Outcome.STOPPED)
         elif stop_by:
-            self._signal(job, "SIGTERM", Outcome.STOPPED)
+            self._signal_once(job, "SIGTERM", Outcome.STOPPED)
         elif state == "PENDING":
-            self._release_or_give_up(listed, is_paused)
+            self._release_or_give_up(row, is_paused)
         elif left_s < 0:
             self._cancel(job, Outcome.TIMED_OUT)
         elif state == "RUNNING" and is_paused:
             self.slurm.run("scontrol", "suspend", job)
         elif exec_spec.warning_signal and left_s <= exec_spec.warning_s:
-            self._signal(job, exec_spec.warning_signal)
+            self._signal_once(job, exec_spec.warning_signal)
 
-    def _release_or_give_up(self, listed: SqueueRow, is_paused: bool) -> None:
-        if listed.reason == "JobHeldUser":
+    def _release_or_give_up(self, row: SqueueRow, is_paused: bool) -> None:
+        """Release a held job, or cancel one that Slurm cannot launch or is too slow to start."""
+        if row.reason == "JobHeldUser":
             if not is_paused:
-                self.slurm.run("scontrol", "release", listed.job)
-        elif listed.reason.startswith(("BeginTime", "launch failed")):
+                self.slurm.run("scontrol", "release", row.job)
+        elif row.reason.startswith(("BeginTime", "launch failed")):
             # Whatever it was told, Slurm requeues a job that it could not launch.
-            self._cancel(listed.job, Outcome.NOT_STARTED, "Slurm could not launch it.")
-        elif time.time() - self._once("slurm-released") > PATIENCE_S:
-            cause = f"Slurm had not started it after {PATIENCE_S} s ({listed.reason})."
-            self._cancel(listed.job, Outcome.NOT_STARTED, cause)
+            self._cancel(row.job, Outcome.NOT_STARTED, "Slurm could not launch it.")
+        elif time.time() - self._record_first_time("slurm-released") > PATIENCE_S:
+            cause = f"Slurm had not started it after {PATIENCE_S} s ({row.reason})."
+            self._cancel(row.job, Outcome.NOT_STARTED, cause)
 
     def _cancel(self, job: str, outcome: Outcome, cause: str = "") -> None:
+        """Cancel the job, after noting the outcome to report unless one is noted already."""
         if not self.folder.read("slurm-verdict"):
             self.folder.write("slurm-verdict", [outcome, cause])
         self.slurm.run("scancel", job)
 
-    def _signal(self, job: str, name: str, outcome: Outcome | None = None) -> None:
+    def _signal_once(self, job: str, name: str, outcome: Outcome | None = None) -> None:
+        """Send the job a signal unless it was sent before, noting any outcome to report."""
         if outcome and not self.folder.read("slurm-verdict"):
             self.folder.write("slurm-verdict", [outcome, ""])
         if not self.folder.read(f"slurm-{name}"):
             self.slurm.run("scancel", f"--signal={signal.Signals[name].value}", job)
-            self._once(f"slurm-{name}")
+            self._record_first_time(f"slurm-{name}")
 
-    def _conclude(self, own: Sequence[SqueueRow]) -> Ending:
+    def _conclude(self, components: Sequence[SqueueRow]) -> Ending:
+        """Work out how the run ended, from the noted outcome, the result file and squeue."""
         while self._copy_log():
             pass
-        result = self._read(self.batch.result, 0)
+        result = self._read_as_owner(self.batch.result, 0)
         verdict = self.folder.read("slurm-verdict")
         has_begun = result is not None or self.folder.log.stat().st_size
         code, _, digest = (result or b"").decode(errors="replace").strip().partition(" ")
-        lost = [one.state for one in own if OUTCOMES.get(one.state) is Outcome.LOST]
-        state = lost[0] if lost and code != "0" else own[0].state if own else ""
+        lost = [row.state for row in components if OUTCOMES.get(row.state) is Outcome.LOST]
+        state = lost[0] if lost and code != "0" else components[0].state if components else ""
         if verdict:
             outcome = (
                 Outcome.LOST
@@ -171,45 +198,54 @@ class SlurmRun:
             return self._ending(OUTCOMES.get(state, Outcome.FAILED), f"Slurm ended it as {state}.")
         # Slurm forgets a job five minutes after its end, but its result stays.
         exit_code = (
-            int(code) if re.fullmatch("[0-9]{1,3}", code) else own[0].exit_code if own else None
+            int(code)
+            if re.fullmatch("[0-9]{1,3}", code)
+            else components[0].exit_code
+            if components
+            else None
         )
         if exit_code == 0 and state != "FAILED":
             return self._ending(Outcome.SUCCEEDED, exit_code=0, digest=digest[:64])
-        if own or exit_code:
+        if components or exit_code:
             return self._ending(Outcome.FAILED, f"A task exited with code {exit_code}.", exit_code)
         may_have_run = has_begun or self.folder.read("slurm-began")
         outcome = Outcome.LOST if may_have_run else Outcome.NOT_STARTED
         return self._ending(outcome, "Slurm no longer knows it.")
 
-    def clear_away(self) -> None:
-        own_log = [] if self.launch.exec_spec.output else [self.batch.log]
-        self._as_owner("rm", "-f", "--", self.batch.result, *own_log)
+    def remove_job_files(self) -> None:
+        """Remove the job's result file, and Slurm's log unless the owner asked for that."""
+        default_log = [] if self.launch.exec_spec.output else [self.batch.log]
+        self._run_as_owner("rm", "-f", "--", self.batch.result, *default_log)
 
     def _copy_log(self) -> bool:
-        """Into the run's folder, where the pages can read it. False if there was nothing new."""
+        """Copy new output into the run's folder, for the pages. Return whether there was any."""
         copied = self.folder.log.stat().st_size
         # Where root may not look, only the owner's read can tell.
         if os.access(self.batch.log, os.F_OK) and self.batch.log.stat().st_size <= copied:
             return False
         with self.folder.log.open("ab") as log:
-            return bool(log.write(self._read(self.batch.log, copied) or b""))
+            return bool(log.write(self._read_as_owner(self.batch.log, copied) or b""))
 
-    def _read(self, path: Path, offset: int) -> bytes | None:
+    def _read_as_owner(self, path: Path, offset: int) -> bytes | None:
+        """Read a chunk of a file as the job's owner. Return None if it cannot be read."""
         flags = "iflag=skip_bytes,nofollow,nonblock"
-        return self._as_owner(
+        return self._run_as_owner(
             "dd", f"if={path}", flags, f"skip={offset}", f"bs={COPIED_AT_ONCE}", "count=1"
         )
 
-    def _as_owner(self, *words: str | Path) -> bytes | None:
-        """For paths that the job's owner controls, which root must never follow."""
+    def _run_as_owner(self, *words: str | Path) -> bytes | None:
+        """Run a command as the job's owner, and return its output, or None if it fails.
+
+        This is for paths that the owner controls, which root must never follow.
+        """
         options = self._account.popen_options if self._account else {}
-        done = subprocess.run(
+        process = subprocess.run(
             words, capture_output=True, cwd="/", env={"PATH": os.defpath}, timeout=60, **options
         )
-        return None if done.returncode else done.stdout
+        return None if process.returncode else process.stdout
 
-    def _once(self, name: str) -> float:
-        """When this was first called with that name."""
+    def _record_first_time(self, name: str) -> float:
+        """Return when this was first called with that name, which the run's folder records."""
         if not self.folder.read(name):
             self.folder.write(name, time.time())
         return self.folder.read(name)

@@ -31,7 +31,10 @@ from slurm.services.mirror.shares import read_tree
 
 
 def write_back(changes: Sequence[Change], *, actor: User | None, note: str) -> Edit:
-    """The edit records what Slurm has afterwards, and what did not take."""
+    """Make changes to the tree in Slurm, and return the edit.
+
+    The edit records what Slurm has afterwards, and what did not take.
+    """
     link = SlurmLink.current()
     if not link.writes_back:
         raise ValidationError(
@@ -39,70 +42,84 @@ def write_back(changes: Sequence[Change], *, actor: User | None, note: str) -> E
             "or ask an admin to turn it on."
         )
     with reading_lock():
-        if theirs := _read(link):
-            apply_changes(theirs, actor=None, busy=(), note="Read from Slurm.")
+        if from_slurm := _read_changes(link):
+            apply_changes(from_slurm, actor=None, busy=(), note="Read from Slurm.")
         old = current_tree()
-        if others := conflicting_changes(old, changes):
-            raise Conflict(others, old)
+        if conflicts := conflicting_changes(old, changes):
+            raise Conflict(conflicts, old)
         check_none_busy(old, changes, busy_associations())
         wanted = validated_tree(old, changes, actor)
         with refusing_bad_trees():
-            refusals = _run(link, commands_for(old, wanted, changes, link.cluster))
-        if not (made := _read(link)):
+            refusals = _run_commands(link, commands_for(old, wanted, changes, link.cluster))
+        if not (applied := _read_changes(link)):
             raise ValidationError(["Nothing changed in Slurm.", *refusals])
         with transaction.atomic():
-            edit = record_changes(made, actor=actor, note=f"{note} Written to Slurm.".strip())
-            undone = [own for own in changes if not _has_taken(own, old, wanted, current_tree())]
+            edit = record_changes(applied, actor=actor, note=f"{note} Written to Slurm.".strip())
+            not_taken = [
+                change for change in changes if not _has_taken(change, old, wanted, current_tree())
+            ]
             edit.not_taken = [
-                f"Did not take: {line}." for line in describe_changes(undone, old)
+                f"Did not take: {line}." for line in describe_changes(not_taken, old)
             ] + refusals
             edit.save()
         return edit
 
 
-def _read(link: SlurmLink) -> list[Change]:
+def _read_changes(link: SlurmLink) -> list[Change]:
+    """Return the changes that would bring the stored tree in line with Slurm's."""
     try:
         return read_tree(link, [])
     except (SlurmError, FormatError) as error:
         raise ValidationError(f"Slurm's tree cannot be read. {error}") from None
 
 
-def _run(link: SlurmLink, commands: Sequence[Command]) -> list[str]:
-    """It stops at the first refusal, since a deletion may count on an addition before it."""
-    for done, command in enumerate(commands):
+def _run_commands(link: SlurmLink, commands: Sequence[Command]) -> list[str]:
+    """Run commands in Slurm, and return any refusal.
+
+    It stops at the first, since a deletion may count on an addition before it.
+    """
+    for index, command in enumerate(commands):
         try:
             slurm_of(link).run(*command)
         except SlurmError as error:
-            return [f"{error} That was command {done + 1} of {len(commands)}."]
+            return [f"{error} That was command {index + 1} of {len(commands)}."]
     return []
 
 
-def _has_taken(change: Change, old: Tree, wanted: Tree, now: Tree) -> bool:
+def _has_taken(change: Change, old: Tree, wanted: Tree, current: Tree) -> bool:
+    """Return whether the current tree, as read back from Slurm, shows a change."""
     if (
         change.before
-        and not (change.after and _find(wanted, old, change.key))
-        and _find(now, old, change.key)
+        and not (change.after and _matching_entry(wanted, old, change.key))
+        and _matching_entry(current, old, change.key)
     ):
         return False
     if not change.after:
         return True
-    found = _find(now, wanted, change.key)
-    return found is not None and _gist(found, now) == _gist(change.after, wanted)
+    entry = _matching_entry(current, wanted, change.key)
+    return entry is not None and _comparable_parts(entry, current) == _comparable_parts(
+        change.after, wanted
+    )
 
 
-def _find(tree: Tree, source: Tree, key: int) -> Entry | None:
-    """The entry of `tree` that Slurm would take for this one of `source`."""
+def _matching_entry(tree: Tree, source: Tree, key: int) -> Entry | None:
+    """Return the entry of `tree` that Slurm would take for this one of `source`."""
     entry, account = source.entries[key], tree.accounts.get(source.account_of(key).lower())
     if not entry.is_user or account is None:
         return tree.entries.get(account or 0)
     below = (tree.entries[child] for child in tree.children.get(account, ()))
-    same = (True, entry.name.lower(), entry.partition)
+    identity = (True, entry.name.lower(), entry.partition)
     return next(
-        (own for own in below if (own.is_user, own.name.lower(), own.partition) == same), None
+        (
+            candidate
+            for candidate in below
+            if (candidate.is_user, candidate.name.lower(), candidate.partition) == identity
+        ),
+        None,
     )
 
 
-def _gist(entry: Entry, tree: Tree) -> object:
-    """What must agree, however Slurm has respelled it."""
-    above = tree.entries[entry.parent].name.lower() if entry.parent else ""
-    return above, entry.shares, set(limits_in(entry.options)), entry.coordinators
+def _comparable_parts(entry: Entry, tree: Tree) -> object:
+    """Return the parts of an entry that must agree, however Slurm has respelled it."""
+    parent_name = tree.entries[entry.parent].name.lower() if entry.parent else ""
+    return parent_name, entry.shares, set(limits_in(entry.options)), entry.coordinators

@@ -38,7 +38,7 @@ IDS_PER_QUERY: Final = 5000
 
 
 def digest_of(record: SlurmJob) -> int:
-    """Of all but what is stored with the queue."""
+    """Return a checksum of a record, leaving out what is stored with the queue."""
     return zlib.crc32(
         repr(record._replace(reason="", dependency="", priority=0, expected_at=None)).encode()
     )
@@ -68,7 +68,7 @@ def record_reports(reports: Iterable[StateReport]) -> None:
 
 
 class JobMirror:
-    """Brings stored jobs and runs in line with Slurm's records, within one transaction."""
+    """A writer that brings stored jobs and runs in line with Slurm's, within one transaction."""
 
     def __init__(self, link: SlurmLink, nodes: Mapping[str, SlurmNode], now: datetime) -> None:
         self.link, self.nodes, self.now = link, nodes, now
@@ -76,21 +76,21 @@ class JobMirror:
         """The arrays that have changed."""
 
     def follow(self, records: Sequence[SlurmJob], still_queued: Collection[str] = ()) -> None:
-        """The records of a job that is still queued are of its earlier runs."""
+        """Store Slurm's records. Those of a job that is still queued are of its earlier runs."""
         if records:
             self.owners = Owners({record.user for record in records})
         for batch in _batches(records):
             self._follow_batch(batch, still_queued)
 
     def _follow_batch(self, records: list[SlurmJob], still_queued: Collection[str]) -> None:
-        jobs = _latest([record.id for record in records], Job.Kind.PLAIN)
+        jobs = _latest_jobs([record.id for record in records], Job.Kind.PLAIN)
         arrays = [str(record.number) for record in records if record.id != str(record.number)]
-        self._arrays = _latest(arrays, Job.Kind.ARRAY)
+        self._arrays = _latest_jobs(arrays, Job.Kind.ARRAY)
         self._new: dict[type, list] = defaultdict(list)
         self._reports: list[StateReport] = []
         for record in records:
             job = jobs.get(record.id)
-            job = job if job and _is_same(job, record) else self._new_job(record)
+            job = job if job and _is_same_job(job, record) else self._new_job(record)
             self._update(job, record, is_past=record.id in still_queued)
         for model in (Job, Run, Allocation):
             model.objects.bulk_create(self._new[model])
@@ -100,47 +100,49 @@ class JobMirror:
             bump(JOBS, RUNS)
 
     def _new_job(self, record: SlurmJob) -> Job:
-        job = self._described(Job(slurm_id=record.id, index=record.element), record)
+        job = self._copy_fields(Job(slurm_id=record.id, index=record.element), record)
         if record.id != str(record.number):
             parent = self._arrays.get(key := str(record.number))
-            if not (parent and _is_same(parent, record)):
+            if not (parent and _is_same_job(parent, record)):
                 parent = Job(slurm_id=key, kind=Job.Kind.ARRAY, array="?")
-                self._arrays[key] = self._described(parent, record)
+                self._arrays[key] = self._copy_fields(parent, record)
                 parent.save()
             job.parent = parent
         self._new[Job].append(job)
         return job
 
-    def _described(self, job: Job, record: SlurmJob) -> Job:
+    def _copy_fields(self, job: Job, record: SlurmJob) -> Job:
+        """Copy a record's name, owner and request onto a job, and return the job."""
         owners, name = self.owners, record.name or "job"
         job.name, job.private_name = (HIDDEN, name) if self.link.hides_names else (name, "")
         job.user_id, job.qos_id = owners.users[record.user], owners.qos.get(record.qos)
         job.association_id = owners.association(record.user, record.account, record.partition)
         job.partition, job.time_limit_s = owners.partition(record.partition), record.limit_s
         if not job.pk:
-            job.submitted_at = _at(record.submitted_at)
+            job.submitted_at = _as_datetime(record.submitted_at)
         if not (job.pk and record.started_at):
             job.shape_id = owners.shape(asked_shape(record))
         return job
 
     def _update(self, job: Job, record: SlurmJob, *, is_past: bool) -> None:
+        """Update a job and its runs from a record. `is_past` marks one of an earlier run."""
         runs = list(job.runs.all()) if job.pk else []
-        began = _at(record.started_at) if record.started_at else None
+        began = _as_datetime(record.started_at) if record.started_at else None
         run = next((run for run in runs if run.started_at == began), None)
         is_outdated = bool(began and runs and runs[-1].started_at > began)
         if is_outdated or (run and run.ended_at and not (record.ended_at and job.is_live)):
             return
-        for other in runs:
-            if other is not run and not other.ended_at and not is_past:
-                self.end(other, began or self.now, Outcome.STOPPED)
-        self._described(job, record)
+        for stored_run in runs:
+            if stored_run is not run and not stored_run.ended_at and not is_past:
+                self.end(stored_run, began or self.now, Outcome.STOPPED)
+        self._copy_fields(job, record)
         if began and not (run and record.ended_at):
             run = self._place(job, record, run, began)
         if run and record.ended_at:
             run.exit_code, run.suspended_s = record.exit_code, record.suspended_s or run.suspended_s
-            self.end(run, _at(record.ended_at), ending_of(record)[1])
+            self.end(run, _as_datetime(record.ended_at), ending_of(record)[1])
         if not is_past:
-            self._reports.append(self._report(job, record, began))
+            self._reports.append(self._state_report(job, record, began))
         job.slurm_digest = digest_of(record)
         job.array, job.unfinished = record.remainder, record.size
         if job.pk:
@@ -150,6 +152,7 @@ class JobMirror:
             self.parents.add(job.parent_id)
 
     def _place(self, job: Job, record: SlurmJob, run: Run | None, began: datetime) -> Run:
+        """Give a run the allocations in a record, creating the run if it is new."""
         cluster, places = current_cluster(), placements_of(record, self.nodes)
         shape = placed_shape(places)
         job.shape_id, total = self.owners.shape(shape), totals(shape)
@@ -166,7 +169,7 @@ class JobMirror:
                 network_cost=0,
                 started_at=began,
                 use=Oversubscribe.parse(job.partition.oversubscribe).use_for(CoreUse.SOLE),
-                gpu_milli_by_model=self._by_model(places),
+                gpu_milli_by_model=self._gpu_milli_by_model(places),
                 # On a mirror, usage is Slurm's own figure.
                 charged_until=None if self.link.is_mirror or record.ended_at else self.now,
                 **rates_of(total, billing)._asdict(),
@@ -176,12 +179,12 @@ class JobMirror:
             run.allocations.all().delete()
         _set_suspended(run, state_of(record) == State.SUSPENDED, self.now)
         for number, place in enumerate(places):
-            at = None if record.ended_at else cluster.inventory.position.get(place.node)
+            position = None if record.ended_at else cluster.inventory.position.get(place.node)
             self._new[Allocation].append(
                 Allocation(
                     run=run,
                     task=f"worker-{number}",
-                    node=None if at is None else cluster.nodes[at],
+                    node=None if position is None else cluster.nodes[position],
                     node_name=place.node,
                     cores=place.cores,
                     memory_mib=place.task.memory_mib,
@@ -192,12 +195,14 @@ class JobMirror:
         return run
 
     def end(self, run: Run, at: datetime, outcome: Outcome) -> None:
+        """End a run, and free its nodes."""
         run.ended_at, run.outcome = max(at, run.started_at), outcome
         _set_suspended(run, False, run.ended_at)
         if run.pk:
             run.allocations.update(node=None)
 
-    def _by_model(self, places: Sequence[NodePlacement]) -> dict[str, int]:
+    def _gpu_milli_by_model(self, places: Sequence[NodePlacement]) -> dict[str, int]:
+        """Return the thousandths of GPUs held, by model. Guess the model where it is unknown."""
         held: Counter[str] = Counter()
         for place in places:
             gpus = self.nodes[place.node].spec.gpus if place.node in self.nodes else ()
@@ -207,11 +212,13 @@ class JobMirror:
                 held[model] += WHOLE_GPU
         return dict(held)
 
-    def _report(self, job: Job, record: SlurmJob, began: datetime | None) -> StateReport:
+    def _state_report(self, job: Job, record: SlurmJob, began: datetime | None) -> StateReport:
         """Return the record's state, dated by Slurm where it says when that began."""
         state, cause = state_of(record), f"Slurm reports {record.state}."
         if record.ended_at:
-            return StateReport(job, state, _at(record.ended_at), cause, ending_of(record)[1])
+            return StateReport(
+                job, state, _as_datetime(record.ended_at), cause, ending_of(record)[1]
+            )
         is_start = state == State.RUNNING and job.state != State.SUSPENDED
         return StateReport(job, state, began if began and is_start else self.now, cause)
 
@@ -226,24 +233,29 @@ def _set_suspended(run: Run, is_suspended: bool, now: datetime) -> None:
 
 
 def _batches(records: Sequence[SlurmJob]) -> Iterator[list[SlurmJob]]:
-    """None has two records of one job, and an earlier record is in an earlier batch."""
+    """Split records into batches that hold one of each job at most, with earlier records first."""
     rounds, seen = defaultdict(list), Counter[str]()
     for record in sorted(records, key=lambda record: (record.submitted_at, record.number)):
         rounds[seen[record.id]].append(record)
         seen[record.id] += 1
-    for own in rounds.values():
-        yield from (own[at : at + IDS_PER_QUERY] for at in range(0, len(own), IDS_PER_QUERY))
+    for in_round in rounds.values():
+        yield from (
+            in_round[start : start + IDS_PER_QUERY]
+            for start in range(0, len(in_round), IDS_PER_QUERY)
+        )
 
 
-def _latest(ids: list[str], kind: str) -> dict[str, Job]:
+def _latest_jobs(ids: list[str], kind: str) -> dict[str, Job]:
+    """Return the newest stored job for each of Slurm's ids, with the time of its last event."""
     jobs = Job.objects.filter(slurm_id__in=ids, kind=kind).annotate(last_at=Max("history__at"))
     return {job.slurm_id: job for job in jobs.order_by("id").prefetch_related("runs")}
 
 
-def _is_same(job: Job, record: SlurmJob) -> bool:
+def _is_same_job(job: Job, record: SlurmJob) -> bool:
+    """Return whether a record is of this job, and not of a later one that reuses its id."""
     last_at = vars(job).get("last_at") or job.submitted_at
     return job.is_live or record.submitted_at - last_at.timestamp() < SAME_JOB_WITHIN_S
 
 
-def _at(timestamp: float) -> datetime:
+def _as_datetime(timestamp: float) -> datetime:
     return datetime.fromtimestamp(timestamp, UTC)

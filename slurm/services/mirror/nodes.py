@@ -36,26 +36,29 @@ def store_nodes(
     *,
     is_whole: bool,
 ) -> None:
-    """Unless every record could be read, nothing is taken to be gone."""
+    """Store Slurm's nodes and partitions, and retire those that it no longer lists.
+
+    Unless every record could be read (`is_whole`), nothing is taken to be gone.
+    """
     known = set(Partition.objects.values_list("name", flat=True))
     # On a managed site, the rest of a partition's rules are the admin's to set here.
     settings = {
-        own.name: own.fields
-        if link.is_mirror or own.name not in known
-        else {"max_time_s": own.fields["max_time_s"]}
-        for own in partitions
+        partition.name: partition.fields
+        if link.is_mirror or partition.name not in known
+        else {"max_time_s": partition.fields["max_time_s"]}
+        for partition in partitions
     }
     save_settings(SlurmConf(partitions=settings), EngineName.SLURM)
     cluster = current_cluster()
     stored = dict(zip(cluster.inventory.names, cluster.inventory.nodes, strict=True))
     save_nodes(
-        [_with_admins_facts(own.spec, stored.get(own.spec.name)) for own in nodes],
+        [_with_admins_facts(record.spec, stored.get(record.spec.name)) for record in nodes],
         engine=EngineName.SLURM,
     )
-    listed = {own.spec.name: own for own in nodes}
+    listed = {record.spec.name: record for record in nodes}
     for node in current_cluster().nodes:
-        if own := listed.get(node.name):
-            _set_state(node, own.state, own.reason[:300], is_mirror=link.is_mirror)
+        if record := listed.get(node.name):
+            _set_state(node, record.state, record.reason[:300], is_mirror=link.is_mirror)
         elif node.engine == EngineName.SLURM and is_whole:
             _retire(node)
     unused = Partition.objects.filter(engine=EngineName.SLURM, nodes=None, jobs=None)
@@ -65,6 +68,7 @@ def store_nodes(
 
 @transaction.atomic
 def store_settings(values: Mapping[str, str], conf: SlurmConf) -> None:
+    """Store Slurm's settings and priority weights, and break ties in fair share as it does."""
     save_settings(conf)
     weights = {
         field: int(values.get(f"priorityweight{name}", 0)) for field, name in WEIGHTS.items()
@@ -80,16 +84,21 @@ def store_settings(values: Mapping[str, str], conf: SlurmConf) -> None:
 
 
 def _with_admins_facts(spec: NodeSpec, stored: NodeSpec | None) -> NodeSpec:
-    """Slurm knows no driver or processor model, so an admin may enter them."""
+    """Keep the host facts that an admin entered, since Slurm knows no driver or processor model."""
     if stored is None:
         return spec
-    told = {name: own for name in ("os", "cpu_arch") if (own := getattr(spec.facts, name))}
-    return replace(spec, facts=replace(stored.facts, **told))
+    from_slurm = {
+        name: value for name in ("os", "cpu_arch") if (value := getattr(spec.facts, name))
+    }
+    return replace(spec, facts=replace(stored.facts, **from_slurm))
 
 
 def _set_state(node: Node, state: str, reason: str, *, is_mirror: bool) -> None:
-    is_admins = node.state != Node.State.UP and not node.is_closed_by_slurm and not is_mirror
-    if not is_admins and (node.state, node.reason) != (state, reason):
+    """Store Slurm's state for a node, unless an admin has closed it on a managed site."""
+    is_closed_by_admin = (
+        node.state != Node.State.UP and not node.is_closed_by_slurm and not is_mirror
+    )
+    if not is_closed_by_admin and (node.state, node.reason) != (state, reason):
         is_closed = state != Node.State.UP
         Node.objects.filter(pk=node.pk).update(
             state=state, reason=reason, is_closed_by_slurm=is_closed
@@ -98,6 +107,7 @@ def _set_state(node: Node, state: str, reason: str, *, is_mirror: bool) -> None:
 
 
 def _retire(node: Node) -> None:
+    """Delete a node that Slurm no longer lists, or mark it down while jobs hold it."""
     if node.allocations.exists():
         _set_state(node, Node.State.DOWN, "Slurm no longer lists it.", is_mirror=True)
     else:

@@ -12,7 +12,7 @@ from scheduling.models import JobShape
 
 
 class Owners:
-    """For use within one transaction."""
+    """Cached look-ups of the rows that jobs point to, for use within one transaction."""
 
     def __init__(self, names: set[str]) -> None:
         self.users = ids_for_names(names)
@@ -21,12 +21,17 @@ class Owners:
         self.association = cache(self._association)
 
     def _association(self, user: str, account: str, partition: str) -> int:
-        """One that Slurm has deleted is kept as a removed one, so that history has its names."""
+        """Return the id of a job's association.
+
+        One that Slurm has deleted is kept as a removed one, so that history has its names.
+        """
         accounts = Association.objects.filter(user=None, name__iexact=account or "root")
-        parent = accounts.order_by("is_removed").first() or _removed(ROOT_ID, account)
-        own = parent.children.filter(user=self.users[user], partition__in=["", partition])
-        found = own.order_by("is_removed", "-partition").first()
-        return (found or _removed(parent.pk, user, self.users[user])).pk
+        parent = accounts.order_by("is_removed").first() or _create_removed_association(
+            ROOT_ID, account
+        )
+        candidates = parent.children.filter(user=self.users[user], partition__in=["", partition])
+        association = candidates.order_by("is_removed", "-partition").first()
+        return (association or _create_removed_association(parent.pk, user, self.users[user])).pk
 
     def _partition(self, name: str) -> Partition:
         defaults = {"engine": EngineName.SLURM}
@@ -39,7 +44,7 @@ class Owners:
         return JobShape.of(shape).stored().pk
 
 
-def _removed(parent: int, name: str, user: int | None = None) -> Association:
+def _create_removed_association(parent: int, name: str, user: int | None = None) -> Association:
     bump(TREE)
     return Association.objects.create(
         id=next(new_keys()), parent_id=parent, name=name, user_id=user, is_removed=True

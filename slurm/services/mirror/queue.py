@@ -22,9 +22,12 @@ from slurm.services.mirror.jobs import HIDDEN, JobMirror, StateReport, digest_of
 
 
 def live_in_slurm() -> dict[str, tuple[int, int]]:
-    """By Slurm's id: the job's own, and the digest of its last record."""
+    """Return each live mirrored job's id here and the digest of its last record, by Slurm's id."""
     jobs = Job.objects.filter(state__in=LIVE, kind=Job.Kind.PLAIN).exclude(slurm_id="")
-    return {key: (job, own) for key, job, own in jobs.values_list("slurm_id", "id", "slurm_digest")}
+    return {
+        slurm_id: (job_id, digest)
+        for slurm_id, job_id, digest in jobs.values_list("slurm_id", "id", "slurm_digest")
+    }
 
 
 @transaction.atomic
@@ -36,19 +39,24 @@ def store_squeue(
     forgotten: Collection[str],
     now: datetime,
 ) -> None:
-    """`forgotten` are live here, but certainly known to neither Slurm's queue nor its history."""
+    """Store one reading of Slurm's queue, with the history of the jobs that have left it.
+
+    `forgotten` are live here, but certainly known to neither Slurm's queue nor its history.
+    """
     prefix, mirror = tag_prefix(link.site), JobMirror(link, nodes, now)
-    theirs = [record for record in queued if not record.comment.startswith(prefix)]
-    _follow_own_runs([record for record in queued if record.comment.startswith(prefix)], nodes)
-    mirror.follow(history, {record.id for record in theirs if not record.ended_at})
+    unmanaged = [record for record in queued if not record.comment.startswith(prefix)]
+    _update_managed_runs([record for record in queued if record.comment.startswith(prefix)], nodes)
+    mirror.follow(history, {record.id for record in unmanaged if not record.ended_at})
     live = live_in_slurm()
-    mirror.follow([own for own in theirs if live.get(own.id, (0, None))[1] != digest_of(own)])
+    mirror.follow(
+        [record for record in unmanaged if live.get(record.id, (0, None))[1] != digest_of(record)]
+    )
     live = live_in_slurm()
     for job in Job.objects.filter(id__in=[live[key][0] for key in forgotten if key in live]):
-        _forget(job, mirror, now)
+        _close_forgotten_job(job, mirror, now)
     for parent in Job.objects.filter(id__in=mirror.parents):
-        _sum_up(parent, now)
-    _store_waits(theirs)
+        _update_array(parent, now)
+    _store_waits(unmanaged)
 
 
 @transaction.atomic
@@ -59,28 +67,34 @@ def store_history(
     live: Sequence[SlurmJob],
     now: datetime,
 ) -> None:
+    """Store the records of ended runs from Slurm's accounting."""
     mirror = JobMirror(link, nodes, now)
     mirror.follow(ended, {record.id for record in live})
     for parent in Job.objects.filter(id__in=mirror.parents):
-        _sum_up(parent, now)
+        _update_array(parent, now)
     if ended:
         _store_waits(live)
 
 
 def _store_waits(queued: Sequence[SlurmJob]) -> None:
-    told = {
-        own.id: (own.priority, own.reason or "None", own.expected_at, own.dependency)
-        for own in queued
+    """Store Slurm's priority, reason, estimate and dependency for each waiting job."""
+    waits = {
+        record.id: (record.priority, record.reason or "None", record.expected_at, record.dependency)
+        for record in queued
     }
     waiting = Job.objects.filter(state=State.PENDING, kind=Job.Kind.PLAIN).exclude(slurm_id="")
     SlurmQueue(
-        waits=[(job, *told.get(key, ())) for job, key in waiting.values_list("id", "slurm_id")]
+        waits=[
+            (job, *waits.get(slurm_id, ()))
+            for job, slurm_id in waiting.values_list("id", "slurm_id")
+        ]
     ).save()
     bump(SLURM)
 
 
 @transaction.atomic
 def hide_names(hides: bool) -> None:
+    """Hide the names of all Slurm's jobs, or show them again."""
     jobs = Job.objects.exclude(slurm_id="")
     if hides:
         jobs.filter(private_name="").update(private_name=F("name"), name=HIDDEN)
@@ -89,8 +103,11 @@ def hide_names(hides: bool) -> None:
     bump(JOBS, RUNS)
 
 
-def _follow_own_runs(records: Sequence[SlurmJob], nodes: Mapping[str, SlurmNode]) -> None:
-    """Slurm picks the cores and GPUs on a node, which may not be those that were planned."""
+def _update_managed_runs(records: Sequence[SlurmJob], nodes: Mapping[str, SlurmNode]) -> None:
+    """Update the runs that Sharewood submitted with their ids and what they really hold.
+
+    Slurm picks the cores and GPUs on a node, which may not be those that were planned.
+    """
     live = Run.objects.filter(ended_at=None, engine=EngineName.SLURM).in_bulk()
     for record in records:
         key = record.comment.rpartition("-")[2]
@@ -101,13 +118,14 @@ def _follow_own_runs(records: Sequence[SlurmJob], nodes: Mapping[str, SlurmNode]
         for task in run.allocations.all():
             tasks[task.node_name].append(task)
         for place in placements_of(record, nodes):
-            _deal(tasks[place.node], "cores", place.cores)
-            _deal(tasks[place.node], "gpus", place.gpus)
+            _reassign(tasks[place.node], "cores", place.cores)
+            _reassign(tasks[place.node], "gpus", place.gpus)
 
 
-def _deal(tasks: Sequence[Allocation], field: str, real: Sequence[int]) -> None:
-    planned, rest = [own for task in tasks for own in getattr(task, field)], list(real)
-    if len(real) < len(planned) or set(planned) <= set(real):
+def _reassign(tasks: Sequence[Allocation], field: str, actual: Sequence[int]) -> None:
+    """Share the actual cores or GPUs among a node's tasks, if they are not those planned."""
+    planned, rest = [index for task in tasks for index in getattr(task, field)], list(actual)
+    if len(actual) < len(planned) or set(planned) <= set(actual):
         return
     for task in tasks:
         count = len(getattr(task, field))
@@ -116,7 +134,8 @@ def _deal(tasks: Sequence[Allocation], field: str, real: Sequence[int]) -> None:
     bump(RUNS)
 
 
-def _forget(job: Job, mirror: JobMirror, now: datetime) -> None:
+def _close_forgotten_job(job: Job, mirror: JobMirror, now: datetime) -> None:
+    """Fail a job that Slurm no longer knows, or delete the spent remainder of an array."""
     mirror.parents.update([job.parent_id] if job.parent_id else [])
     bump(JOBS, RUNS)
     if job.array:
@@ -129,14 +148,19 @@ def _forget(job: Job, mirror: JobMirror, now: datetime) -> None:
     record_reports([StateReport(job, State.FAILED, now, cause, Outcome.LOST)])
 
 
-def _sum_up(parent: Job, now: datetime) -> None:
+def _update_array(parent: Job, now: datetime) -> None:
+    """Update an array's state, tally and index range from its elements."""
     tally = Counter(
         dict(parent.members.order_by().values_list("state").annotate(Sum("unfinished")))
     )
     ends = parent.members.aggregate(Min("index"), Max("index")).values()
-    rests = parent.members.exclude(array="").values_list("array", flat=True)
-    numbers = [int(own) for rest in rests for own in re.findall("(?<![:%0-9])[0-9]+", rest)]
-    numbers += [own for own in ends if own is not None]
+    remainders = parent.members.exclude(array="").values_list("array", flat=True)
+    numbers = [
+        int(number)
+        for remainder in remainders
+        for number in re.findall("(?<![:%0-9])[0-9]+", remainder)
+    ]
+    numbers += [number for number in ends if number is not None]
     unfinished = sum(tally[state] for state in LIVE)
     outcome = outcome_of(tally)
     if outcome is None:

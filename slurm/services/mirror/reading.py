@@ -55,12 +55,12 @@ FIRST_WITH_JSON: Final = (24, 5)
 
 
 def reading_lock() -> FileLock:
-    """So that an older reading is never stored over a newer one."""
+    """Return the lock that keeps an older reading from being stored over a newer one."""
     return FileLock(settings.HOME / "slurm-reading.lock")
 
 
 def connect(mode: str, *, history_days: int) -> list[str]:
-    """Attaches the Slurm that this process's sinfo reaches. Returns warnings."""
+    """Attach the Slurm that this process's sinfo reaches, read it, and return warnings."""
     if not (sinfo := shutil.which("sinfo")):
         raise ValidationError("There is no sinfo on the PATH.")
     conf = os.environ.get("SLURM_CONF", "")
@@ -97,7 +97,10 @@ def connect(mode: str, *, history_days: int) -> list[str]:
 
 
 def sync(*, is_whole: bool = True) -> list[str]:
-    """If it fails, what was read before stays, marked as stale."""
+    """Read Slurm once, and return warnings.
+
+    If it fails, what was read before stays, marked as stale.
+    """
     with reading_lock():
         if not (link := SlurmLink.current()).mode:
             raise ValidationError("No Slurm is attached. Run: sharewood slurm connect")
@@ -106,9 +109,9 @@ def sync(*, is_whole: bool = True) -> list[str]:
             reading.read(is_whole)
         except (SlurmError, FormatError, ValidationError) as error:
             problem = " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
-            _note(problem=problem)
+            _update_link(problem=problem)
             raise ValidationError(problem) from None
-        _note(
+        _update_link(
             read_at=reading.now,
             problem=" ".join(reading.problems),
             warnings="\n".join(reading.warnings[:50]),
@@ -117,6 +120,7 @@ def sync(*, is_whole: bool = True) -> list[str]:
 
 
 def keep_reading(stopping: threading.Event) -> None:
+    """Read Slurm periodically until told to stop, resting longer when it is slow."""
     count, rest_s = 0, 0.0
     while not stopping.wait(rest_s):
         began, period_s = time.monotonic(), 1
@@ -139,14 +143,17 @@ def keep_reading(stopping: threading.Event) -> None:
 
 
 class SlurmSync:
+    """One reading of Slurm, with the warnings and problems that it met."""
+
     def __init__(self, link: SlurmLink) -> None:
         self.link, self.slurm, self.now = link, slurm_of(link), timezone.now()
         self.has_json = tuple(map(int, re.findall("[0-9]+", link.version)[:2])) >= FIRST_WITH_JSON
         self.warnings: list[str] = []
         self.problems: list[str] = []
-        """With accounting, which may be down while the controller is up."""
+        """Failures of accounting, which may be down while the controller is up."""
 
     def read(self, is_whole: bool) -> None:
+        """Read and store nodes and jobs, and with `is_whole` any settings, shares and history."""
         link, (values, conf) = (
             self.link,
             replies.read_config(self.slurm.read("scontrol", "show", "config")),
@@ -156,36 +163,43 @@ class SlurmSync:
         # A managed site takes Slurm's settings and tree once, and from then on has its own.
         if is_whole and (link.is_mirror or not link.read_at):
             store_settings(values, conf)
-            self._from_accounting(self._read_shares)
+            self._try_accounting(self._read_shares)
         source = self.slurm.read("squeue", "--json")
         queued, history = read_queue(source), list[SlurmJob]()
         self.warnings += source.warnings
         if is_whole and link.is_mirror:
-            self._from_accounting(lambda: self._read_history(queued))
+            self._try_accounting(lambda: self._read_history(queued))
         # With an unreadable record in the queue, any job might be that one.
-        missing = set() if source.warnings else live_in_slurm().keys() - {own.id for own in queued}
+        missing = (
+            set() if source.warnings else live_in_slurm().keys() - {record.id for record in queued}
+        )
         asked = sorted(key for key in missing if not key.endswith("[]"))[:ASKED_AFTER_AT_ONCE]
         forgotten = {key for key in missing if key.endswith("[]")}
-        if asked and self._from_accounting(
+        if asked and self._try_accounting(
             lambda: history.extend(self._sacct(f"--jobs={','.join(asked)}"))
         ):
-            forgotten |= set(asked) - {own.id for own in history}
+            forgotten |= set(asked) - {record.id for record in history}
         store_squeue(
-            link, self.nodes, queued, [own for own in history if own.ended_at], forgotten, self.now
+            link,
+            self.nodes,
+            queued,
+            [record for record in history if record.ended_at],
+            forgotten,
+            self.now,
         )
 
     def _read_nodes(self) -> None:
-        listed = self.slurm.read(
+        node_reply = self.slurm.read(
             "scontrol", "-a", "--json" if self.has_json else "-o", "show", "node"
         )
-        grouped = self.slurm.read("scontrol", "-a", "-o", "show", "partition")
-        nodes, partitions = replies.read_nodes(listed), replies.read_partitions(grouped)
+        partition_reply = self.slurm.read("scontrol", "-a", "-o", "show", "partition")
+        nodes, partitions = replies.read_nodes(node_reply), replies.read_partitions(partition_reply)
         if not nodes:
-            raise listed.error(None, " ".join(["lists no node.", *listed.warnings[:1]]))
-        specs = replies.with_topology([own.spec for own in nodes], self._topology())
-        nodes = [own._replace(spec=spec) for own, spec in zip(nodes, specs, strict=True)]
-        self.nodes = {own.spec.name: own for own in nodes}
-        self.warnings += (faults := listed.warnings + grouped.warnings)
+            raise node_reply.error(None, " ".join(["lists no node.", *node_reply.warnings[:1]]))
+        specs = replies.with_topology([node.spec for node in nodes], self._topology())
+        nodes = [node._replace(spec=spec) for node, spec in zip(nodes, specs, strict=True)]
+        self.nodes = {node.spec.name: node for node in nodes}
+        self.warnings += (faults := node_reply.warnings + partition_reply.warnings)
         store_nodes(self.link, nodes, partitions, is_whole=not faults)
 
     def _topology(self) -> Source:
@@ -203,22 +217,27 @@ class SlurmSync:
         shares.read_usage(self.link, self.now)
 
     def _read_history(self, queued: list[SlurmJob]) -> None:
+        """Store the jobs that have ended since the last reading, a window of time at once."""
         since, live = (
             self.link.history_until or self.now,
-            [own for own in queued if not own.ended_at],
+            [record for record in queued if not record.ended_at],
         )
         # The queue's own record is better: accounting alters quotes in a name, or lacks it as yet.
-        seen = {(own.id, own.ended_at) for own in queued}
+        seen = {(record.id, record.ended_at) for record in queued}
         while since < self.now:
             until = min(self.now, since + HISTORY_WINDOW)
             window = [
                 f"{at.astimezone(UTC):%Y-%m-%dT%H:%M:%S}"
                 for at in (since - HISTORY_OVERLAP, until + timedelta(seconds=1))
             ]
-            found = self._sacct(
+            records = self._sacct(
                 "-S", window[0], "-E", window[1], f"--state={','.join(sorted(ENDED))}"
             )
-            ended = [own for own in found if own.ended_at and (own.id, own.ended_at) not in seen]
+            ended = [
+                record
+                for record in records
+                if record.ended_at and (record.id, record.ended_at) not in seen
+            ]
             store_history(self.link, self.nodes, ended, live, self.now)
             SlurmLink.objects.update(history_until=(since := until))
 
@@ -232,8 +251,8 @@ class SlurmSync:
         self.warnings += source.warnings
         return records
 
-    def _from_accounting(self, read: Callable[[], object]) -> bool:
-        """False if its answer is still owed."""
+    def _try_accounting(self, read: Callable[[], object]) -> bool:
+        """Call `read` if Slurm has accounting. Return False if it fails, so its answer is owed."""
         try:
             if self.has_accounting:
                 read()
@@ -243,14 +262,17 @@ class SlurmSync:
         return True
 
 
-def _note(**fields: object) -> None:
+def _update_link(**fields: object) -> None:
     with transaction.atomic():
         SlurmLink.objects.update(**fields)
         bump(SLURM)
 
 
 def _retire_this_machine() -> None:
-    """It was only added for want of anything else, and Slurm may well have a node of its name."""
+    """Remove this machine's discovered node, unless local jobs are live.
+
+    It was only added for want of anything else, and Slurm may well have a node of its name.
+    """
     if not Job.objects.filter(partition__engine=EngineName.LOCAL, state__in=LIVE).exists():
         Node.objects.filter(is_discovered=True).delete()
         Partition.objects.filter(engine=EngineName.LOCAL, nodes=None, jobs=None).delete()

@@ -26,71 +26,82 @@ from slurm.selectors import slurm_of
 
 
 def read_tree(link: SlurmLink, warnings: list[str]) -> list[Change]:
-    """What would bring the stored tree in line with Slurm's."""
-    here = ("where", f"cluster={link.cluster}", "woplimits")
-    listed = _listing(link, "association", sacctmgr.ASSOCIATION_COLUMNS, *here)
-    accounts = _listing(link, "account", sacctmgr.ACCOUNT_COLUMNS, "withcoord")
-    users = _listing(link, "user", sacctmgr.USER_COLUMNS, "where", f"cluster={link.cluster}")
-    listing, tree = sacctmgr.read_associations(listed, accounts, users), current_tree()
-    warnings += listed.warnings
+    """Return the changes that would bring the stored tree in line with Slurm's."""
+    conditions = ("where", f"cluster={link.cluster}", "woplimits")
+    source = _sacctmgr_show(link, "association", sacctmgr.ASSOCIATION_COLUMNS, *conditions)
+    accounts = _sacctmgr_show(link, "account", sacctmgr.ACCOUNT_COLUMNS, "withcoord")
+    users = _sacctmgr_show(link, "user", sacctmgr.USER_COLUMNS, "where", f"cluster={link.cluster}")
+    listing, tree = sacctmgr.read_associations(source, accounts, users), current_tree()
+    warnings += source.warnings
     if not listing:
-        raise listed.error(None, "lists no association, not even root")
+        raise source.error(None, "lists no association, not even root")
     try:
         # What could not be read is not taken to be gone.
-        if link.is_mirror and not listed.warnings:
+        if link.is_mirror and not source.warnings:
             return changes_to_replace(tree, listing)
         return changes_to_merge(tree, listing, lambda key: 0)
     except ListingError as error:
-        raise listed.error(None, str(error)) from None
+        raise source.error(None, str(error)) from None
 
 
 def read_qos(link: SlurmLink, warnings: list[str], *, as_json: bool) -> None:
+    """Read Slurm's QOS, and store those that have changed."""
     source = (
         slurm_of(link).read("sacctmgr", "--json", "show", "qos")
         if as_json
-        else _listing(link, "qos", sacctmgr.QOS_COLUMNS)
+        else _sacctmgr_show(link, "qos", sacctmgr.QOS_COLUMNS)
     )
-    found = sacctmgr.read_qos(source)
+    records = sacctmgr.read_qos(source)
     warnings += source.warnings
     with transaction.atomic():
         stored = Qos.objects.in_bulk(field_name="name")
-        for name, fields in found:
+        for name, fields in records:
             if name not in stored or any(
-                getattr(stored[name], key) != own for key, own in fields.items()
+                getattr(stored[name], key) != value for key, value in fields.items()
             ):
                 Qos.objects.update_or_create(name=name, defaults=fields)
                 bump(TREE)
 
 
 def read_usage(link: SlurmLink, now: datetime) -> None:
+    """Read and store Slurm's usage, and on a mirror its fair-share factors too."""
     columns = "Account,User,Partition,RawShares,RawUsage,FairShare"
     source = slurm_of(link).read("sshare", "-amP", f"--format={columns}")
     listing = read_sshare(source)
     factors = [record["fairshare"] for record in column_records(source)]
     with transaction.atomic():
-        keys = _keys(source, listing)
+        keys = _association_keys(source, listing)
         decay_until(now)
         # Slurm's figure for an account includes what its removed users had used.
         Association.objects.filter(usage__gt=0).update(usage=0)
         set_usage(
-            {key: float(own.usage) for key, own in zip(keys, listing, strict=True) if own.usage}
+            {
+                key: float(association.usage)
+                for key, association in zip(keys, listing, strict=True)
+                if association.usage
+            }
         )
         if link.is_mirror:
             rows = zip(keys, listing, factors, strict=True)
             set_slurm_factors(
-                {key: float(factor) for key, own, factor in rows if own.user and factor}
+                {
+                    key: float(factor)
+                    for key, association, factor in rows
+                    if association.user and factor
+                }
             )
         bump(USAGE)
 
 
-def _keys(source: Source, listing: Sequence[ListedAssociation]) -> list[int]:
+def _association_keys(source: Source, listing: Sequence[ListedAssociation]) -> list[int]:
     try:
         return keys_for(current_tree(), listing)
     except ListingError as error:
         raise source.error(error.line, str(error)) from None
 
 
-def _listing(link: SlurmLink, kind: str, columns: Sequence[str], *more: str) -> Source:
+def _sacctmgr_show(link: SlurmLink, kind: str, columns: Sequence[str], *more: str) -> Source:
+    """Run `sacctmgr show`, and return its reply under a line of column names."""
     reply = slurm_of(link).read(
         "sacctmgr", "-nP", "show", kind, f"format={','.join(columns)}", *more
     )
