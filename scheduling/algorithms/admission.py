@@ -14,11 +14,11 @@ from scheduling.algorithms.resources.capacity import Capacity
 def why_barred(
     limits: SiteLimits, partition: PartitionRules, job: WaitingJob, total: Totals
 ) -> str | None:
-    """Why the partition's rules or a limit would never let the job run."""
+    """Return why the partition's rules or a limit would never let the job run, or None."""
     longest_s = partition.max_time_s
     if longest_s and (job.limit_s or longest_s + 1) > longest_s:
-        longest = wording.exact_duration(longest_s)
-        return f"may run longer than the {longest} that partition {partition.name} allows"
+        longest_text = wording.exact_duration(longest_s)
+        return f"may run longer than the {longest_text} that partition {partition.name} allows"
     if partition.allowed_accounts and partition.allowed_accounts.isdisjoint(
         limits.accounts_above(job.association)
     ):
@@ -31,7 +31,7 @@ def why_barred(
 
 
 def why_never(idle: Capacity, shape: Shape, partition: str) -> str | None:
-    """Why the job would not fit even if the partition were empty and all of it up."""
+    """Return why the job would not fit even if the partition were empty and all up, or None."""
     nodes = idle.inventory.in_partition(partition)
     if not nodes.any():
         return f"is for partition {partition}, which has no nodes"
@@ -45,39 +45,45 @@ def why_never(idle: Capacity, shape: Shape, partition: str) -> str | None:
     return None
 
 
-def _why_no_node(inventory: Inventory, task: TaskGroup, nodes: Mask, allowed: Mask) -> str | None:
-    for name in task.nodes:
-        if not (inventory.named([name]) & nodes).any():
+def _why_no_node(
+    inventory: Inventory, group: TaskGroup, partition_nodes: Mask, allowed: Mask
+) -> str | None:
+    """Return why no node has the names, labels and GPU model that the group asks for, or None."""
+    for name in group.nodes:
+        if not (inventory.named([name]) & partition_nodes).any():
             return f"asks for node {name}, which is not there"
-    for label in task.labels:
-        if not (inventory.with_label(label) & nodes).any():
+    for label in group.labels:
+        if not (inventory.with_label(label) & partition_nodes).any():
             return f"asks for label {label}, which no node has"
     if not allowed.any():
         return "asks for labels and nodes that no one node satisfies"
-    if task.gpu_models and not inventory.gpus_of(task.gpu_models)[allowed].any():
-        present = [model for model in inventory.models if inventory.gpus_of([model])[allowed].any()]
-        offered = ", ".join(sorted(filter(None, present))) or "none"
-        return f"asks for GPU model {' or '.join(task.gpu_models)}; the models are: {offered}"
+    if group.gpu_models and not inventory.gpus_of(group.gpu_models)[allowed].any():
+        models = [model for model in inventory.models if inventory.gpus_of([model])[allowed].any()]
+        model_names = ", ".join(sorted(filter(None, models))) or "none"
+        return f"asks for GPU model {' or '.join(group.gpu_models)}; the models are: {model_names}"
     return None
 
 
-def _why_too_large(idle: Capacity, task: TaskGroup, allowed: Mask) -> str | None:
+def _why_too_large(idle: Capacity, group: TaskGroup, allowed: Mask) -> str | None:
+    """Return why the group is too large for its allowed nodes when they are idle, or None."""
     inventory = idle.inventory
-    if task.gpus:
-        memory_mib = (inventory.gpu_memory_mib * inventory.gpus_of(task.gpu_models))[allowed].max()
-        if 0 < memory_mib < task.gpu_memory_mib:
-            asked, largest = wording.memory(task.gpu_memory_mib), wording.memory(memory_mib)
+    if group.gpus:
+        max_gpu_mib = (inventory.gpu_memory_mib * inventory.gpus_of(group.gpu_models))[
+            allowed
+        ].max()
+        if 0 < max_gpu_mib < group.gpu_memory_mib:
+            asked, largest = wording.memory(group.gpu_memory_mib), wording.memory(max_gpu_mib)
             return f"asks for {asked} of GPU memory; the largest GPU has {largest}"
-        if (most := idle.usable_gpus(task)[allowed].sum(axis=1).max()) < task.gpus:
-            return f"asks for {wording.gpus(task)} on one node; the largest has {most}"
-    if (most := inventory.cpus[allowed].max()) < task.cpus:
-        return f"asks for {task.cpus} cores on one node; the largest has {most}"
-    if (most := inventory.memory_mib[allowed].max()) < task.memory_mib:
-        asked, largest = wording.memory(task.memory_mib), wording.memory(most)
+        if (node_max := idle.usable_gpus(group)[allowed].sum(axis=1).max()) < group.gpus:
+            return f"asks for {wording.gpus(group)} on one node; the largest has {node_max}"
+    if (node_max := inventory.cpus[allowed].max()) < group.cpus:
+        return f"asks for {group.cpus} cores on one node; the largest has {node_max}"
+    if (node_max := inventory.memory_mib[allowed].max()) < group.memory_mib:
+        asked, largest = wording.memory(group.memory_mib), wording.memory(node_max)
         return f"asks for {asked} of memory on one node; the largest has {largest}"
-    room = int(idle.room(task)[allowed].sum())
+    room = int(idle.room(group)[allowed].sum())
     if not room:
-        return f"asks for {wording.needs(task)} on one node; no node has all of that"
-    if room < task.size:
-        return f"asks for {task.size} tasks of {wording.needs(task)}; at most {room} fit at once"
+        return f"asks for {wording.needs(group)} on one node; no node has all of that"
+    if room < group.size:
+        return f"asks for {group.size} tasks of {wording.needs(group)}; at most {room} fit at once"
     return None

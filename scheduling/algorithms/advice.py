@@ -18,14 +18,18 @@ from scheduling.algorithms.resources.timeline import NEVER
 from scheduling.algorithms.snapshot import UNLIMITED_MS, Snapshot
 
 MAX_BLOCKERS: Final = 8
-CHANGES_CHECKED: Final = 3
+# Only the mildest few are confirmed, as each takes a pass of the planner.
+MAX_RELAXATIONS_CHECKED: Final = 3
 # A change that gains less than this is not worth resubmitting for.
-WORTHWHILE_MS: Final = 10_000
-LONGEST_SUGGESTED_S: Final = 30 * 86400
-TRIED_SHAPE: Final = -1
+MIN_GAIN_MS: Final = 10_000
+MAX_SUGGESTED_LIMIT_S: Final = 30 * 86400
+# The id under which a relaxation's shape joins the snapshot.
+RELAXED_SHAPE_ID: Final = -1
 
 
 class Relaxation(NamedTuple):
+    """A change that makes a job ask for less, with the job and shape that result."""
+
     size: float
     """The fraction of something that is given up."""
     text: str
@@ -34,12 +38,16 @@ class Relaxation(NamedTuple):
 
 
 class Suggestion(NamedTuple):
+    """A change, in words, that would start a job sooner."""
+
     change: str
     starts_at: float | None
-    """None for now."""
+    """When the job would start with the change, or None if at once."""
 
 
 class Advice(NamedTuple):
+    """The ids of the jobs that are in a waiting job's way, and what would help it."""
+
     running_in_the_way: list[int]
     waiting_ahead: list[int]
     suggestion: Suggestion | None
@@ -47,16 +55,16 @@ class Advice(NamedTuple):
 
 def advise(snapshot: Snapshot, plan: Plan, job: WaitingJob) -> Advice:
     """Work out the advice for a job that waits in the snapshot's plan."""
-    planner = _planned_up_to(snapshot, job)
+    planner = _planner_before(snapshot, job)
     blockers = _blockers(planner, plan, job)
     return Advice(
-        [key for key in blockers if key in planner.state.occupants][:MAX_BLOCKERS],
-        [key for key in blockers if key in planner.backfill.reservations][:MAX_BLOCKERS],
+        [job_id for job_id in blockers if job_id in planner.state.occupants][:MAX_BLOCKERS],
+        [job_id for job_id in blockers if job_id in planner.backfill.reservations][:MAX_BLOCKERS],
         _mildest_relaxation(planner, job, snapshot.shapes[job.shape]),
     )
 
 
-def _planned_up_to(snapshot: Snapshot, job: WaitingJob) -> Planner:
+def _planner_before(snapshot: Snapshot, job: WaitingJob) -> Planner:
     """Return a planner that has considered just the jobs ahead of this one."""
     planner = Planner(snapshot)
     for position in queue_order(snapshot)[0].tolist():
@@ -75,11 +83,17 @@ def _blockers(planner: Planner, plan: Plan, job: WaitingJob) -> list[int]:
     if not (reservation := plan.reservations.get(job.id)):
         return []
     nodes = {placement.node for placement in reservation.placements}
-    present = {key for node in nodes for key, _ in state.tasks_on[node]}
-    ends = sorted(((state.occupants[key].end_ms, key) for key in present), reverse=True)
-    return [key for end_ms, key in ends if end_ms <= snapshot.offset_ms(reservation.starts_at)] + [
-        key
-        for key, ahead in planner.backfill.reservations.items()
+    jobs_on_nodes = {job_id for node in nodes for job_id, _ in state.tasks_on[node]}
+    latest_ends_first = sorted(
+        ((state.occupants[job_id].end_ms, job_id) for job_id in jobs_on_nodes), reverse=True
+    )
+    return [
+        job_id
+        for end_ms, job_id in latest_ends_first
+        if end_ms <= snapshot.offset_ms(reservation.starts_at)
+    ] + [
+        job_id
+        for job_id, ahead in planner.backfill.reservations.items()
         if ahead.starts_at < reservation.starts_at
         and any(placement.node in nodes for placement in ahead.placements)
     ]
@@ -90,6 +104,7 @@ def _mildest_relaxation(planner: Planner, job: WaitingJob, shape: Shape) -> Sugg
     snapshot = planner.snapshot
 
     def start_ms(job: WaitingJob, shape: Shape) -> int:
+        """Return the job's earliest start behind the jobs that are ahead of it, or NEVER."""
         if planner.why_blocked(job, asked := totals(shape)):
             return NEVER
         claims = planner.claims_of(job, asked)
@@ -104,9 +119,9 @@ def _mildest_relaxation(planner: Planner, job: WaitingJob, shape: Shape) -> Sugg
 
     if not (unchanged_ms := start_ms(job, shape)):
         return None
-    for deadline_ms in sorted({0, max(0, min(unchanged_ms, UNLIMITED_MS // 2) - WORTHWHILE_MS)}):
+    for deadline_ms in sorted({0, max(0, min(unchanged_ms, UNLIMITED_MS // 2) - MIN_GAIN_MS)}):
         helpful = _relaxations(snapshot, job, shape, partial(starts_by, deadline_ms))
-        for relaxation in sorted(helpful, key=attrgetter("size"))[:CHANGES_CHECKED]:
+        for relaxation in sorted(helpful, key=attrgetter("size"))[:MAX_RELAXATIONS_CHECKED]:
             starts_at = _planned_start(snapshot, relaxation)
             if starts_at is not None and snapshot.offset_ms(starts_at) <= deadline_ms:
                 return Suggestion(relaxation.text, starts_at if starts_at > snapshot.now else None)
@@ -115,27 +130,32 @@ def _mildest_relaxation(planner: Planner, job: WaitingJob, shape: Shape) -> Sugg
 
 def _planned_start(snapshot: Snapshot, relaxation: Relaxation) -> float | None:
     """Ask the whole planner when it would start, since a change may also move it in the queue."""
-    tried = relaxation.job._replace(shape=TRIED_SHAPE)
+    relaxed_job = relaxation.job._replace(shape=RELAXED_SHAPE_ID)
     reservations = dict(snapshot.reservations)
-    reservations.pop(tried.id, None)
-    changed = replace(
+    reservations.pop(relaxed_job.id, None)
+    relaxed_snapshot = replace(
         snapshot,
-        waiting=[tried if job.id == tried.id else job for job in snapshot.waiting],
-        shapes={**snapshot.shapes, TRIED_SHAPE: relaxation.shape},
+        waiting=[relaxed_job if job.id == relaxed_job.id else job for job in snapshot.waiting],
+        shapes={**snapshot.shapes, RELAXED_SHAPE_ID: relaxation.shape},
         reservations=reservations,
     )
-    planner = _planned_up_to(changed, tried)
-    if isinstance(planner.consider(tried), Started):
+    planner = _planner_before(relaxed_snapshot, relaxed_job)
+    if isinstance(planner.consider(relaxed_job), Started):
         return snapshot.now
-    reservation = planner.backfill.reservations.get(tried.id)
+    reservation = planner.backfill.reservations.get(relaxed_job.id)
     return reservation.starts_at if reservation else None
 
 
 def _relaxations(
     snapshot: Snapshot, job: WaitingJob, shape: Shape, helps: Callable[[Relaxation], bool]
 ) -> Iterator[Relaxation]:
+    """Yield, for each thing that the job could give up, the mildest change that helps."""
+
     def mildest(values: range, change_to: Callable[[int], Relaxation]) -> Iterator[Relaxation]:
-        """Less of anything never starts later, so the most that helps is found by halving."""
+        """Yield the change to the largest value that helps, if any does.
+
+        Less of anything never starts later, so that value is found by bisection.
+        """
         if values and helps(change_to(values[0])):
             first_unhelpful = bisect_left(
                 values, True, key=lambda value: not helps(change_to(value))
@@ -143,47 +163,57 @@ def _relaxations(
             yield change_to(values[first_unhelpful - 1])
 
     def with_limit(seconds: int) -> Relaxation:
-        size = 1 - seconds / job.limit_s if job.limit_s else 0.5
+        given_up = 1 - seconds / job.limit_s if job.limit_s else 0.5
         text = f"a time limit of {wording.exact_duration(seconds)}"
-        return Relaxation(size, text, job._replace(limit_s=seconds), shape)
+        return Relaxation(given_up, text, job._replace(limit_s=seconds), shape)
 
-    yield from mildest(range(60, job.limit_s or LONGEST_SUGGESTED_S, 60), with_limit)
+    yield from mildest(range(60, job.limit_s or MAX_SUGGESTED_LIMIT_S, 60), with_limit)
 
-    def with_less(number: int, field: str, words: Callable[[int], str], value: Any) -> Relaxation:
-        group = shape[number]
-        changed = (*shape[:number], group._replace(**{field: value}), *shape[number + 1 :])
-        return Relaxation(1 - value / getattr(group, field), words(value), job, changed)
+    def with_less(
+        group_index: int, field: str, describe: Callable[[int], str], value: Any
+    ) -> Relaxation:
+        group = shape[group_index]
+        smaller_shape = (
+            *shape[:group_index],
+            group._replace(**{field: value}),
+            *shape[group_index + 1 :],
+        )
+        return Relaxation(1 - value / getattr(group, field), describe(value), job, smaller_shape)
 
-    for number, group in enumerate(shape):
-        for field, values, words in _amounts(group):
-            yield from mildest(values, partial(with_less, number, field, words))
+    for group_index, group in enumerate(shape):
+        for field, values, describe in _reducible_fields(group):
+            yield from mildest(values, partial(with_less, group_index, field, describe))
 
-    others = [
-        Relaxation(0.4, f"partition {rules.name}", job._replace(partition=key), shape)
-        for key, rules in snapshot.partitions.items()
-        if key != job.partition and rules.engine == snapshot.partitions[job.partition].engine
+    alternatives = [
+        Relaxation(0.4, f"partition {rules.name}", job._replace(partition=partition), shape)
+        for partition, rules in snapshot.partitions.items()
+        if partition != job.partition and rules.engine == snapshot.partitions[job.partition].engine
     ]
     if any(group.gpu_models for group in shape):
-        anywhere = tuple(group._replace(gpu_models=()) for group in shape)
-        others.append(Relaxation(0.3, "any GPU model", job, anywhere))
-    yield from filter(helps, others)
+        any_model_shape = tuple(group._replace(gpu_models=()) for group in shape)
+        alternatives.append(Relaxation(0.3, "any GPU model", job, any_model_shape))
+    yield from filter(helps, alternatives)
 
 
-def _amounts(group: TaskGroup) -> Iterator[tuple[str, range, Callable[[int], str]]]:
-    """Each field that could be lowered, its lower values, and how to say one."""
-    each = " each" if group.size > 1 else ""
+def _reducible_fields(group: TaskGroup) -> Iterator[tuple[str, range, Callable[[int], str]]]:
+    """Yield each field that could be lowered, its lower values, and how to describe one."""
+    suffix = " each" if group.size > 1 else ""
     yield "size", range(1, group.size), lambda n: wording.counted(n, f"{group.role} task")
-    yield "gpus", range(1, group.gpus), lambda n: wording.counted(n, "GPU") + each
+    yield "gpus", range(1, group.gpus), lambda n: wording.counted(n, "GPU") + suffix
     if group.shares_gpu:
         yield (
             "gpu_milli",
             range(50, group.gpu_milli, 50),
-            lambda n: f"{n / WHOLE_GPU:g} of a GPU{each}",
+            lambda n: f"{n / WHOLE_GPU:g} of a GPU{suffix}",
         )
-    cores = range(MILLI_PER_CORE, group.cpu_milli, MILLI_PER_CORE)
-    yield "cpu_milli", cores, lambda n: wording.counted(n // MILLI_PER_CORE, "core") + each
+    lower_cpu_milli = range(MILLI_PER_CORE, group.cpu_milli, MILLI_PER_CORE)
+    yield (
+        "cpu_milli",
+        lower_cpu_milli,
+        lambda n: wording.counted(n // MILLI_PER_CORE, "core") + suffix,
+    )
     yield (
         "memory_mib",
         range(1024, group.memory_mib, 1024),
-        lambda n: f"{wording.memory(n)} of memory{each}",
+        lambda n: f"{wording.memory(n)} of memory{suffix}",
     )

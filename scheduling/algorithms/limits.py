@@ -14,15 +14,19 @@ from scheduling.algorithms.resources.timeline import NEVER
 
 
 class QosRules(NamedTuple):
+    """A QOS as the planner takes it. Its limits are among its options."""
+
     name: str
     priority: int = 0
     options: Mapping[str, str] = {}
     preempt_mode: str = ""
-    """Empty to follow the job's partition."""
+    """How its jobs are preempted, or empty to follow the job's partition."""
     grace_s: int = 0
 
 
 class AppliedLimit(NamedTuple):
+    """A limit that applies to a job, with the association or QOS that set it."""
+
     limit: Limit
     owner: str
     pool: Hashable
@@ -34,15 +38,16 @@ class AppliedLimit(NamedTuple):
         return self.limit.measure is Measure.GPU_MILLI_S
 
     def __str__(self) -> str:
-        each = {
+        scope_words = {
             LimitScope.GROUP: "",
             LimitScope.USER: " for each user",
             LimitScope.JOB: " for each job",
         }
-        most = in_words(self.limit.measure, self.limit.most)
-        return f"{self.limit.option} of {self.owner} allows {most}{each[self.limit.over]}"
+        maximum = in_words(self.limit.measure, self.limit.most)
+        return f"{self.limit.option} of {self.owner} allows {maximum}{scope_words[self.limit.over]}"
 
     def amount(self, total: Totals, limit_s: float | None) -> int:
+        """Return how much a job counts towards the limit. Unlimited time counts as NEVER."""
         match self.limit.measure:
             case Measure.GPU_MILLI:
                 return total.gpu_milli
@@ -57,6 +62,7 @@ class AppliedLimit(NamedTuple):
         return 1
 
     def why_never(self, total: Totals, limit_s: float | None) -> str | None:
+        """Return why the job exceeds the limit all by itself, or None."""
         if (amount := self.amount(total, limit_s)) <= self.limit.most:
             return None
         asked = (
@@ -72,6 +78,7 @@ Claims = Sequence[tuple[AppliedLimit, int]]
 
 
 def in_words(measure: Measure, amount: int) -> str:
+    """Spell an amount with its unit, such as "8 GPUs"."""
     match measure:
         case Measure.GPU_MILLI:
             return wording.counted(amount / WHOLE_GPU, "GPU")
@@ -85,41 +92,49 @@ def in_words(measure: Measure, amount: int) -> str:
 
 
 class SiteLimits:
-    """Group limits apply at every level. Of the others, the nearest one up the tree does."""
+    """The limits of the share tree and of each QOS.
+
+    Group limits apply at every level. Of the others, the nearest one up the tree does.
+    """
 
     def __init__(self, tree: Tree | None = None, qos: Mapping[int, QosRules] | None = None) -> None:
         self.tree, self.qos = tree or Tree({1: Entry(None, ROOT)}), qos or {}
-        self._known: dict[tuple[int, int | None], tuple[AppliedLimit, ...]] = {}
+        self._cache: dict[tuple[int, int | None], tuple[AppliedLimit, ...]] = {}
 
     def of(self, association: int, qos: int | None) -> tuple[AppliedLimit, ...]:
-        if (association, qos) not in self._known:
-            self._known[association, qos] = tuple(self._collect(association, qos))
-        return self._known[association, qos]
+        """Return the limits that apply to a job of this association and QOS."""
+        if (association, qos) not in self._cache:
+            self._cache[association, qos] = tuple(self._collect_limits(association, qos))
+        return self._cache[association, qos]
 
     def accounts_above(self, association: int) -> list[str]:
+        """Return the lower-case names of the association's ancestors."""
         if association not in self.tree.entries:
             return []
-        return [self.tree.entries[key].name.lower() for key in self.tree.ancestors(association)]
+        return [
+            self.tree.entries[ancestor].name.lower()
+            for ancestor in self.tree.ancestors(association)
+        ]
 
-    def _collect(self, association: int, qos: int | None) -> Iterable[AppliedLimit]:
+    def _collect_limits(self, association: int, qos: int | None) -> Iterable[AppliedLimit]:
         if association not in self.tree.entries:
             return []
         limits: dict[Hashable, AppliedLimit] = {}
-        for key in self.tree.path(association):
-            options = self.tree.entries[key].options
+        for level in self.tree.path(association):
+            options = self.tree.entries[level].options
             for limit in limits_in(options):
                 pool = (
-                    key if limit.over is LimitScope.GROUP else association,
+                    level if limit.over is LimitScope.GROUP else association,
                     limit.option,
                     limit.measure,
                 )
-                limits[pool] = AppliedLimit(limit, self.tree.label(key), pool)
+                limits[pool] = AppliedLimit(limit, self.tree.label(level), pool)
         if rules := self.qos.get(qos or 0):
             user = self.tree.entries[association].name
             for limit in limits_in(rules.options):
-                who = user if limit.over is LimitScope.USER else None
-                own = (rules.name, who, limit.option, limit.measure)
-                limits[own] = AppliedLimit(limit, f"QOS {rules.name}", own)
+                counted_user = user if limit.over is LimitScope.USER else None
+                qos_pool = (rules.name, counted_user, limit.option, limit.measure)
+                limits[qos_pool] = AppliedLimit(limit, f"QOS {rules.name}", qos_pool)
         return limits.values()
 
 
@@ -127,77 +142,96 @@ class UsageOverTime:
     """Use under one cap, as a step function of time."""
 
     def __init__(self) -> None:
-        self.starts = np.array([0, NEVER])
+        self.step_starts_ms = np.array([0, NEVER])
         self.used = np.zeros(2, dtype=np.int64)
         self.now = 0
+        """The amount in use at this moment."""
         self.jobs: list[int] = []
 
-    def add(self, job: int, amount: int, start: int, end: int) -> None:
-        first, last = self._step_at(start), self._step_at(end)
-        self.used[first:last] += amount
+    def add(self, job: int, amount: int, start_ms: int, end_ms: int) -> None:
+        """Count the amount as used by the job from `start_ms` until `end_ms`."""
+        first_step, end_step = self._step_at(start_ms), self._step_at(end_ms)
+        self.used[first_step:end_step] += amount
         self.now = int(self.used[0])
         self.jobs.append(job)
 
-    def first_room(self, most: int, duration: int, after: int) -> int:
-        """The first moment from which use stays at or below `most` for the duration."""
-        for step in np.flatnonzero(self.used[:-1] > most).tolist():
-            if self.starts[step] < after + duration and self.starts[step + 1] > after:
-                after = int(self.starts[step + 1])
-        return after
+    def first_room(self, max_used: int, duration_ms: int, after_ms: int) -> int:
+        """Return the first moment from which use stays at or below `max_used` for the duration."""
+        for step in np.flatnonzero(self.used[:-1] > max_used).tolist():
+            if (
+                self.step_starts_ms[step] < after_ms + duration_ms
+                and self.step_starts_ms[step + 1] > after_ms
+            ):
+                after_ms = int(self.step_starts_ms[step + 1])
+        return after_ms
 
-    def _step_at(self, at: int) -> int:
-        step = int(self.starts.searchsorted(at))
-        if self.starts[step] != at:
-            self.starts = np.insert(self.starts, step, at)
+    def _step_at(self, offset_ms: int) -> int:
+        """Return the step that begins at this moment, splitting one if need be."""
+        step = int(self.step_starts_ms.searchsorted(offset_ms))
+        if self.step_starts_ms[step] != offset_ms:
+            self.step_starts_ms = np.insert(self.step_starts_ms, step, offset_ms)
             self.used = np.insert(self.used, step, self.used[step - 1])
         return step
 
 
 class LimitUsage:
-    """Only caps on what runs at once, and budgets, are tallied."""
+    """The use over time under each limit. Only caps on what runs at once, and budgets, count."""
 
     def __init__(self) -> None:
-        self.tallies: dict[Hashable, UsageOverTime] = {}
+        self._usage_by_pool: dict[Hashable, UsageOverTime] = {}
 
     def under(self, applied: AppliedLimit) -> UsageOverTime:
-        if applied.pool not in self.tallies:
-            self.tallies[applied.pool] = UsageOverTime()
-        return self.tallies[applied.pool]
+        """Return the use that counts towards this limit."""
+        if applied.pool not in self._usage_by_pool:
+            self._usage_by_pool[applied.pool] = UsageOverTime()
+        return self._usage_by_pool[applied.pool]
 
     def add(
-        self, job: int, claims: Iterable[tuple[AppliedLimit, int]], start: int, end: int
+        self, job: int, claims: Iterable[tuple[AppliedLimit, int]], start_ms: int, end_ms: int
     ) -> None:
+        """Count a job's claims: on a cap for the interval, and on a budget from now on for good."""
         for applied, amount in claims:
-            is_spent = applied.is_budget
+            is_budget = applied.is_budget
             # More than the whole budget is no worse than just past it, and cannot overflow.
-            amount = min(amount, applied.limit.most + 1) if is_spent else amount
+            amount = min(amount, applied.limit.most + 1) if is_budget else amount
             self.under(applied).add(
-                job, amount, 0 if is_spent else start, NEVER if is_spent else end
+                job, amount, 0 if is_budget else start_ms, NEVER if is_budget else end_ms
             )
 
     def full_now(self, claims: Iterable[tuple[AppliedLimit, int]]) -> AppliedLimit | None:
+        """Return the first limit that has no room for its claim now, or None."""
         return next(
-            (applied for applied, n in claims if self.under(applied).now + n > applied.limit.most),
+            (
+                applied
+                for applied, amount in claims
+                if self.under(applied).now + amount > applied.limit.most
+            ),
             None,
         )
 
     def first_room(
-        self, claims: Iterable[tuple[AppliedLimit, int]], duration: int, after: int
+        self, claims: Iterable[tuple[AppliedLimit, int]], duration_ms: int, after_ms: int
     ) -> tuple[int, AppliedLimit | None]:
-        """When all the caps have room, and the last that stood in the way."""
+        """Return when all the limits first have room, and the last that stood in the way."""
         blocker, is_settled = None, False
-        while not is_settled and after < NEVER:
+        while not is_settled and after_ms < NEVER:
             is_settled = True
             for applied, amount in claims:
-                at = self.under(applied).first_room(applied.limit.most - amount, duration, after)
-                if at > after:
-                    after, blocker, is_settled = at, applied, False
-        return after, blocker
+                room_at_ms = self.under(applied).first_room(
+                    applied.limit.most - amount, duration_ms, after_ms
+                )
+                if room_at_ms > after_ms:
+                    after_ms, blocker, is_settled = room_at_ms, applied, False
+        return after_ms, blocker
 
 
 def claims_on(
     limits: Iterable[AppliedLimit], total: Totals, limit_s: float | None
 ) -> list[tuple[AppliedLimit, int]]:
+    """Return how much a job counts towards each limit that it shares with other jobs.
+
+    Limits on submissions are left out, as they are checked when a job is submitted.
+    """
     return [
         (applied, amount)
         for applied in limits

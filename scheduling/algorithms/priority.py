@@ -23,62 +23,70 @@ class PriorityInputs(NamedTuple):
     nice: Ints
     tier: Ints
     families: Ints
+    """The id of each job's array or verified job, or 0."""
 
 
 def queue_order(snapshot: Snapshot) -> tuple[Ints, Queue]:
-    """Returns positions in `snapshot.waiting`, and the jobs' priorities in that order."""
-    jobs = priority_inputs(snapshot)
-    factors = weighted_factors(jobs, snapshot.fairshare, snapshot.now, snapshot.policy)
-    priority = priority_of(jobs, factors)
-    for position, key in enumerate(jobs.ids.tolist() if snapshot.slurm_waits else ()):
-        if key in snapshot.slurm_waits:
-            priority[position] = snapshot.slurm_waits[key].priority
-    order = ordered(jobs, priority)
-    return order, Queue(jobs.ids[order], priority[order], factors[order], jobs.families[order])
+    """Return the positions in `snapshot.waiting` in queue order, and the queue in that order."""
+    inputs = priority_inputs(snapshot)
+    factors = weighted_factors(inputs, snapshot.fairshare, snapshot.now, snapshot.policy)
+    priority = priority_of(inputs, factors)
+    for position, job_id in enumerate(inputs.ids.tolist() if snapshot.slurm_waits else ()):
+        if job_id in snapshot.slurm_waits:
+            priority[position] = snapshot.slurm_waits[job_id].priority
+    order = ordered(inputs, priority)
+    return order, Queue(inputs.ids[order], priority[order], factors[order], inputs.families[order])
 
 
 def priority_inputs(snapshot: Snapshot) -> PriorityInputs:
+    """Gather the waiting jobs' priority inputs as arrays."""
     columns = list(zip(*snapshot.waiting, strict=True)) or [()] * len(WaitingJob._fields)
-    jobs = dict(zip(WaitingJob._fields, columns, strict=True))
-    partitions = [snapshot.partitions[partition] for partition in jobs["partition"]]
-    sizes = _sizes(snapshot)
-    highest = max((qos.priority for qos in snapshot.limits.qos.values()), default=0) or 1
-    qos_factors = {key: qos.priority / highest for key, qos in snapshot.limits.qos.items()}
+    by_field = dict(zip(WaitingJob._fields, columns, strict=True))
+    partitions = [snapshot.partitions[partition] for partition in by_field["partition"]]
+    size_factors = _size_factors(snapshot)
+    max_qos_priority = max((qos.priority for qos in snapshot.limits.qos.values()), default=0) or 1
+    qos_factors = {
+        qos_id: qos.priority / max_qos_priority for qos_id, qos in snapshot.limits.qos.items()
+    }
     return PriorityInputs(
-        ids=np.array(jobs["id"], dtype=np.int64),
-        submitted_at=np.array(jobs["submitted_at"], dtype=float),
-        size=np.array([sizes[shape] for shape in jobs["shape"]]),
+        ids=np.array(by_field["id"], dtype=np.int64),
+        submitted_at=np.array(by_field["submitted_at"], dtype=float),
+        size=np.array([size_factors[shape] for shape in by_field["shape"]]),
         partition=np.array([partition.factor for partition in partitions]),
-        qos=np.array([qos_factors.get(qos, 0) for qos in jobs["qos"]]),
-        nice=np.array(jobs["nice"], dtype=np.int64),
+        qos=np.array([qos_factors.get(qos, 0) for qos in by_field["qos"]]),
+        nice=np.array(by_field["nice"], dtype=np.int64),
         tier=np.array([partition.tier for partition in partitions], dtype=np.int64),
-        families=np.array(jobs["parent"], dtype=np.int64),
+        families=np.array(by_field["parent"], dtype=np.int64),
     )
 
 
 def weighted_factors(
     jobs: PriorityInputs, fairshare: Floats, now: float, policy: SchedulingPolicy
 ) -> Floats:
-    """[job, factor]."""
+    """Return what each factor adds to each job's priority, indexed [job, factor]."""
     age = np.minimum(np.maximum(now - jobs.submitted_at, 0) / policy.max_age_s, 1)
     return np.array([fairshare, age, jobs.size, jobs.partition, jobs.qos]).T * policy.weights
 
 
 def priority_of(jobs: PriorityInputs, factors: Floats) -> Floats:
+    """Return each job's priority: the sum of its weighted factors, less its nice value."""
     return factors.sum(axis=1) - jobs.nice
 
 
 def ordered(jobs: PriorityInputs, priority: Floats) -> Ints:
-    """By partition tier, then priority, then submission time, then id."""
+    """Return the jobs' positions by partition tier, then priority, submission time and id."""
     return np.lexsort((jobs.ids, jobs.submitted_at, -priority, -jobs.tier))
 
 
-def _sizes(snapshot: Snapshot) -> dict[int, float]:
-    """The larger of a job's part of the cluster's cores and of its GPUs."""
+def _size_factors(snapshot: Snapshot) -> dict[int, float]:
+    """Return, by shape, the larger of its part of the cluster's cores and of its GPUs."""
     inventory = snapshot.capacity.inventory
-    cpus, gpu_milli = int(inventory.cpus.sum()) or 1, int(inventory.gpus.sum()) * WHOLE_GPU or 1
-    asked = {key: totals(shape) for key, shape in snapshot.shapes.items()}
+    cluster_cpus, cluster_gpu_milli = (
+        int(inventory.cpus.sum()) or 1,
+        int(inventory.gpus.sum()) * WHOLE_GPU or 1,
+    )
+    totals_by_shape = {shape_id: totals(shape) for shape_id, shape in snapshot.shapes.items()}
     return {
-        key: min(1.0, max(total.cpus / cpus, total.gpu_milli / gpu_milli))
-        for key, total in asked.items()
+        shape_id: min(1.0, max(total.cpus / cluster_cpus, total.gpu_milli / cluster_gpu_milli))
+        for shape_id, total in totals_by_shape.items()
     }

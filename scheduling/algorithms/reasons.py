@@ -25,6 +25,7 @@ PREEMPTING: Final = Reason("preempting", "It starts once the jobs that it preemp
 
 
 def no_special_node(pin: Pin) -> Reason:
+    """Return the reason of a pinned job for which no node with the pin's label is up."""
     return Reason("pin", f"{pin.lacks_node}.")
 
 
@@ -33,15 +34,20 @@ def special_node_full(node: str) -> Reason:
 
 
 def rest_has_no_room(node: str) -> Reason:
+    """Return the reason of a pinned job whose tasks would not all fit even after evictions."""
     return Reason("pin", f"It is pinned to {node}, but not all of its tasks would find room yet.")
 
 
 def making_room(node: str) -> Reason:
+    """Return the reason of a pinned job that waits for evicted jobs to stop."""
     return Reason("evicting", f"It is pinned to {node}, and starts once other jobs have stopped.")
 
 
-def no_class(kind: str) -> Reason:
-    return Reason("cannot_run", f"Cannot run now: no {kind} class has the nodes that it needs.")
+def no_class(class_type: str) -> Reason:
+    """Return the reason of a job that no host class of its type can hold."""
+    return Reason(
+        "cannot_run", f"Cannot run now: no {class_type} class has the nodes that it needs."
+    )
 
 
 def at_limit(applied: AppliedLimit, used: int) -> Reason:
@@ -51,29 +57,38 @@ def at_limit(applied: AppliedLimit, used: int) -> Reason:
 
 
 class Explainer:
-    def __init__(self, state: ClusterState, placer: Strategy, withheld: Mask) -> None:
-        self.state, self.placer, self.withheld = state, placer, withheld
+    """The source of reasons for jobs that found no room, going by what the cycle left free."""
+
+    def __init__(self, state: ClusterState, strategy: Strategy, withheld: Mask) -> None:
+        """Take `withheld` as the nodes that pinned jobs have to themselves."""
+        self.state, self.strategy, self.withheld = state, strategy, withheld
         self.idle = Capacity(state.inventory)
 
-    def why_waiting(self, request: PlacementRequest, within: Mask) -> Reason:
-        """`request` has no duration, so that it asks only about this moment."""
+    def why_waiting(self, request: PlacementRequest, eligible: Mask) -> Reason:
+        """Return why the request cannot start on the eligible nodes.
+
+        `request` has no duration, so that it asks only about this moment.
+        """
         state, room = self.state, self.state.room(request)
-        if candidate := state.place(request, self.placer, room, 0):
+        if candidate := state.place(request, self.strategy, room, 0):
             return self._why_held_back([placement.node for placement in candidate.placements])
         if request.use is CoreUse.SHARING and np.any(request.constrained.allowed):
-            taken = [
+            taken_by_choice = [
                 count_by_node(state.inventory, cores)
                 for cores, _ in state.shared_cores.choices(request, 0, ())
             ]
-            in_best_row = state.all_cpu_milli - np.min(taken, axis=0) * MILLI_PER_CORE
-            room = room.with_cpu(np.minimum(room.cpu_milli, in_best_row))
+            best_row_cpu_milli = (
+                state.all_cpu_milli - np.min(taken_by_choice, axis=0) * MILLI_PER_CORE
+            )
+            room = room.with_cpu(np.minimum(room.cpu_milli, best_row_cpu_milli))
         partition = state.snapshot.partitions[request.partition].name
-        reason = _why_no_room(room, self.idle, request.shape, partition, within, self.withheld)
+        reason = _why_no_room(room, self.idle, request.shape, partition, eligible, self.withheld)
         if reason.code not in ("cores_busy", "no_room"):
             return reason
-        return reason._replace(text=reason.text + self._about_sharing(request))
+        return reason._replace(text=reason.text + self._sharing_note(request))
 
     def _why_held_back(self, nodes: list[int]) -> Reason:
+        """Return whether maintenance or a reservation keeps a job off nodes that have room now."""
         snapshot = self.state.snapshot
         for window in snapshot.maintenance:
             if (
@@ -91,7 +106,8 @@ class Explainer:
                 )
         return Reason("reserved", "There is room now, but it would delay a job that is ahead.")
 
-    def _about_sharing(self, request: PlacementRequest) -> str:
+    def _sharing_note(self, request: PlacementRequest) -> str:
+        """Return a sentence on how core sharing narrows the job's choice, or an empty string."""
         nodes = request.nodes
         if request.use is CoreUse.WHOLE_NODES:
             return " It takes whole nodes, so only idle ones count."
@@ -103,56 +119,74 @@ class Explainer:
 
 
 def _why_no_room(
-    free: Capacity, idle: Capacity, shape: Shape, partition: str, within: Mask, withheld: Mask
+    free: Capacity, idle: Capacity, shape: Shape, partition: str, eligible: Mask, withheld: Mask
 ) -> Reason:
+    """Return what keeps the first group that does not fit from fitting."""
     inventory = free.inventory
-    constrained = constrain(inventory, shape, within)
+    constrained = constrain(inventory, shape, eligible)
     for group, allowed in zip(*constrained, strict=True):
         room_if_idle = idle.room(group) * allowed
-        up = (room_if_idle > 0) & inventory.is_up
-        able, room = up & ~withheld, free.room(group)
+        suitable_up = (room_if_idle > 0) & inventory.is_up
+        usable, room = suitable_up & ~withheld, free.room(group)
         if room_if_idle.sum() < group.size:
             return Reason("cannot_run", f"Cannot run now: it {why_never(idle, shape, partition)}.")
-        if room_if_idle[up].sum() < group.size:
-            down = wording.counted(int(((room_if_idle > 0) & ~up).sum()), "node")
-            return Reason("nodes_down", f"{_wants(group)} It waits for {down}, down or drained.")
-        if room[able].sum() >= group.size:
+        if room_if_idle[suitable_up].sum() < group.size:
+            nodes_down = wording.counted(int(((room_if_idle > 0) & ~suitable_up).sum()), "node")
+            return Reason(
+                "nodes_down",
+                f"{_needs_text(group)} It waits for {nodes_down}, down or drained.",
+            )
+        if room[usable].sum() >= group.size:
             continue
-        if room[up].sum() >= group.size or room_if_idle[able].sum() < group.size:
-            names = wording.listed([inventory.names[node] for node in (up & withheld).nonzero()[0]])
-            return Reason("withheld", f"{_wants(group)} Pinned jobs have {names} to themselves.")
-        if room[able].any():
-            return Reason("no_room", f"{_wants(group)} There is room for {room[able].sum()} now.")
-        return _why_none_fits(free, group, able)
+        if room[suitable_up].sum() >= group.size or room_if_idle[usable].sum() < group.size:
+            withheld_names = wording.listed(
+                [inventory.names[node] for node in (suitable_up & withheld).nonzero()[0]]
+            )
+            return Reason(
+                "withheld",
+                f"{_needs_text(group)} Pinned jobs have {withheld_names} to themselves.",
+            )
+        if room[usable].any():
+            return Reason(
+                "no_room", f"{_needs_text(group)} There is room for {room[usable].sum()} now."
+            )
+        return _why_none_fits(free, group, usable)
     return Reason("no_room", "Each group of its tasks has room now, but not all of them at once.")
 
 
-def _why_none_fits(free: Capacity, task: TaskGroup, able: Mask) -> Reason:
-    wants = _wants(task)
-    with_gpus = able & (free.gpu_room(task) > 0)
+def _why_none_fits(free: Capacity, group: TaskGroup, usable: Mask) -> Reason:
+    """Return which of GPUs, cores and memory leaves no room for even one of the group's tasks."""
+    needs = _needs_text(group)
+    with_gpus = usable & (free.gpu_room(group) > 0)
     if not with_gpus.any():
-        nodes = wording.counted(int(able.sum()), "node")
-        if task.shares_gpu:
-            suitable = free.usable_gpus(task._replace(gpu_milli=1))
-            most = f"of any GPU is {(free.gpu_milli * suitable)[able].max() / WHOLE_GPU:g}"
+        nodes = wording.counted(int(usable.sum()), "node")
+        if group.shares_gpu:
+            suitable_gpus = free.usable_gpus(group._replace(gpu_milli=1))
+            most_free = (
+                f"of any GPU is {(free.gpu_milli * suitable_gpus)[usable].max() / WHOLE_GPU:g}"
+            )
         else:
-            most = f"on any is {free.usable_gpus(task)[able].sum(axis=1).max()}"
-        text = f"{_wants(task, wording.gpus(task))} {nodes} could run it; the most free {most}."
+            most_free = f"on any is {free.usable_gpus(group)[usable].sum(axis=1).max()}"
+        text = (
+            f"{_needs_text(group, wording.gpus(group))} {nodes} could run it; "
+            f"the most free {most_free}."
+        )
         return Reason("gpus_busy", text)
 
-    where = "Where its GPUs are free, the" if task.gpus else "The"
-    with_cores = with_gpus & (free.cpu_milli >= task.cpu_milli)
+    where = "Where its GPUs are free, the" if group.gpus else "The"
+    with_cores = with_gpus & (free.cpu_milli >= group.cpu_milli)
     if not with_cores.any():
-        most = wording.counted(
+        most_free = wording.counted(
             int(free.cpu_milli[with_gpus].max(initial=0)) // MILLI_PER_CORE, "core"
         )
-        return Reason("cores_busy", f"{wants} {where} most free on a node is {most}.")
-    most = wording.memory(int(free.memory_mib[with_cores].max(initial=0)))
-    return Reason("memory_busy", f"{wants} Where the rest is free, the most memory is {most}.")
+        return Reason("cores_busy", f"{needs} {where} most free on a node is {most_free}.")
+    most_free = wording.memory(int(free.memory_mib[with_cores].max(initial=0)))
+    return Reason("memory_busy", f"{needs} Where the rest is free, the most memory is {most_free}.")
 
 
-def _wants(task: TaskGroup, what: str = "") -> str:
-    what = what or wording.needs(task)
-    if task.size > 1:
-        return f"Needs {task.size} {task.role} tasks of {what} each."
-    return f"Needs {what}." if task.shares_gpu else f"Needs {what} on one node."
+def _needs_text(group: TaskGroup, resources: str = "") -> str:
+    """Return a sentence on what the group needs: these resources, or else all that it asks for."""
+    resources = resources or wording.needs(group)
+    if group.size > 1:
+        return f"Needs {group.size} {group.role} tasks of {resources} each."
+    return f"Needs {resources}." if group.shares_gpu else f"Needs {resources} on one node."

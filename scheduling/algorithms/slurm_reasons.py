@@ -1,4 +1,4 @@
-"""Jobs for which Slurm decides: its reason codes in words, and a plan that only foretells them."""
+"""Jobs for which Slurm decides: its reason codes in words, and a plan that only forecasts them."""
 
 import re
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ COMPETING: Final = {
     "Priority": "Jobs of a higher priority are ahead of it.",
     "Nodes required": "Its nodes are down, drained or kept for a partition of a higher tier.",
 }
+# With these, something other than the lack of room keeps the job waiting.
 HELD_BACK: Final = {
     "JobHeldUser": Reason("held", "Its owner has held it."),
     "JobHeldAdmin": Reason("held", "An admin has held it."),
@@ -37,6 +38,7 @@ HELD_BACK: Final = {
     "BadConstraints": Reason("cannot_run", "No nodes can meet its constraints."),
     "Invalid": Reason("cannot_run", "Its account or QOS is not valid."),
 }
+# By a word in the code of a limit, such as AssocGrpGRES.
 MEASURES: Final = {
     "Minutes": Measure.GPU_MILLI_S,
     "GRES": Measure.GPU_MILLI,
@@ -49,54 +51,61 @@ MEASURES: Final = {
 
 
 def is_competing(wait: SlurmWait) -> bool:
+    """Return whether the job waits only for its turn or for room."""
     return wait.code.startswith(tuple(COMPETING))
 
 
 def in_words(wait: SlurmWait, limits: Sequence[AppliedLimit] = ()) -> Reason:
-    """`limits` are the limits on the job."""
+    """Put Slurm's reason code into words. `limits` are the limits on the job."""
     code = wait.code
     if is_competing(wait):
         reason = Reason(
-            "slurm", next(text for own, text in COMPETING.items() if code.startswith(own))
+            "slurm", next(text for prefix, text in COMPETING.items() if code.startswith(prefix))
         )
     elif re.match("(Assoc|QOS)?(Grp|Max)", code):
-        reason = Reason("limit", _limit(code, limits))
+        reason = Reason("limit", _describe_limit(code, limits))
     else:
-        known = (reason for own, reason in HELD_BACK.items() if code.startswith(own))
-        reason = next(known, Reason("slurm", "Slurm holds it back."))
-    detail = f" {wait.dependency}" * code.startswith("Dependency")
+        matches = (reason for prefix, reason in HELD_BACK.items() if code.startswith(prefix))
+        reason = next(matches, Reason("slurm", "Slurm holds it back."))
+    detail = f" {wait.dependency}" if code.startswith("Dependency") else ""
     return reason._replace(text=f"{reason.text} (Slurm: {code}{detail})")
 
 
 def without_slurm_starts(plan: Plan, snapshot: Snapshot) -> Plan:
-    """Slurm's jobs never start here. Where the planner would start one, that is its estimate."""
-    if not (waits := snapshot.slurm_waits):
+    """Return the plan with the starts of Slurm's jobs turned into reservations for now.
+
+    Slurm's jobs never start here. Where the planner would start one, that is its estimate.
+    """
+    if not (slurm_waits := snapshot.slurm_waits):
         return plan
-    theirs = {start.job.id: start for start in plan.starts if start.job.id in waits}
+    slurm_starts = {start.job.id: start for start in plan.starts if start.job.id in slurm_waits}
 
     def reason(job: int) -> Reason:
-        own = plan.waits.get(job, Reason("next_cycle", "There seems to be room for it now."))
-        if job not in waits or job in snapshot.blocked:
-            return own
-        return own._replace(text=f"{own.text} {in_words(waits[job]).text}")
+        planned = plan.waits.get(job, Reason("next_cycle", "There seems to be room for it now."))
+        if job not in slurm_waits or job in snapshot.blocked:
+            return planned
+        return planned._replace(text=f"{planned.text} {in_words(slurm_waits[job]).text}")
 
     return replace(
         plan,
-        starts=[start for start in plan.starts if start.job.id not in waits],
+        starts=[start for start in plan.starts if start.job.id not in slurm_waits],
         waits={
             job: reason(job)
             for job in plan.queue.ids.tolist()
-            if job in plan.waits or job in theirs
+            if job in plan.waits or job in slurm_starts
         },
         reservations=plan.reservations
-        | {job: Reservation(snapshot.now, own.placements) for job, own in theirs.items()},
+        | {job: Reservation(snapshot.now, start.placements) for job, start in slurm_starts.items()},
     )
 
 
-def _limit(code: str, limits: Sequence[AppliedLimit]) -> str:
-    measure = next((own for word, own in MEASURES.items() if word in code), None)
+def _describe_limit(code: str, limits: Sequence[AppliedLimit]) -> str:
+    """Describe a limit code, naming those of the job's limits that it may stand for."""
+    measure = next(
+        (measure_named for word, measure_named in MEASURES.items() if word in code), None
+    )
     is_of_qos, is_of_group = not code.startswith("Assoc"), "Grp" in code
-    named = [
+    matching = [
         f"{applied}."
         for applied in limits
         if (
@@ -106,4 +115,6 @@ def _limit(code: str, limits: Sequence[AppliedLimit]) -> str:
         )
         == (measure, is_of_qos, is_of_group)
     ]
-    return " ".join([f"It is at a limit of its {'QOS' if is_of_qos else 'association'}.", *named])
+    return " ".join(
+        [f"It is at a limit of its {'QOS' if is_of_qos else 'association'}.", *matching]
+    )

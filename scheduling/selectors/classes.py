@@ -19,6 +19,8 @@ from scheduling.selectors.rules import idle_cluster
 
 
 class ClassRow(NamedTuple):
+    """One host class, as its page and the API list it."""
+
     type: str
     number: int
     traits: str
@@ -30,32 +32,39 @@ class ClassRow(NamedTuple):
 
 @per_revision(NODES, CLASSES)
 def current_classes() -> HostClasses:
-    """A node that was drained for wrong results belongs to none."""
+    """Return the host classes. A node that was drained for wrong results belongs to none."""
     by_node = classes_by_node()
     trusted = [
         {} if node.is_quarantined and node.state != Node.State.UP else by_node[node.pk]
         for node in current_cluster().nodes
     ]
     of_nodes = {
-        kind.value: np.array([own.get(kind, 0) for own in trusted], dtype=np.int64)
-        for kind in ClassType
+        class_type.value: np.array(
+            [node_classes.get(class_type, 0) for node_classes in trusted], dtype=np.int64
+        )
+        for class_type in ClassType
     }
-    traits = {(own.type, own.number): own.traits for own in HostClass.objects.all()}
+    traits = {
+        (host_class.type, host_class.number): host_class.traits
+        for host_class in HostClass.objects.all()
+    }
     return HostClasses(idle_cluster(), of_nodes, traits, current_quotas())
 
 
 @per_revision(NODES, JOBS, RUNS)
 def waiting_siblings() -> dict[int, Siblings]:
+    """Return, by verified job, how many replicas need room together and which nodes are used."""
     replicas = Job.objects.filter(state=State.PENDING, parent__kind=Job.Kind.VERIFIED).order_by()
     rows = list(replicas.values_list("parent", "parent__class_number").annotate(Count("id")))
     nodes = nodes_of_replicas([parent for parent, _, _ in rows])
     return {
-        parent: Siblings(1 if number else count, nodes[parent]) for parent, number, count in rows
+        parent: Siblings(1 if class_number else count, nodes[parent])
+        for parent, class_number, count in rows
     }
 
 
 def nodes_of_replicas(parents: Collection[int]) -> dict[int, frozenset[int]]:
-    """Those that each verified job's replicas hold, or gave a result or an error on."""
+    """Return the nodes that each verified job's replicas hold, or gave a result or an error on."""
     position, nodes = (
         current_cluster().inventory.position,
         defaultdict[int, frozenset[int]](frozenset),
@@ -73,21 +82,36 @@ def nodes_of_replicas(parents: Collection[int]) -> dict[int, frozenset[int]]:
 
 
 def slots_in_use() -> dict[tuple[str, int], int]:
+    """Return the window slots that the last cycle used, by class type and number."""
     stored = LastCycle.objects.values_list("slots_in_use", flat=True).first() or ()
-    return {(kind, number): count for kind, number, count in stored}
+    return {(class_type, number): count for class_type, number, count in stored}
 
 
 def class_rows() -> list[ClassRow]:
-    """For each type, its uncommitted work and then the classes that have nodes or credit."""
-    quotas, used, names = current_classes().quotas, slots_in_use(), defaultdict(list)
-    for key, name in Node.host_classes.through.objects.values_list("hostclass", "node__name"):
-        names[key].append(name)
-    classes = [HostClass(type=kind, number=UNCOMMITTED, traits="uncommitted") for kind in quotas]
-    classes += [own for own in HostClass.objects.exclude(number=0) if own.credit or own.pk in names]
+    """List, for each type, its uncommitted work and then the classes that have nodes or credit."""
+    quotas, used, node_names = current_classes().quotas, slots_in_use(), defaultdict(list)
+    for class_id, name in Node.host_classes.through.objects.values_list("hostclass", "node__name"):
+        node_names[class_id].append(name)
+    classes = [
+        HostClass(type=class_type, number=UNCOMMITTED, traits="uncommitted")
+        for class_type in quotas
+    ]
+    classes += [
+        host_class
+        for host_class in HostClass.objects.exclude(number=0)
+        if host_class.credit or host_class.pk in node_names
+    ]
     return [
         ClassRow(
-            *(own.type, own.number, own.traits, sorted(names[own.pk]), own.credit),
-            *(quotas[own.type].of(own.number), used.get((own.type, own.number), 0)),
+            type=host_class.type,
+            number=host_class.number,
+            traits=host_class.traits,
+            nodes=sorted(node_names[host_class.pk]),
+            credit=host_class.credit,
+            quota=quotas[host_class.type].of(host_class.number),
+            slots_in_use=used.get((host_class.type, host_class.number), 0),
         )
-        for own in sorted(classes, key=lambda own: (list(quotas).index(own.type), own.number))
+        for host_class in sorted(
+            classes, key=lambda host_class: (list(quotas).index(host_class.type), host_class.number)
+        )
     ]

@@ -23,6 +23,8 @@ MAX_JOBS_PLACED: Final = 10_000
 
 
 class Trial(NamedTuple):
+    """What one strategy made of the jobs, and the processor time that it took."""
+
     strategy: str
     jobs: int
     gpus: float
@@ -33,13 +35,15 @@ class Trial(NamedTuple):
 
 
 def compare_strategies(now: datetime) -> list[Trial]:
-    """The running and the waiting jobs, placed afresh on the emptied cluster.
+    """Place the running and waiting jobs afresh on the emptied cluster, with each strategy.
 
     The waiting ones alone would show nothing, as they wait precisely because they do not fit.
     """
     snapshot = take_snapshot(now, backlog=backlog_of(LIVE))
     idle = Capacity(snapshot.capacity.inventory)
-    rows = {key: Rows(own.count) for key, own in snapshot.rows.items()}
+    rows = {
+        partition: Rows(partition_rows.count) for partition, partition_rows in snapshot.rows.items()
+    }
     emptied = replace(
         snapshot,
         capacity=idle,
@@ -49,12 +53,13 @@ def compare_strategies(now: datetime) -> list[Trial]:
         policy=replace(snapshot.policy, max_reservations=0),
         max_starts=MAX_JOBS_PLACED,
     )
-    return [_trial(emptied, strategy) for strategy in STRATEGIES]
+    return [_try_strategy(emptied, strategy) for strategy in STRATEGIES]
 
 
-def _trial(snapshot: Snapshot, strategy: str) -> Trial:
+def _try_strategy(snapshot: Snapshot, strategy: str) -> Trial:
     partitions = {
-        key: part._replace(strategy=strategy) for key, part in snapshot.partitions.items()
+        partition: rules._replace(strategy=strategy)
+        for partition, rules in snapshot.partitions.items()
     }
     snapshot = replace(snapshot, partitions=partitions)
     began = time.thread_time()
@@ -63,11 +68,14 @@ def _trial(snapshot: Snapshot, strategy: str) -> Trial:
     seconds = time.thread_time() - began
     inventory, tuning = snapshot.capacity.inventory, snapshot.tuning
     return Trial(
-        strategy,
-        len(plan.starts),
-        sum(totals(start.shape).gpu_milli for start in plan.starts) / WHOLE_GPU,
-        sum(network_cost(inventory, tuning.distances, s.shape, s.placements) for s in plan.starts),
-        len({placement.node for start in plan.starts for placement in start.placements}),
-        stranded_milli(plan.capacity, tuning.typical_tasks).sum() / WHOLE_GPU,
-        seconds,
+        strategy=strategy,
+        jobs=len(plan.starts),
+        gpus=sum(totals(start.shape).gpu_milli for start in plan.starts) / WHOLE_GPU,
+        network_cost=sum(
+            network_cost(inventory, tuning.distances, start.shape, start.placements)
+            for start in plan.starts
+        ),
+        nodes=len({placement.node for start in plan.starts for placement in start.placements}),
+        stranded_gpus=stranded_milli(plan.capacity, tuning.typical_tasks).sum() / WHOLE_GPU,
+        seconds=seconds,
     )

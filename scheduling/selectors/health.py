@@ -1,3 +1,5 @@
+"""Whether the scheduler's loop is still cycling."""
+
 from datetime import datetime
 from typing import Final
 
@@ -12,5 +14,5 @@ def last_cycle_at() -> datetime | None:
 
 
 def has_stalled(since: datetime, now: datetime) -> bool:
-    """Even with no news, a cycle follows each charging period."""
+    """Return whether a cycle is overdue. Even with no news, one follows each charging period."""
     return (now - since).total_seconds() > GRACE_S + 3 * SharePolicy.current().period_s

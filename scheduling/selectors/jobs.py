@@ -33,6 +33,8 @@ MAX_LOG_BYTES: Final = 4 * 2**20
 
 
 class Wait(NamedTuple):
+    """Why a job waits, where it stands in the queue, and when it may start."""
+
     reason: Reason
     position: int | None = None
     priority: float | None = None
@@ -43,8 +45,10 @@ class Wait(NamedTuple):
 
 @dataclass(frozen=True)
 class StoredQueue:
+    """The queue as the last cycle stored it."""
+
     position: dict[int, int]
-    """From 1, by job id. An array or a verified job has that of its first waiting member."""
+    """Places from 1, by job id. An array or a verified job has its first waiting member's."""
     queue: Queue | None
     reasons: list[Reason]
     estimates: dict[int, float]
@@ -54,12 +58,14 @@ class StoredQueue:
     def positions(self) -> tuple[Ints, Ints]:
         """`position` as arrays of its keys and its values, in the keys' order and never empty."""
         keys, values = (
-            np.fromiter([0, *own], np.int64) for own in (self.position, self.position.values())
+            np.fromiter([0, *column], np.int64)
+            for column in (self.position, self.position.values())
         )
         order = keys.argsort()
         return keys[order], values[order]
 
     def wait_of(self, job: Job) -> Wait | None:
+        """Return why and where the job waits, or None if neither it nor a member does."""
         has_waiting_members = job.kind != Job.Kind.PLAIN and job.is_live and job.pk in self.position
         if job.state != State.PENDING and not has_waiting_members:
             return None
@@ -67,23 +73,24 @@ class StoredQueue:
             return Wait(
                 Reason("held", job.parent_or_self.hold) if job.parent_or_self.hold else NEXT_CYCLE
             )
-        at = self.position[job.pk] - 1
-        factors = Weights(*self.queue.factors[at].tolist())
-        key = int(self.queue.ids[at])
-        theirs = self.slurm_waits.get(key, SlurmWait())
-        estimate = as_time(theirs.expected_at or self.estimates.get(key))
+        index = self.position[job.pk] - 1
+        factors = Weights(*self.queue.factors[index].tolist())
+        queued_id = int(self.queue.ids[index])
+        slurm_wait = self.slurm_waits.get(queued_id, SlurmWait())
+        estimate = as_time(slurm_wait.expected_at or self.estimates.get(queued_id))
         return Wait(
-            self.reasons[at],
-            at + 1,
-            float(self.queue.priority[at]),
-            factors,
-            estimate,
-            estimator(theirs),
+            reason=self.reasons[index],
+            position=index + 1,
+            priority=float(self.queue.priority[index]),
+            factors=factors,
+            estimated_start=estimate,
+            estimated_by=estimator(slurm_wait),
         )
 
 
-def estimator(theirs: SlurmWait) -> str:
-    return "slurm" if theirs.expected_at else "sharewood"
+def estimator(slurm_wait: SlurmWait) -> str:
+    """Return whose estimate of the start is shown: Slurm's if it has one."""
+    return "slurm" if slurm_wait.expected_at else "sharewood"
 
 
 @per_revision(QUEUE)
@@ -92,12 +99,14 @@ def stored_queue() -> StoredQueue:
     if not cycle.arrays:
         return StoredQueue({}, None, [], {}, {})
     arrays = from_blob(cycle.arrays)
-    distinct = [Reason(*reason) for reason in cycle.reasons]
-    reasons = [distinct[number] for number in arrays.pop("reason").tolist()]
-    position = {key: at for at, key in enumerate(arrays["ids"].tolist(), start=1)}
-    families, firsts = np.unique(arrays["families"], return_index=True)
-    position |= dict(zip(families.tolist(), (firsts + 1).tolist(), strict=True))
-    estimates = {job: at for job, at, _, is_estimate in cycle.reservations if is_estimate}
+    distinct_reasons = [Reason(*reason) for reason in cycle.reasons]
+    reasons = [distinct_reasons[number] for number in arrays.pop("reason").tolist()]
+    position = {job: place for place, job in enumerate(arrays["ids"].tolist(), start=1)}
+    families, first_indexes = np.unique(arrays["families"], return_index=True)
+    position |= dict(zip(families.tolist(), (first_indexes + 1).tolist(), strict=True))
+    estimates = {
+        job: starts_at for job, starts_at, _, is_estimate in cycle.reservations if is_estimate
+    }
     return StoredQueue(position, Queue(**arrays), reasons, estimates, slurm_waits())
 
 
@@ -106,6 +115,7 @@ def as_time(timestamp: float | None) -> datetime | None:
 
 
 def jobs_in_full() -> QuerySet[Job]:
+    """Return all jobs, with the related rows that the pages and the API show."""
     return Job.objects.select_related(
         "user", "association__parent", "partition", "qos", "shape", "parent"
     ).prefetch_related("runs__allocations")
@@ -123,39 +133,48 @@ def job_statuses(ids: Collection[int]) -> dict[int, JobStatus]:
 
 
 def busy_associations() -> set[int]:
+    """Return the ids of the associations that have live jobs."""
     live = Job.objects.filter(state__in=LIVE).order_by()
     return set(live.values_list("association_id", flat=True).distinct())
 
 
 def may_read(user: User, job: Job) -> bool:
-    """Its command and its log. Everyone sees the rest."""
+    """Return whether the user may see the job's command and log. Everyone sees the rest."""
     return user.is_admin or job.user_id == user.pk
 
 
 def name_for(user: User, job: Job) -> str:
+    """Return the job's name as this user may see it."""
     return job.private_name if job.private_name and may_read(user, job) else job.name
 
 
 def may_control(user: User, job: Job) -> bool:
+    """Return whether the user may cancel, hold or release the job."""
     return may_read(user, job) or coordinates(user, job.association_id)
 
 
 def logged_run(job: Job) -> Run | None:
-    """Its latest run. For a family, that of its first member, or first valid replica."""
+    """Return the run whose log stands for the job: its latest.
+
+    For an array or a verified job, it is that of the first valid replica, or else of the first
+    member that has run.
+    """
     if job.kind == Job.Kind.PLAIN:
         return job.runs.last()
     members = job.members.filter(attempts__gt=0).order_by("index")
-    first = members.filter(verdict=Verdict.VALID).first() if job.replicas else None
-    return logged_run(member) if (member := first or members.first()) else None
+    first_valid = members.filter(verdict=Verdict.VALID).first() if job.replicas else None
+    return logged_run(member) if (member := first_valid or members.first()) else None
 
 
 def log_of(run: Run | None, *, limit: int = MAX_LOG_BYTES, offset: int | None = None) -> LogPart:
+    """Read part of the run's log, which is empty if the run has no command."""
     if run is None or not run.abilities.runs_commands:
         return LogPart(b"", 0)
     return RunFolder(runs_folder() / str(run.pk)).read_log(limit, offset)
 
 
 def warnings_for(job: Job) -> list[str]:
+    """Return warnings about a pin that has no node, and about GPUs that the job leaves idle."""
     warnings = PinRules(current_tree()).warnings_for(job)
     if job.is_live and job.run and job.run.idle_gpus:
         idle = wording.listed(list(map(str, job.run.idle_gpus)))

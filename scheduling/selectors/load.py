@@ -22,11 +22,14 @@ from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.resources.cores import mask_of
 from scheduling.models import MIRRORED, RUNS, Allocation, JobShape, Run
 
-MAX_IDS_NAMED: Final = 2000
+# With more new runs than this, all live runs are read again rather than listed by id.
+MAX_IDS_IN_QUERY: Final = 2000
 
 
 @dataclass(frozen=True)
 class Load:
+    """The cluster with its running jobs, and the capacity that they leave."""
+
     cluster: Cluster
     capacity: Capacity
     busy: list[int]
@@ -39,16 +42,23 @@ class Load:
 
 
 def shapes_by_id(ids: Iterable[int]) -> dict[int, Shape]:
-    return {key: shape.groups for key, shape in JobShape.objects.in_bulk(set(ids)).items()}
+    return {
+        shape_id: shape.groups for shape_id, shape in JobShape.objects.in_bulk(set(ids)).items()
+    }
 
 
-class _Held(NamedTuple):
+class _LiveRun(NamedTuple):
+    """A run, with the nodes that lack something which it holds."""
+
     run: RunningJob
     too_small: set[str]
 
 
-class _LiveRuns:
-    """Most runs never change between their start and their end, so those are read only once."""
+class _LiveRunReader:
+    """A reader of the live runs, with a cache.
+
+    Most runs never change between their start and their end, so those are read only once.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -57,64 +67,76 @@ class _LiveRuns:
             {gpu.index: bay for bay, gpu in enumerate(node.gpus)}
             for node in cluster.inventory.nodes
         ]
-        self._steady: dict[tuple[int, str], _Held] = {}
+        self._steady_runs: dict[tuple[int, str], _LiveRun] = {}
 
-    def read(self) -> list[_Held]:
+    def read(self) -> list[_LiveRun]:
         live = Run.objects.filter(ended_at=None)
         is_steady = Q(suspended_at=None, suspended_s=0, stop_by=None, displaced_by=[]) & ~Q(
             engine=MIRRORED
         )
         # An id that was rolled back may come again, but with another start.
-        listed = list(
+        rows = list(
             live.values_list(
                 "id", Cast("started_at", TextField()), ExpressionWrapper(is_steady, BooleanField())
             )
         )
-        known = {row[0]: held for row in listed if row[2] and (held := self._steady.get(row[:2]))}
-        unknown = [row[0] for row in listed if row[0] not in known]
-        known |= self._read(live if len(unknown) > MAX_IDS_NAMED else live.filter(id__in=unknown))
-        self._steady = {row[:2]: known[row[0]] for row in listed if row[2] and row[0] in known}
-        return [known[row[0]] for row in listed if row[0] in known]
+        known = {
+            row[0]: live_run
+            for row in rows
+            if row[2] and (live_run := self._steady_runs.get(row[:2]))
+        }
+        unknown = [row[0] for row in rows if row[0] not in known]
+        known |= self._read_uncached(
+            live if len(unknown) > MAX_IDS_IN_QUERY else live.filter(id__in=unknown)
+        )
+        self._steady_runs = {row[:2]: known[row[0]] for row in rows if row[2] and row[0] in known}
+        return [known[row[0]] for row in rows if row[0] in known]
 
-    def _read(self, runs: QuerySet[Run]) -> dict[int, _Held]:
+    def _read_uncached(self, runs: QuerySet[Run]) -> dict[int, _LiveRun]:
         nodes, placements, cores, too_small = (
             self.cluster.inventory.nodes,
             defaultdict(list),
             defaultdict(list),
             defaultdict(set),
         )
-        held = Allocation.objects.filter(run__in=runs, node__isnull=False).values_list(
+        allocations = Allocation.objects.filter(run__in=runs, node__isnull=False).values_list(
             "run_id", "node_id", Cast("cores", TextField()), Cast("gpus", TextField())
         )
-        for run_id, node_id, core_list, gpu_list in held:
+        for run_id, node_id, core_list, gpu_list in allocations:
             if (node := self.position.get(node_id)) is None:
                 continue
-            indexes, mask, bays = (
+            gpu_indexes, core_mask, bay_by_index = (
                 orjson.loads(gpu_list),
                 mask_of(orjson.loads(core_list)),
                 self.bays[node],
             )
-            own = tuple([bays[index] for index in indexes if index in bays])
-            placements[run_id].append(TaskPlacement(node, own))
-            cores[run_id].append(mask)
-            if len(own) < len(indexes) or mask >> nodes[node].cpus:
+            held_bays = tuple(
+                [bay_by_index[index] for index in gpu_indexes if index in bay_by_index]
+            )
+            placements[run_id].append(TaskPlacement(node, held_bays))
+            cores[run_id].append(core_mask)
+            if len(held_bays) < len(gpu_indexes) or core_mask >> nodes[node].cpus:
                 too_small[run_id].add(nodes[node].name)
         return {
-            run.id: _Held(run, too_small[run.id]) for run in _running_jobs(runs, placements, cores)
+            run.id: _LiveRun(run, too_small[run.id])
+            for run in _running_jobs(runs, placements, cores)
         }
 
 
 @per_revision(NODES, TREE)
-def _live_runs() -> _LiveRuns:
-    return _LiveRuns(current_cluster())
+def _live_run_reader() -> _LiveRunReader:
+    return _LiveRunReader(current_cluster())
 
 
 @per_revision(NODES, RUNS)
 def current_load() -> Load:
-    live = _live_runs()
-    cluster, position, bays, held = live.cluster, live.position, live.bays, live.read()
+    reader = _live_run_reader()
+    cluster, position, bays, live_runs = reader.cluster, reader.position, reader.bays, reader.read()
     inventory = cluster.inventory
-    runs, too_small = [own.run for own in held], {name for own in held for name in own.too_small}
+    runs, too_small = (
+        [live_run.run for live_run in live_runs],
+        {name for live_run in live_runs for name in live_run.too_small},
+    )
     capacity, busy = Capacity(inventory), [0] * len(inventory)
     placements_of = defaultdict(list)
     for run in runs:
@@ -132,14 +154,16 @@ def current_load() -> Load:
     # What Slurm puts on its nodes is not for Sharewood to refuse.
     too_small -= {node.name for node in cluster.nodes if node.abilities.has_own_scheduler}
     outsiders = {}
-    for key, index, who in Gpu.objects.exclude(outsider="").values_list(
+    for node_id, index, outsider in Gpu.objects.exclude(outsider="").values_list(
         "node", "index", "outsider"
     ):
-        if (node := position.get(key)) is not None and index in bays[node]:
+        if (node := position.get(node_id)) is not None and index in bays[node]:
             bay = bays[node][index]
-            outsiders[node, bay] = who
-            rest = TaskGroup(cpu_milli=0, gpus=1, gpu_milli=int(capacity.gpu_milli[node, bay]))
-            capacity.take(rest, TaskPlacement(node, (bay,)))
+            outsiders[node, bay] = outsider
+            gpu_remainder = TaskGroup(
+                cpu_milli=0, gpus=1, gpu_milli=int(capacity.gpu_milli[node, bay])
+            )
+            capacity.take(gpu_remainder, TaskPlacement(node, (bay,)))
     return Load(cluster, capacity, busy, runs, too_small, outsiders)
 
 

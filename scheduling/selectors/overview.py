@@ -10,6 +10,8 @@ from scheduling.selectors.load import Load
 
 
 class GpuUse(NamedTuple):
+    """How many GPUs of a model or a partition are used, free and down."""
+
     name: str
     used: float
     free: float
@@ -21,6 +23,8 @@ class GpuUse(NamedTuple):
 
 
 class OwnStanding(NamedTuple):
+    """The rank of one of a user's associations, and what holds it back."""
+
     id: int
     account: str
     place: int
@@ -29,10 +33,10 @@ class OwnStanding(NamedTuple):
 
 
 def gpu_use(load: Load, name: str, bays: Mask) -> GpuUse:
-    """What is running on a drained node still counts as used."""
-    left = (load.capacity.gpu_milli * bays).sum(axis=1) / WHOLE_GPU
+    """Count the use of the GPUs in these bays. What runs on a drained node still counts as used."""
+    unused = (load.capacity.gpu_milli * bays).sum(axis=1) / WHOLE_GPU
     is_up = load.cluster.inventory.is_up
-    return GpuUse(name, bays.sum() - left.sum(), left[is_up].sum(), left[~is_up].sum())
+    return GpuUse(name, bays.sum() - unused.sum(), unused[is_up].sum(), unused[~is_up].sum())
 
 
 def use_by_model(load: Load) -> list[GpuUse]:
@@ -44,21 +48,26 @@ def use_by_model(load: Load) -> list[GpuUse]:
 def use_by_partition(load: Load) -> list[GpuUse]:
     inventory = load.cluster.inventory
     return [
-        gpu_use(load, part.name, inventory.has_gpu & inventory.in_partition(part.name)[:, None])
-        for part in load.cluster.partitions.values()
+        gpu_use(
+            load,
+            partition.name,
+            inventory.has_gpu & inventory.in_partition(partition.name)[:, None],
+        )
+        for partition in load.cluster.partitions.values()
     ]
 
 
 def standing_of(user: User) -> list[OwnStanding]:
+    """Return the rank of each of the user's associations."""
     standing = current_standing()
     tree, ranking = standing.tree, standing.ranking
     return [
         OwnStanding(
-            key,
-            tree.account_of(key),
-            int(shown_places(standing)[tree.position[key]]),
-            ranking.users,
-            what_holds_back(path_to(standing, key)),
+            id=association,
+            account=tree.account_of(association),
+            place=int(shown_places(standing)[tree.position[association]]),
+            users=ranking.users,
+            text=what_holds_back(path_to(standing, association)),
         )
-        for key in tree.users.get(user.username, [])
+        for association in tree.users.get(user.username, [])
     ]

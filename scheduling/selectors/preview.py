@@ -16,11 +16,13 @@ from scheduling.models import Job
 from scheduling.selectors.snapshot import take_snapshot
 
 ROWS_SHOWN: Final = 200
-STARTS: Final = 0
+STARTS_NOW: Final = 0
 """The position of a job that starts."""
 
 
 class RankMove(NamedTuple):
+    """A user's rank before and after a draft. A new user has none before."""
+
     id: int
     user: str
     account: str
@@ -29,6 +31,8 @@ class RankMove(NamedTuple):
 
 
 class JobMove(NamedTuple):
+    """A job's position in the queue before and after a draft."""
+
     id: int
     name: str
     user: str
@@ -47,39 +51,51 @@ class Preview(NamedTuple):
 
 
 def preview(changes: Sequence[Change], now: datetime) -> Preview:
+    """Plan a cycle with and without the changes, and return the ranks and jobs that move."""
     before = current_standing()
     after = before.after(changes)
     # Slurm's own priorities would not follow the draft.
     snapshots = (
-        replace(take_snapshot(now, standing=own), slurm_waits={}) for own in (before, after)
+        replace(take_snapshot(now, standing=standing), slurm_waits={})
+        for standing in (before, after)
     )
-    old, new = map(plan_cycle, snapshots)
-    jobs = _job_moves(_positions(old), _positions(new))
-    return Preview(*_rank_moves(before, after), *jobs, slurm_commands(changes))
+    old_plan, new_plan = map(plan_cycle, snapshots)
+    job_moves = _job_moves(_positions(old_plan), _positions(new_plan))
+    return Preview(*_rank_moves(before, after), *job_moves, slurm_commands(changes))
 
 
 def _rank_moves(before: Standing, after: Standing) -> tuple[int, list[RankMove]]:
-    tree, new = after.tree, after.ranking.place
-    old = values_for(tree.keys, before.tree.keys, before.ranking.place)
-    moved = np.flatnonzero(old != new)
-    distance = np.where(old == 0, len(new), abs(new - old))
-    shown = moved[np.lexsort((new[moved], -distance[moved]))][:ROWS_SHOWN]
+    tree, new_places = after.tree, after.ranking.place
+    old_places = values_for(tree.keys, before.tree.keys, before.ranking.place)
+    moved = np.flatnonzero(old_places != new_places)
+    distance = np.where(old_places == 0, len(new_places), abs(new_places - old_places))
+    shown = moved[np.lexsort((new_places[moved], -distance[moved]))][:ROWS_SHOWN]
     return len(moved), [
-        RankMove(key, tree.entries[key].name, tree.account_of(key), was or None, now)
-        for key, was, now in zip(*(a[shown].tolist() for a in (tree.keys, old, new)), strict=True)
+        RankMove(
+            association,
+            tree.entries[association].name,
+            tree.account_of(association),
+            old_place or None,
+            new_place,
+        )
+        for association, old_place, new_place in zip(
+            *(column[shown].tolist() for column in (tree.keys, old_places, new_places)), strict=True
+        )
     ]
 
 
 def _positions(plan: Plan) -> dict[int, int]:
-    waiting = {key: position for position, key in enumerate(plan.waits, start=1)}
-    return waiting | {start.job.id: STARTS for start in plan.starts}
+    waiting = {job: position for position, job in enumerate(plan.waits, start=1)}
+    return waiting | {start.job.id: STARTS_NOW for start in plan.starts}
 
 
 def _job_moves(old: dict[int, int], new: dict[int, int]) -> tuple[int, list[JobMove]]:
-    moved = [key for key in old.keys() & new.keys() if old[key] != new[key]]
-    moved.sort(key=lambda key: (STARTS not in (old[key], new[key]), -abs(old[key] - new[key]), key))
+    moved = [job for job in old.keys() & new.keys() if old[job] != new[job]]
+    moved.sort(
+        key=lambda job: (STARTS_NOW not in (old[job], new[job]), -abs(old[job] - new[job]), job)
+    )
     jobs = Job.objects.select_related("user").in_bulk(moved[:ROWS_SHOWN])
     return len(moved), [
-        JobMove(key, jobs[key].name, jobs[key].user.username, old[key], new[key])
-        for key in moved[:ROWS_SHOWN]
+        JobMove(job, jobs[job].name, jobs[job].user.username, old[job], new[job])
+        for job in moved[:ROWS_SHOWN]
     ]

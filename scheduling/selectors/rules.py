@@ -22,18 +22,19 @@ from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.snapshot import Maintenance
 from scheduling.models import POLICY, PartitionStrategy, Policy, PriorityPolicy, QueuePolicy
 
-FIT_TESTS_KEPT: Final = 10_000
+MAX_FIT_TESTS_CACHED: Final = 10_000
 
 
 @per_revision(NODES)
 def idle_cluster() -> Capacity:
+    """Return the cluster's capacity with nothing running."""
     return Capacity(current_cluster().inventory)
 
 
 @per_revision(NODES)
 def fit_test() -> Callable[[Shape, str], str | None]:
     """Return `why_never` for today's nodes. It keeps its answers, which may be slow to find."""
-    return lru_cache(maxsize=FIT_TESTS_KEPT)(partial(why_never, idle_cluster()))
+    return lru_cache(maxsize=MAX_FIT_TESTS_CACHED)(partial(why_never, idle_cluster()))
 
 
 def current_policy() -> SchedulingPolicy:
@@ -57,57 +58,62 @@ def current_policy() -> SchedulingPolicy:
 
 @per_revision(NODES, POLICY)
 def partition_rules() -> dict[int, PartitionRules]:
-    partitions, usual = current_cluster().partitions, Policy.current().strategy
-    largest = max((part.priority_factor for part in partitions.values()), default=0) or 1
-    own = dict(PartitionStrategy.objects.values_list("partition_id", "strategy"))
+    """Return each partition's rules, by id."""
+    partitions, default_strategy = current_cluster().partitions, Policy.current().strategy
+    largest_factor = (
+        max((partition.priority_factor for partition in partitions.values()), default=0) or 1
+    )
+    strategies = dict(PartitionStrategy.objects.values_list("partition_id", "strategy"))
     return {
-        key: PartitionRules(
-            name=part.name,
-            strategy=own.get(key, usual),
-            tier=part.priority_tier,
-            factor=part.priority_factor / largest,
-            oversubscribe=Oversubscribe.parse(part.oversubscribe),
-            max_time_s=part.max_time_s,
-            default_time_s=part.default_time_s,
-            allowed_accounts=frozenset(map(str.lower, part.allowed_accounts)),
-            preempt_mode=part.preempt_mode,
-            grace_s=part.grace_s,
-            engine=part.engine,
+        partition_id: PartitionRules(
+            name=partition.name,
+            strategy=strategies.get(partition_id, default_strategy),
+            tier=partition.priority_tier,
+            factor=partition.priority_factor / largest_factor,
+            oversubscribe=Oversubscribe.parse(partition.oversubscribe),
+            max_time_s=partition.max_time_s,
+            default_time_s=partition.default_time_s,
+            allowed_accounts=frozenset(map(str.lower, partition.allowed_accounts)),
+            preempt_mode=partition.preempt_mode,
+            grace_s=partition.grace_s,
+            engine=partition.engine,
         )
-        for key, part in partitions.items()
+        for partition_id, partition in partitions.items()
     }
 
 
 @per_revision(NODES)
 def partition_billing() -> dict[int, Billing]:
+    """Return each partition's billing weights, by id."""
     cluster = current_cluster()
     return {
-        key: billing_for(
+        partition_id: billing_for(
             cluster.inventory,
-            own.name,
-            (own.billing_per_gpu, own.billing_per_core, own.billing_per_gib),
+            partition.name,
+            (partition.billing_per_gpu, partition.billing_per_core, partition.billing_per_gib),
         )
-        for key, own in cluster.partitions.items()
+        for partition_id, partition in cluster.partitions.items()
     }
 
 
 @per_revision(TREE)
 def current_limits() -> SiteLimits:
     rows = Qos.objects.values_list("id", *QosRules._fields)
-    return SiteLimits(current_tree(), {key: QosRules._make(rules) for key, *rules in rows})
+    return SiteLimits(current_tree(), {qos_id: QosRules._make(rules) for qos_id, *rules in rows})
 
 
 @per_revision(NODES)
 def maintenance_windows() -> list[Maintenance]:
-    inventory, names = current_cluster().inventory, defaultdict(list)
+    """Return the maintenance windows. One that names no node closes them all."""
+    inventory, node_names = current_cluster().inventory, defaultdict(list)
     links = MaintenanceWindow.nodes.through.objects
-    for key, name in links.values_list("maintenancewindow_id", "node__name"):
-        names[key].append(name)
+    for window_id, name in links.values_list("maintenancewindow_id", "node__name"):
+        node_names[window_id].append(name)
     return [
         Maintenance(
             window.starts_at.timestamp(),
             window.ends_at.timestamp(),
-            inventory.named(names.get(window.pk, inventory.names)),
+            inventory.named(node_names.get(window.pk, inventory.names)),
             window.reason,
         )
         for window in MaintenanceWindow.objects.all()

@@ -13,12 +13,16 @@ from scheduling.selectors.rules import current_limits
 
 @per_revision(SLURM)
 def slurm_waits() -> dict[int, SlurmWait]:
+    """Return what Slurm last said of each of its waiting jobs, by job id."""
     return {job: SlurmWait(*wait) for job, *wait in SlurmQueue.current().waits}
 
 
 @per_revision(SLURM, JOBS, TREE)
 def held_back_by_slurm() -> dict[int, Reason]:
-    """Those that the planner leaves out. On a managed site, that is all of them."""
+    """Return the reasons of those of Slurm's waiting jobs that the planner leaves out.
+
+    On a managed site, that is all of them.
+    """
     if not (waits := slurm_waits()):
         return {}
     limits, is_mirror = current_limits(), SlurmLink.current().is_mirror

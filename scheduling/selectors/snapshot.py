@@ -129,6 +129,7 @@ def as_waiting(job: Job) -> WaitingJob:
 
 @per_revision(JOBS, RUNS, TREE)
 def current_backlog() -> Backlog:
+    """Return the waiting jobs."""
     return backlog_of([State.PENDING])
 
 
@@ -146,29 +147,36 @@ def _waiting_job(row: tuple[Any, ...]) -> WaitingJob:
 
 @per_revision(JOBS, RUNS)
 def blocked_jobs() -> dict[int, Reason]:
+    """Return the reason of each job that a hold or a dependency keeps from starting."""
     dependencies = defaultdict(list)
     rows = Dependency.objects.filter(job__state=State.PENDING)
-    for job, condition, on, state in rows.values_list("job", "condition", "on", "on__state"):
-        dependencies[job].append((After(condition, on), state))
+    for job, condition, awaited_job, state in rows.values_list(
+        "job", "condition", "on", "on__state"
+    ):
+        dependencies[job].append((After(condition, awaited_job), state))
     held = Job.objects.filter(state__in=LIVE).exclude(hold="").values_list("id", "hold")
-    blocked = {job: why for job, own in dependencies.items() if (why := why_blocked(own))}
+    blocked = {
+        job: reason for job, awaited in dependencies.items() if (reason := why_blocked(awaited))
+    }
     return blocked | {job: Reason("held", text) for job, text in held}
 
 
 @per_revision(JOBS)
 def recent_mix() -> TaskMix:
+    """Return the typical tasks of the latest jobs, by which fragmentation is measured."""
     recent = list(Job.objects.order_by("-id").values_list("shape_id", flat=True)[:RECENT_JOBS])
     shapes = shapes_by_id(recent)
-    return typical_tasks(group for key in recent for group in shapes[key])
+    return typical_tasks(group for shape_id in recent for group in shapes[shape_id])
 
 
 def _last_reservations() -> dict[int, Reservation]:
-    same_nodes = LastCycle.objects.filter(nodes_revision=revision_of(NODES)[0])
+    """Return the last cycle's reservations, unless the nodes have changed since."""
+    cycle_on_same_nodes = LastCycle.objects.filter(nodes_revision=revision_of(NODES)[0])
     return {
         job: Reservation(
-            at, [TaskPlacement(node, tuple(bays)) for node, bays in placements], is_estimate
+            starts_at, [TaskPlacement(node, tuple(bays)) for node, bays in placements], is_estimate
         )
-        for job, at, placements, is_estimate in same_nodes.values_list(
+        for job, starts_at, placements, is_estimate in cycle_on_same_nodes.values_list(
             "reservations", flat=True
         ).first()
         or ()

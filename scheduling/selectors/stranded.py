@@ -22,31 +22,36 @@ MAX_JOBS_NAMED: Final = 20
 
 
 def stranded_jobs() -> list[str]:
-    """A sentence for each cause."""
+    """Return a sentence for each cause for which live jobs would now be refused."""
     limits, partitions, load = current_limits(), partition_rules(), current_load()
-    never = fit_test()
+    why_never = fit_test()
 
     def barred(job: WaitingJob, shape: Shape) -> str | None:
         return why_barred(limits, partitions[job.partition], job, totals(shape))
 
-    jobs = defaultdict(list)
+    jobs_by_cause = defaultdict(list)
     waiting, shapes = current_backlog()
     for job in waiting:
         shape = shapes[job.shape]
-        if cause := barred(job, shape) or never(shape, partitions[job.partition].name):
-            jobs[f"Kept waiting, as it {cause}"].append(job.id)
+        if cause := barred(job, shape) or why_never(shape, partitions[job.partition].name):
+            jobs_by_cause[f"Kept waiting, as it {cause}"].append(job.id)
     placed, shapes = backlog_of(PLACED)
     for job in placed:
         if cause := barred(job, shapes[job.shape]):
-            jobs[f"Left to run on, although it {cause}"].append(job.id)
+            jobs_by_cause[f"Left to run on, although it {cause}"].append(job.id)
     for run in load.runs:
         name, nodes = partitions[run.partition].name, load.cluster.inventory.nodes
         if any(name not in nodes[placement.node].partitions for placement in run.placements):
-            jobs[f"Left to run on, although on nodes that partition {name} lacks"].append(run.job)
-    return [f"{cause}: {_named(ids)}." for cause, ids in list(jobs.items())[:MAX_CAUSES]]
+            jobs_by_cause[f"Left to run on, although on nodes that partition {name} lacks"].append(
+                run.job
+            )
+    return [
+        f"{cause}: {_list_jobs(ids)}." for cause, ids in list(jobs_by_cause.items())[:MAX_CAUSES]
+    ]
 
 
 def running_into_maintenance(now: datetime) -> list[str]:
+    """Return a sentence for each maintenance window that running jobs may last into."""
     snapshot, sentences = take_snapshot(now), []
     for window in snapshot.maintenance:
         if ids := [
@@ -55,10 +60,15 @@ def running_into_maintenance(now: datetime) -> list[str]:
             if snapshot.end_ms(run) > snapshot.offset_ms(window.starts_at)
             and any(window.nodes[placement.node] for placement in run.placements)
         ]:
-            sentences.append(f"May still be running when “{window.reason}” begins: {_named(ids)}.")
+            sentences.append(
+                f"May still be running when “{window.reason}” begins: {_list_jobs(ids)}."
+            )
     return sentences
 
 
-def _named(ids: list[int]) -> str:
+def _list_jobs(ids: list[int]) -> str:
     rest = [f"{len(ids) - MAX_JOBS_NAMED:,} more"] if len(ids) > MAX_JOBS_NAMED else []
-    return f"job{'s' * (len(ids) > 1)} {wording.listed([*map(str, ids[:MAX_JOBS_NAMED]), *rest])}"
+    return (
+        f"job{'s' if len(ids) > 1 else ''} "
+        f"{wording.listed([*map(str, ids[:MAX_JOBS_NAMED]), *rest])}"
+    )

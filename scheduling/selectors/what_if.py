@@ -20,12 +20,16 @@ from scheduling.selectors.snapshot import DRY_RUN_ID, take_snapshot
 
 
 class TaskPlace(NamedTuple):
+    """Where a task would run, by the node's name and its GPUs' indexes."""
+
     task: str
     node: str
     gpus: list[int]
 
 
 class Forecast(NamedTuple):
+    """Where a job would start, or else why it would wait and what would help."""
+
     partition: str
     placements: Sequence[TaskPlace] = ()
     reason: Reason | None = None
@@ -49,34 +53,43 @@ def search_deadline(policy: SchedulingPolicy) -> Callable[[], bool]:
 
 
 def forecast(job: Job, now: datetime, blocked: Reason | None = None) -> Forecast | None:
-    """What the next cycle would do with a job, submitted or not. None if it no longer waits."""
+    """Return what the next cycle would do with a job, submitted or not.
+
+    Return None if it no longer waits. `blocked` is what would hold back an unsubmitted job.
+    """
     snapshot = take_snapshot(now, dry_run=None if job.pk else job)
     if blocked:
         snapshot = replace(snapshot, blocked={**snapshot.blocked, DRY_RUN_ID: blocked})
-    asked = job.pk or DRY_RUN_ID
+    asked_id = job.pk or DRY_RUN_ID
     if not (
-        waiting := next((own for own in snapshot.waiting if asked in (own.id, own.parent)), None)
+        waiting := next(
+            (queued for queued in snapshot.waiting if asked_id in (queued.id, queued.parent)), None
+        )
     ):
         return None
-    key, plan = waiting.id, without_slurm_starts(plan_cycle(snapshot), snapshot)
-    if key in plan.waits:
-        ahead, estimate = list(plan.waits).index(key), as_time(plan.estimate(key))
-        advice, theirs = advise(snapshot, plan, waiting), snapshot.slurm_waits.get(key, SlurmWait())
-        estimate = as_time(theirs.expected_at) or estimate
-        named = Job.objects.filter(id__in=[*advice.running_in_the_way, *advice.waiting_ahead])
-        labels = {str(other.pk): other.label for other in named}
+    job_id, plan = waiting.id, without_slurm_starts(plan_cycle(snapshot), snapshot)
+    if job_id in plan.waits:
+        ahead, estimate = list(plan.waits).index(job_id), as_time(plan.estimate(job_id))
+        advice, slurm_wait = (
+            advise(snapshot, plan, waiting),
+            snapshot.slurm_waits.get(job_id, SlurmWait()),
+        )
+        estimate = as_time(slurm_wait.expected_at) or estimate
+        blockers = Job.objects.filter(id__in=[*advice.running_in_the_way, *advice.waiting_ahead])
+        labels = {str(blocker.pk): blocker.label for blocker in blockers}
         return Forecast(
-            job.partition.name,
-            (),
-            plan.waits[key],
-            ahead,
-            estimate,
-            *advice,
-            labels,
-            estimator(theirs),
+            partition=job.partition.name,
+            reason=plan.waits[job_id],
+            jobs_ahead=ahead,
+            estimated_start=estimate,
+            running_in_the_way=advice.running_in_the_way,
+            waiting_ahead=advice.waiting_ahead,
+            suggestion=advice.suggestion,
+            labels=labels,
+            estimated_by=estimator(slurm_wait),
         )
     starts = with_search(snapshot, plan, search_deadline(snapshot.policy)).starts
-    start = next(start for start in starts if start.job.id == key)
+    start = next(start for start in starts if start.job.id == job_id)
     nodes = snapshot.capacity.inventory.nodes
     placements = [
         TaskPlace(task, nodes[node].name, [nodes[node].gpus[bay].index for bay in bays])

@@ -20,15 +20,18 @@ from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.simulator.site import Site
 from scheduling.simulator.workload import TraceJob, Workload
 
-NAMELESS = "user"
+DEFAULT_USER = "user"
 
 
 @dataclass(frozen=True)
 class Arrivals:
+    """The jobs that a site admits from a workload, and its share tree with their owners added."""
+
     standing: Standing
     jobs: list[WaitingJob]
     """In order of arrival. Each one's id is its position plus one."""
     traced: list[TraceJob]
+    """The trace's row for each of `jobs`."""
     shapes: dict[int, Shape]
     skipped: Counter[str]
 
@@ -39,18 +42,24 @@ def admit(workload: Workload, site: Site) -> Arrivals:
     A job that could never run is counted with its cause, and holds up no other.
     """
     new_owners = missing_owners(site.standing.tree, workload.jobs)
-    standing = site.standing.after(changes_to_merge(site.standing.tree, new_owners, lambda key: 0))
+    standing = site.standing.after(
+        changes_to_merge(site.standing.tree, new_owners, lambda partition_id: 0)
+    )
     limits = SiteLimits(standing.tree, site.qos)
     why_never_fits = cache(partial(why_never, Capacity(site.inventory)))
     arrivals = Arrivals(standing, [], [], {}, workload.skipped.copy())
     shape_ids: dict[Shape, int] = {}
-    for traced in sorted(workload.jobs, key=lambda job: job.submit_s):
-        shape, causes = shape_on(site.inventory, traced), []
-        named = [key for key, rules in site.partitions.items() if rules.name == traced.partition]
-        for partition in named or site.partitions:
+    for trace_job in sorted(workload.jobs, key=lambda job: job.submit_s):
+        shape, causes = shape_on(site.inventory, trace_job), []
+        named_partitions = [
+            partition_id
+            for partition_id, rules in site.partitions.items()
+            if rules.name == trace_job.partition
+        ]
+        for partition in named_partitions or site.partitions:
             rules = site.partitions[partition]
             try:
-                terms = _terms(limits, rules, traced)
+                terms = _settle_trace_terms(limits, rules, trace_job)
             except Refusal as refusal:
                 causes.append(str(refusal))
                 continue
@@ -58,19 +67,19 @@ def admit(workload: Workload, site: Site) -> Arrivals:
                 id=len(arrivals.jobs) + 1,
                 shape=shape_ids.setdefault(shape, len(shape_ids) + 1),
                 partition=partition,
-                submitted_at=traced.submit_s,
+                submitted_at=trace_job.submit_s,
                 association=terms.association,
-                nice=traced.nice,
+                nice=trace_job.nice,
                 qos=terms.qos,
                 limit_s=terms.limit_s,
-                asked_use=traced.use,
+                asked_use=trace_job.use,
             )
             cause = why_never_fits(shape, rules.name) or why_barred(
                 limits, rules, job, totals(shape)
             )
             if not cause:
                 arrivals.jobs.append(job)
-                arrivals.traced.append(traced)
+                arrivals.traced.append(trace_job)
                 arrivals.shapes[job.shape] = shape
                 break
             causes.append(cause)
@@ -79,63 +88,73 @@ def admit(workload: Workload, site: Site) -> Arrivals:
     return arrivals
 
 
-def _terms(limits: SiteLimits, partition: PartitionRules, job: TraceJob) -> Terms:
+def _settle_trace_terms(limits: SiteLimits, partition: PartitionRules, job: TraceJob) -> Terms:
     """Settle the job's terms as the live site would.
 
     A trace may come from another site or another day. So its limit is cut to the partition's
     longest, and an account or a QOS that its user cannot have here is left to the default.
     """
     limit_s = job.limit_s and min(job.limit_s, partition.max_time_s or job.limit_s)
-    named = {"account": job.account or ROOT, "qos": job.qos or None}
+    requested = {"account": job.account or ROOT, "qos": job.qos or None}
     while True:
         try:
             return settle_terms(
-                limits, partition, user=job.user or NAMELESS, limit_s=limit_s, **named
+                limits, partition, user=job.user or DEFAULT_USER, limit_s=limit_s, **requested
             )
         except Refusal as refusal:
-            if not named.get(refusal.field):
+            if not requested.get(refusal.field):
                 raise
-            named[refusal.field] = None
+            requested[refusal.field] = None
 
 
 def missing_owners(tree: Tree, jobs: Sequence[TraceJob]) -> list[ListedAssociation]:
-    """A trace's groups and users that the tree lacks, each with one share."""
-    owners = dict.fromkeys((job.account or ROOT, job.user or NAMELESS) for job in jobs)
-    new = {(account.lower(), user): account for account, user in owners if user not in tree.users}
-    accounts = {key: account for (key, _), account in new.items() if key not in tree.accounts}
+    """Return a trace's groups and users that the tree lacks, each with one share."""
+    owners = dict.fromkeys((job.account or ROOT, job.user or DEFAULT_USER) for job in jobs)
+    new_users = {
+        (account.lower(), user): account for account, user in owners if user not in tree.users
+    }
+    accounts = {
+        account_key: account
+        for (account_key, _), account in new_users.items()
+        if account_key not in tree.accounts
+    }
     return [
         *(ListedAssociation(0, account, parent=ROOT) for account in accounts.values()),
-        *(ListedAssociation(0, account, user) for (_, user), account in new.items()),
+        *(ListedAssociation(0, account, user) for (_, user), account in new_users.items()),
     ]
 
 
 def shape_on(inventory: Inventory, job: TraceJob) -> Shape:
-    """With a job that is larger than any node split into node-sized tasks."""
+    """Return the job's shape, with tasks larger than any node split up if the job allows it."""
     if not job.may_split:
         return job.shape
-    return tuple(part for task in job.shape for part in _node_sized(inventory, task))
+    return tuple(part for task in job.shape for part in _split_to_node_size(inventory, task))
 
 
-def _node_sized(inventory: Inventory, task: TaskGroup) -> Shape:
-    most_gpus = int(inventory.gpus.max(initial=0))
-    if not most_gpus and task == TaskGroup(gpus=task.gpus):
+def _split_to_node_size(inventory: Inventory, task: TaskGroup) -> Shape:
+    """Split a group's tasks into parts that fit the largest node.
+
+    On a cluster with no GPUs, a task that asks for nothing but GPUs gets as many cores.
+    """
+    node_max_gpus = int(inventory.gpus.max(initial=0))
+    if not node_max_gpus and task == TaskGroup(gpus=task.gpus):
         task = TaskGroup(cpu_milli=max(1, task.gpus) * MILLI_PER_CORE)
-    amount, most = (
-        (task.gpus, most_gpus) if task.gpus else (task.cpus, int(inventory.cpus.max(initial=0)))
+    amount, node_max = (
+        (task.gpus, node_max_gpus) if task.gpus else (task.cpus, int(inventory.cpus.max(initial=0)))
     )
-    if not 0 < most < amount <= most * MAX_TASKS // task.size:
+    if not 0 < node_max < amount <= node_max * MAX_TASKS // task.size:
         return (task,)
 
-    def part(size: int, own: int) -> TaskGroup:
+    def part(size: int, part_amount: int) -> TaskGroup:
         cpus, memory_mib = (
-            math.ceil(total * own / amount) for total in (task.cpus, task.memory_mib)
+            math.ceil(total * part_amount / amount) for total in (task.cpus, task.memory_mib)
         )
         return task._replace(
             size=size * task.size,
             cpu_milli=cpus * MILLI_PER_CORE,
             memory_mib=memory_mib,
-            gpus=own if task.gpus else 0,
+            gpus=part_amount if task.gpus else 0,
         )
 
-    whole_nodes, rest = divmod(amount, most)
-    return (part(whole_nodes, most), part(1, rest)) if rest else (part(whole_nodes, most),)
+    whole_nodes, rest = divmod(amount, node_max)
+    return (part(whole_nodes, node_max), part(1, rest)) if rest else (part(whole_nodes, node_max),)

@@ -16,7 +16,7 @@ from scheduling.algorithms.limits import QosRules
 from scheduling.algorithms.policy import PartitionRules, SchedulingPolicy
 
 # A live site plans deeper and ranks more often, which in a replay costs much and changes little.
-REPLAY_DEPTH: Final = 1
+REPLAY_MAX_RESERVATIONS: Final = 1
 REPLAY_PERIOD_S: Final = 300
 
 
@@ -25,19 +25,22 @@ def quick(policy: SchedulingPolicy) -> SchedulingPolicy:
     return replace(
         policy,
         period_s=max(policy.period_s, REPLAY_PERIOD_S),
-        max_reservations=min(policy.max_reservations, REPLAY_DEPTH),
+        max_reservations=min(policy.max_reservations, REPLAY_MAX_RESERVATIONS),
     )
 
 
 def bare_standing() -> Standing:
+    """Return a share tree that has only its root, and no usage."""
     return Standing(Tree({1: Entry(None, ROOT)}), np.zeros(1))
 
 
 @dataclass(frozen=True)
 class Site:
+    """Everything about a site that a replay needs."""
+
     nodes: Sequence[NodeSpec]
     partitions: Mapping[int, PartitionRules]
-    """In the order in which they are tried."""
+    """The partitions by id, in the order in which they are tried."""
     standing: Standing = field(default_factory=bare_standing)
     billing: Mapping[int, Billing] = field(default_factory=dict)
     qos: Mapping[int, QosRules] = field(default_factory=dict)
@@ -45,6 +48,7 @@ class Site:
 
     @classmethod
     def of(cls, nodes: Sequence[NodeSpec]) -> "Site":
+        """Build a site of these nodes and the partitions that they name, with default rules."""
         names = dict.fromkeys(name for node in nodes for name in node.partitions)
         return cls(nodes, {key: PartitionRules(name) for key, name in enumerate(names, start=1)})
 
@@ -53,6 +57,7 @@ class Site:
         return Inventory(self.nodes)
 
     def billing_in(self, partition: int) -> Billing:
+        """Return the partition's billing weights, or else the default for its nodes."""
         return self.billing.get(partition) or billing_for(
             self.inventory, self.partitions[partition].name
         )

@@ -9,6 +9,8 @@ from scheduling.algorithms.jobs.tasks import Shape
 
 
 class TraceJob(NamedTuple):
+    """One job as a trace records it."""
+
     name: str
     user: str
     account: str
@@ -17,7 +19,7 @@ class TraceJob(NamedTuple):
     shape: Shape
     limit_s: int | None = None
     may_split: bool = False
-    """Into more tasks, if no node is large enough for one of its own."""
+    """Whether a task that is too large for any node may be split into several."""
     partition: str = ""
     qos: str = ""
     nice: int = 0
@@ -31,7 +33,7 @@ class Workload:
     """How many were left out, by cause."""
 
     def faster(self, speed: float) -> "Workload":
-        """Arrivals come that many times as fast, counted from the first."""
-        first = min((job.submit_s for job in self.jobs), default=0)
-        jobs = [job._replace(submit_s=(job.submit_s - first) / speed) for job in self.jobs]
+        """Return the workload with arrivals that many times as fast, counted from the first."""
+        first_submit_s = min((job.submit_s for job in self.jobs), default=0)
+        jobs = [job._replace(submit_s=(job.submit_s - first_submit_s) / speed) for job in self.jobs]
         return Workload(sorted(jobs, key=lambda job: job.submit_s), self.skipped.copy())

@@ -1,4 +1,4 @@
-"""One cycle's dealings with typed jobs: the window, and the classes that each may try."""
+"""Which jobs that need a host class are considered in a cycle, and in which classes."""
 
 from collections.abc import Hashable, Sequence
 
@@ -10,61 +10,75 @@ from scheduling.algorithms.jobs.tasks import Shape, TaskPlacement
 from scheduling.algorithms.jobs.waiting import Reason, WaitingJob
 from scheduling.algorithms.snapshot import Snapshot
 
-ALONE = Siblings()
+NO_SIBLINGS = Siblings()
 
 
 class ClassGate:
+    """One cycle's state for jobs that need a host class.
+
+    The window has a quota of slots for each class. A job that has to wait takes one, and once they
+    are all taken, later jobs of that class are not considered.
+    """
+
     def __init__(self, snapshot: Snapshot, classes: HostClasses) -> None:
         self.snapshot, self.classes = snapshot, classes
         self.window = SlotWindow(classes.quotas)
         self._siblings = dict(snapshot.siblings)
-        self._committed: dict[int, int] = {}
+        self._class_by_parent: dict[int, int] = {}
         self._class_constraints: dict[Hashable, list[ClassConstraint]] = {}
         self._refusals: dict[tuple[str, int], Reason] = {}
 
     def why_refused(self, job: WaitingJob) -> Reason | None:
-        key = job.class_type, self._class_of(job)
-        if key not in self._refusals and not self.window.has_room(*key):
-            self._refusals[key] = self._full_window(*key)
-        return self._refusals.get(key)
+        """Return why the window has no slot for the job, or None if it has one."""
+        type_and_class = job.class_type, self._committed_class(job)
+        if type_and_class not in self._refusals and not self.window.has_room(*type_and_class):
+            self._refusals[type_and_class] = self._window_full_reason(*type_and_class)
+        return self._refusals.get(type_and_class)
 
     def take_window_slot(self, job: WaitingJob) -> None:
-        """A job that starts leaves the window at once, so only the others take a slot."""
-        self.window.accept(job.class_type, self._class_of(job))
+        """Take a slot for a job that waits. One that starts leaves the window at once."""
+        self.window.accept(job.class_type, self._committed_class(job))
 
     def constraints_to_try(self, job: WaitingJob, shape: Shape) -> list[ClassConstraint]:
-        standing = job.class_type, self._class_of(job), self._siblings.get(job.parent, ALONE)
-        if (key := (shape, job.partition, standing)) not in self._class_constraints:
+        """Return the class constraints under which to try to place the job."""
+        class_state = (
+            job.class_type,
+            self._committed_class(job),
+            self._siblings.get(job.parent, NO_SIBLINGS),
+        )
+        if (cache_key := (shape, job.partition, class_state)) not in self._class_constraints:
             partition = self.snapshot.partitions[job.partition].name
-            constraints = self.classes.class_constraints(shape, partition, *standing)
-            self._class_constraints[key] = constraints
-        return self._class_constraints[key]
+            constraints = self.classes.class_constraints(shape, partition, *class_state)
+            self._class_constraints[cache_key] = constraints
+        return self._class_constraints[cache_key]
 
     def bind_siblings(self, job: WaitingJob, placements: Sequence[TaskPlacement]) -> None:
-        """A replica's start or reservation binds its siblings."""
+        """Commit a started or reserved replica's siblings to its class, and bar its nodes."""
         if job.parent in self._siblings:
             nodes = self._siblings[job.parent].nodes | {placement.node for placement in placements}
             self._siblings[job.parent] = Siblings(1, nodes)
-            self._committed[job.parent] = self.classes.class_of(job.class_type, placements)
+            self._class_by_parent[job.parent] = self.classes.class_of(job.class_type, placements)
 
     def describe(self, constraint: ClassConstraint) -> str:
+        """Return a sentence on the constraint, to append to a job's reason for waiting."""
         where = f"nodes with a {constraint.type} class that can hold it"
         if len(constraint.classes) == 1:
             where = self.classes.name(constraint.type, constraint.classes[0])
         apart = ", away from its other replicas" if constraint.avoid else ""
         return f" It keeps to {where}{apart}."
 
-    def _class_of(self, job: WaitingJob) -> int:
-        return job.class_number or self._committed.get(job.parent, UNCOMMITTED)
+    def _committed_class(self, job: WaitingJob) -> int:
+        """Return the class that the job is committed to, perhaps in this cycle, or UNCOMMITTED."""
+        return job.class_number or self._class_by_parent.get(job.parent, UNCOMMITTED)
 
-    def _full_window(self, class_type: str, number: int) -> Reason:
-        if not (quota := self.classes.quotas[class_type].of(number)):
+    def _window_full_reason(self, class_type: str, class_number: int) -> Reason:
+        if not (quota := self.classes.quotas[class_type].of(class_number)):
             return Reason(
                 "window", f"Type {class_type} has no weight, so its jobs are not considered."
             )
         whom = (
-            self.classes.name(class_type, number)
-            if number
+            self.classes.name(class_type, class_number)
+            if class_number
             else f"{class_type} jobs that have no class yet"
         )
         slots = wording.counted(quota, "slot")

@@ -11,19 +11,21 @@ from scheduling.algorithms.jobs.lifecycle import LIVE, PLACED, State
 MAX_ELEMENTS: Final = 1_000_000
 MAX_RANGES: Final = 1000
 # These many wait in the queue, so that each array gets some reservations but never all.
-KEPT_WAITING: Final = 20
+TARGET_WAITING: Final = 20
 MAX_ISSUED_AT_ONCE: Final = 1000
 
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]{1,9}))?)?")
 
 
 class Array(NamedTuple):
+    """A job array's indexes, and how many of its elements may run at once."""
+
     ranges: tuple[range, ...]
     at_once: int | None = None
 
     @classmethod
     def parse(cls, text: str) -> "Array":
-        """As Slurm spells it: 0-999%8, or 1,3,10-20:5."""
+        """Parse an array as Slurm spells it: 0-999%8, or 1,3,10-20:5."""
         indexes, percent, at_once = text.replace(" ", "").strip("[]").partition("%")
         matches = [_RANGE.fullmatch(part) for part in indexes.split(",", MAX_RANGES)]
         ranges = [
@@ -31,8 +33,8 @@ class Array(NamedTuple):
             for match in matches
             if match
         ]
-        is_limited = re.fullmatch("[0-9]{1,9}", at_once)
-        if len(ranges) < len(matches) or not all(ranges) or (percent and not is_limited):
+        has_valid_limit = re.fullmatch("[0-9]{1,9}", at_once)
+        if len(ranges) < len(matches) or not all(ranges) or (percent and not has_valid_limit):
             raise ValueError(f"{text[:40]!r} is not an array such as 0-999%8 or 1,3,10-20:5")
         array = cls(tuple(ranges), int(at_once or 0) or None)
         if array.size > MAX_ELEMENTS:
@@ -46,23 +48,25 @@ class Array(NamedTuple):
         return sum(map(len, self.ranges))
 
     def due(self, issued: Mapping[str, int]) -> list[int]:
-        """The indexes to issue now, given how many issued elements are in each state."""
+        """Return the indexes to issue now, given how many issued elements are in each state."""
         waiting = issued.get(State.PENDING, 0)
         placed = sum(issued.get(state, 0) for state in PLACED)
         # While all that are issued start, their number doubles from one cycle to the next.
-        wanted = KEPT_WAITING if waiting else max(KEPT_WAITING, min(placed, MAX_ISSUED_AT_ONCE))
+        wanted = TARGET_WAITING if waiting else max(TARGET_WAITING, min(placed, MAX_ISSUED_AT_ONCE))
         if self.at_once:
             wanted = min(wanted, self.at_once - placed)
-        return list(islice(self._after(sum(issued.values())), max(0, wanted - waiting)))
+        return list(islice(self._indexes_after(sum(issued.values())), max(0, wanted - waiting)))
 
-    def _after(self, count: int) -> Iterator[int]:
+    def _indexes_after(self, count: int) -> Iterator[int]:
+        """Yield the indexes that follow the first `count`."""
         for indexes in self.ranges:
             yield from indexes[count:]
             count = max(0, count - len(indexes))
 
 
 def outcome_of(tally: Mapping[str, int]) -> Outcome | None:
+    """Return an array's outcome from its count of elements by state, or None while any is live."""
     if any(tally.get(state) for state in LIVE):
         return None
-    is_whole = tally.get(State.COMPLETED) == sum(tally.values())
-    return Outcome.SUCCEEDED if is_whole else Outcome.FAILED
+    all_completed = tally.get(State.COMPLETED) == sum(tally.values())
+    return Outcome.SUCCEEDED if all_completed else Outcome.FAILED

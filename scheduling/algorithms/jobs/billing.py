@@ -9,6 +9,8 @@ from scheduling.algorithms.jobs.tasks import Totals
 
 
 class Rates(NamedTuple):
+    """A run's cores and GPUs, and its charge for each second running or suspended."""
+
     cpus: int
     gpu_milli: int
     billing_rate: float
@@ -18,6 +20,7 @@ class Rates(NamedTuple):
 def billing_for(
     inventory: Inventory, partition: str, weights: Sequence[float | None] = ()
 ) -> Billing:
+    """Return the partition's billing weights. If none is set, bill its GPUs, or else its cores."""
     if any(weight is not None for weight in weights):
         return Billing(*(weight or 0 for weight in weights))
     has_gpus = inventory.gpus[inventory.in_partition(partition)].any()

@@ -87,7 +87,7 @@ class Transition(NamedTuple):
     event: Event | Outcome
     at: float
     cause: str
-    """In words. One without is too routine for the history."""
+    """Why it happened, in words. One with no cause is too routine for the history."""
 
     @property
     def after(self) -> State:
@@ -100,6 +100,7 @@ def advance(state: str, event: Event | Outcome) -> State:
 
 
 def allows(state: str, event: Event) -> bool:
+    """Return whether the event may happen to a job in this state."""
     return (State(state), event) in TRANSITIONS
 
 
@@ -112,12 +113,12 @@ def transitions_to(
     only the last step has a cause. `outcome` is how the job's run ended, if it has.
     """
     events = [Event.START, Event.SUSPEND, Event.RESUME, Event.CANCEL, Event.RETRY, Event.REQUEUE]
-    ways: list[tuple[str, list[Transition]]] = [(before, [])]
-    for reached, steps in ways:
+    paths: list[tuple[str, list[Transition]]] = [(before, [])]
+    for reached, steps in paths:
         if reached == state:
             return steps[:-1] + [step._replace(cause=cause) for step in steps[-1:]]
         for event in filter(None, [outcome, *events]):
             after = TRANSITIONS.get((State(reached), event))
-            if after and all(after != known for known, _ in ways):
-                ways.append((after, [*steps, Transition(job, reached, event, at, "")]))
+            if after and all(after != visited for visited, _ in paths):
+                paths.append((after, [*steps, Transition(job, reached, event, at, "")]))
     raise KeyError(f"No events lead from {before} to {state}")

@@ -14,6 +14,8 @@ SPARE_REPLICAS: Final = 2
 
 
 class Verdict(StrEnum):
+    """What became of a replica's result."""
+
     VALID = "valid"
     OUTVOTED = "outvoted"
     SET_ASIDE = "set aside"
@@ -21,22 +23,30 @@ class Verdict(StrEnum):
 
 
 class Replica(NamedTuple):
+    """One copy of a verified job, with the digest of its result if it has one."""
+
     job: int
     state: str
     digest: str = ""
 
 
 class Judgement(NamedTuple):
+    """What a verified job's replicas call for: a result, a failure or more replicas."""
+
     canonical: str = ""
     """The digest that the quorum agrees on."""
     failure: str = ""
     more: int = 0
     """How many replicas to issue."""
     releases: bool = False
+    """Whether to release the job from its class, in which its replicas have only failed."""
 
 
 def judge(replicas: Sequence[Replica], target: int, quorum: int, canonical: str = "") -> Judgement:
-    """`replicas` leaves out those set aside. A digest that is already canonical stays so."""
+    """Decide whether the replicas agree, the job has failed, or more of them are needed.
+
+    `replicas` leaves out those set aside. A digest that is already canonical stays so.
+    """
     digests = [replica.digest for replica in replicas if replica.state == State.COMPLETED]
     states = Counter(replica.state for replica in replicas)
     if len(digests) >= quorum and not canonical:
@@ -48,15 +58,16 @@ def judge(replicas: Sequence[Replica], target: int, quorum: int, canonical: str 
     # As many results as were asked for, with no agreement, call for one more.
     wanted = max(target, len(digests) + 1)
     live = sum(states[state] for state in LIVE)
-    more = max(0, min(wanted - len(digests) - live, target + SPARE_REPLICAS - len(replicas)))
-    if not more and not live:
+    to_issue = max(0, min(wanted - len(digests) - live, target + SPARE_REPLICAS - len(replicas)))
+    if not to_issue and not live:
         return Judgement(failure=f"{why_undecided(replicas)} It has had its limit of replicas.")
-    others = (*PLACED, State.COMPLETED, State.TIMEOUT, State.CANCELLED)
-    releases = states[State.FAILED] > 0 and not any(states[state] for state in others)
-    return Judgement(more=more, releases=releases)
+    binding_states = (*PLACED, State.COMPLETED, State.TIMEOUT, State.CANCELLED)
+    releases = states[State.FAILED] > 0 and not any(states[state] for state in binding_states)
+    return Judgement(more=to_issue, releases=releases)
 
 
 def why_undecided(replicas: Sequence[Replica]) -> str:
+    """Return a sentence on why the replicas that have ended make no quorum."""
     ended = [replica for replica in replicas if replica.state not in LIVE]
     digests = [replica.digest for replica in ended if replica.state == State.COMPLETED]
     parts = []

@@ -31,6 +31,7 @@ class TaskGroup(NamedTuple):
 
     @property
     def cpus(self) -> int:
+        """The whole cores that each task takes, rounded up."""
         return -(-self.cpu_milli // MILLI_PER_CORE)
 
     @property
@@ -48,11 +49,11 @@ class TaskGroup(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "TaskGroup":
-        frozen: dict[str, Any] = {
+        hashable: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in fields.items()
         }
-        return cls(**frozen)
+        return cls(**hashable)
 
 
 Shape = tuple[TaskGroup, ...]
@@ -66,7 +67,7 @@ class TaskPlacement(NamedTuple):
 
 
 def tasks_of(shape: Shape) -> list[TaskGroup]:
-    """Each task's group, in the order that placements list tasks."""
+    """Return each task's group, in the order that placements list tasks."""
     tasks: list[TaskGroup] = []
     for group in shape:
         tasks += [group] * group.size
@@ -78,15 +79,18 @@ def task_count(shape: Shape) -> int:
 
 
 def task_names(shape: Shape) -> list[str]:
-    started: dict[str, int] = {}
+    """Name each task by its role and its index within that role, such as worker-0."""
+    last_index: dict[str, int] = {}
     names = []
     for task in tasks_of(shape):
-        started[task.role] = started.get(task.role, -1) + 1
-        names.append(f"{task.role}-{started[task.role]}")
+        last_index[task.role] = last_index.get(task.role, -1) + 1
+        names.append(f"{task.role}-{last_index[task.role]}")
     return names
 
 
 class Totals(NamedTuple):
+    """Cores, memory and GPUs, summed over tasks or nodes."""
+
     cpus: int
     memory_mib: int
     gpu_milli: int
@@ -103,6 +107,7 @@ def totals(shape: Shape) -> Totals:
 def gpu_milli_by_model(
     inventory: Inventory, shape: Shape, placements: Sequence[TaskPlacement]
 ) -> dict[str, int]:
+    """Return how much of each GPU model the placed tasks hold."""
     held: Counter[str] = Counter()
     for task, (node, bays) in zip(tasks_of(shape), placements, strict=True):
         for bay in bays:

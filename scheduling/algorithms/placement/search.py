@@ -21,7 +21,10 @@ MAX_GROUPS_SEARCHED: Final = 128
 
 
 def is_searched(start: Start) -> bool:
-    """A lone task has no network cost, and a job whose very cores or nodes matter is not moved."""
+    """Return whether a search may still move the start to other nodes.
+
+    A lone task has no network cost, and a job whose very cores or nodes matter is not moved.
+    """
     if start.job.parent and start.job.class_type:
         return False
     is_movable = len(start.placements) > 1 and start.use is CoreUse.SOLE and not start.suspends
@@ -35,29 +38,29 @@ def with_search(
     if plan.search_room is None:
         return plan
     tuning = replace(snapshot.tuning, out_of_time=out_of_time)
-    joint, groups = defaultdict(list), 0
-    room, left = plan.search_room.copy(), plan.capacity.copy()
+    starts_by_strategy, group_count = defaultdict(list), 0
+    room, capacity_left = plan.search_room.copy(), plan.capacity.copy()
     for start in filter(is_searched, plan.starts):
         room.take_all(tasks_of(start.shape), start.placements)
-        if (groups := groups + len(start.shape)) <= MAX_GROUPS_SEARCHED:
-            joint[start.strategy].append(start)
+        if (group_count := group_count + len(start.shape)) <= MAX_GROUPS_SEARCHED:
+            starts_by_strategy[start.strategy].append(start)
     moved = {
         start.job.id: start
-        for name, starts in joint.items()
+        for strategy, starts in starts_by_strategy.items()
         if not out_of_time()
-        for start in _replaced(room, name, starts, tuning)
+        for start in _search_jointly(room, strategy, starts, tuning)
     }
     starts = [moved.get(start.job.id, start) for start in plan.starts]
     for before, after in zip(plan.starts, starts, strict=True):
         if after is not before:
-            left.release_all(tasks_of(before.shape), before.placements)
-            left.take_all(tasks_of(after.shape), after.placements)
-    return replace(plan, starts=starts, capacity=left)
+            capacity_left.release_all(tasks_of(before.shape), before.placements)
+            capacity_left.take_all(tasks_of(after.shape), after.placements)
+    return replace(plan, starts=starts, capacity=capacity_left)
 
 
-def with_cores(starts: list[Start], inventory: Inventory, in_use: Sequence[int]) -> list[Start]:
-    """Cores for starts that a search has moved."""
-    busy, placed = list(in_use), []
+def with_cores(starts: list[Start], inventory: Inventory, busy_cores: Sequence[int]) -> list[Start]:
+    """Return the starts with cores picked for them, as a search may have moved them."""
+    busy, placed = list(busy_cores), []
     for start in starts:
         cores = pick_cores(inventory, busy, tasks_of(start.shape), start.placements)
         for placement, mask in zip(start.placements, cores, strict=True):
@@ -66,7 +69,14 @@ def with_cores(starts: list[Start], inventory: Inventory, in_use: Sequence[int])
     return placed
 
 
-def _replaced(capacity: Capacity, name: str, starts: list[Start], tuning: Tuning) -> list[Start]:
+def _search_jointly(
+    capacity: Capacity, strategy_name: str, starts: list[Start], tuning: Tuning
+) -> list[Start]:
+    """Place the starts jointly, and return the cheaper of that and their present placement.
+
+    `capacity` holds the starts on entry, and is left holding the ones that are returned.
+    """
+
     def cost(candidates: Sequence[Start]) -> float:
         shapes, placements = zip(
             *((start.shape, start.placements) for start in candidates), strict=True
@@ -76,11 +86,11 @@ def _replaced(capacity: Capacity, name: str, starts: list[Start], tuning: Tuning
     for start in starts:
         capacity.release_all(tasks_of(start.shape), start.placements)
     seed = tuning.seed + sum(start.job.attempts for start in starts)
-    strategy = STRATEGIES[name](replace(tuning, seed=seed))
-    if found := strategy.place(capacity, [start.constrained for start in starts]):
+    strategy = STRATEGIES[strategy_name](replace(tuning, seed=seed))
+    if result := strategy.place(capacity, [start.constrained for start in starts]):
         moved = [
-            start._replace(placements=placements, best_by_generation=found.best_by_generation)
-            for start, placements in zip(starts, found.placements, strict=True)
+            start._replace(placements=placements, best_by_generation=result.best_by_generation)
+            for start, placements in zip(starts, result.placements, strict=True)
         ]
         starts = min(moved, starts, key=cost)
     for start in starts:

@@ -18,18 +18,21 @@ MAX_SETS_TRIED: Final = 1000
 
 
 class Pin(NamedTuple):
+    """A pin rule as it applies in one partition: which tasks must run on which node."""
+
     rule: str
     roles: frozenset[str]
-    """Empty for all."""
+    """The roles whose tasks are pinned, or empty for all."""
     label: str
     is_required: bool
     node: int | None
-    """The special node, if there is one."""
+    """The special node, which the pinned tasks must run on, if there is one."""
     misfit: str | None = None
     """Why the job could never start on it. No node is then withheld."""
 
     @property
     def lacks_node(self) -> str:
+        """The words for when no node with the label is up."""
         return f"Pin rule “{self.rule}” wants a node labelled {self.label}, and none is up here"
 
     def covers(self, group: TaskGroup) -> bool:
@@ -43,23 +46,28 @@ def special_node(inventory: Inventory, label: str, partition: str) -> int | None
 
 
 def constrain_pinned(
-    inventory: Inventory, shape: Shape, pin: Pin, ordinary: Mask
+    inventory: Inventory, shape: Shape, pin: Pin, ordinary_nodes: Mask
 ) -> ConstrainedShape:
-    """The pinned groups get the special node alone, and the others any ordinary one."""
+    """Allow the pinned groups the special node alone, and the others any ordinary one."""
     special = inventory.named([] if pin.node is None else [inventory.names[pin.node]])
     masks = zip(
         shape,
         constrain(inventory, shape, special).allowed,
-        constrain(inventory, shape, ordinary & ~special).allowed,
+        constrain(inventory, shape, ordinary_nodes & ~special).allowed,
         strict=True,
     )
     return ConstrainedShape(
-        shape, tuple(on if pin.covers(group) else off for group, on, off in masks)
+        shape,
+        tuple(
+            if_pinned if pin.covers(group) else if_unpinned
+            for group, if_pinned, if_unpinned in masks
+        ),
     )
 
 
 @lru_cache(maxsize=1024)
-def fitted(idle: Capacity, shape: Shape, pin: Pin, partition: str) -> Pin:
+def with_fit_checked(idle: Capacity, shape: Shape, pin: Pin, partition: str) -> Pin:
+    """Return the pin as it is if the job could ever start under it, or else marked a misfit."""
     if pin.node is None:
         return pin
     inventory = idle.inventory
@@ -79,33 +87,40 @@ def fewest_victims(
     node: int,
     evictable: Sequence[RunningJob],
 ) -> Sequence[int] | None:
-    """Of equally few jobs, those with the fewest tasks, and then those that started last."""
-    there = [
+    """Return the fewest jobs to evict so that the groups fit the node, or None if none would do.
+
+    Of equally few jobs, choose those with the fewest tasks, and then those that started last.
+    """
+    runs_on_node = [
         run for run in evictable if any(placement.node == node for placement in run.placements)
     ]
-    present = [run.job for run in sorted(there, key=lambda run: (len(run.placements), -run.id))]
+    victims = [
+        run.job for run in sorted(runs_on_node, key=lambda run: (len(run.placements), -run.id))
+    ]
 
     def makes_room(jobs: Sequence[int]) -> bool:
         return _fit_together(room_without(jobs).only(node), groups)
 
-    if not makes_room(present):
+    if not makes_room(victims):
         return None
-    sets = chain.from_iterable(combinations(present, size) for size in range(len(present) + 1))
-    if (fewest := next(filter(makes_room, islice(sets, MAX_SETS_TRIED)), None)) is not None:
+    victim_sets = chain.from_iterable(
+        combinations(victims, size) for size in range(len(victims) + 1)
+    )
+    if (fewest := next(filter(makes_room, islice(victim_sets, MAX_SETS_TRIED)), None)) is not None:
         return fewest
-    for spared in sorted(there, key=lambda run: totals(run.shape).gpu_milli):
-        if makes_room(rest := [job for job in present if job != spared.job]):
-            present = rest
-    return present
+    for spared in sorted(runs_on_node, key=lambda run: totals(run.shape).gpu_milli):
+        if makes_room(rest := [job for job in victims if job != spared.job]):
+            victims = rest
+    return victims
 
 
-def _fit_together(alone: Capacity, groups: Shape) -> bool:
+def _fit_together(node_capacity: Capacity, groups: Shape) -> bool:
     """Say whether all the groups fit a cluster of one node, whose capacity this uses up."""
     for group in sorted(
         groups, key=lambda group: (not group.has_gpu_constraints, -group.gpu_milli)
     ):
-        if alone.room(group)[0] < group.size:
+        if node_capacity.room(group)[0] < group.size:
             return False
         for _ in range(group.size):
-            alone.take(group, TaskPlacement(0, bays_for(alone, 0, group)))
+            node_capacity.take(group, TaskPlacement(0, bays_for(node_capacity, 0, group)))
     return True

@@ -44,7 +44,7 @@ class Timeline:
             + [present.gpu_memory_mib.T] * with_gpu_memory
         )
         self.resources = len(now)
-        table = np.column_stack([[own[1].node for own in held], ends, self._amounts(held)])
+        table = np.column_stack([[holding[1].node for holding in held], ends, self._amounts(held)])
         table = table.astype(np.int64, copy=False)
         node, at, *amounts = table[np.lexsort((table[:, 1], table[:, 0]))].T
         is_new = np.ones(len(node), dtype=bool)
@@ -67,17 +67,23 @@ class Timeline:
         self._unbooked: list[tuple[Sequence[Held], int, int, int]] = []
 
     def book(self, held: Sequence[Held], start: int, end: int, sign: int = 1) -> None:
-        """The work waits for the next question, since a cycle's last bookings get none."""
+        """Take what is held for the interval, or give it back if `sign` is -1.
+
+        The work waits for the next question, since a cycle's last bookings get none.
+        """
         self._unbooked.append((held, start, end, sign))
 
     def close(self, node: int, start: int, end: int) -> None:
-        """Even a task that needs no memory does not fit where less than none is free."""
+        """Close the node for the interval, by taking far more memory than it has.
+
+        Even a task that needs no memory does not fit where less than none is free.
+        """
         amounts = np.zeros(self.resources, dtype=np.int64)
         amounts[MEMORY] = 2**40
         self._subtract(node, start, end, amounts)
 
     def throughout(self, nodes: Ints, start: int, end: int) -> Ints:
-        """[resource, node]: the least that is free at any moment of the interval."""
+        """Return the least that is free at any moment of the interval, by [resource, node]."""
         self._catch_up()
         starts = self.starts[nodes]
         inside = (starts[:, :-1] < end) & (starts[:, 1:] > start)
@@ -92,7 +98,7 @@ class Timeline:
     def openings(
         self, groups: Iterable[tuple[TaskGroup, Mask]], use: CoreUse, duration: int, after: int
     ) -> Iterator[int]:
-        """In order, the moments at which there may be room for all the groups."""
+        """Yield, in order, the moments at which there may be room for all the groups."""
         self._catch_up()
         begins = np.maximum(self.starts, after) if after else self.starts
         lasting = [
@@ -116,7 +122,7 @@ class Timeline:
         yield from times[has_room].tolist()
 
     def until(self, task: TaskGroup, use: CoreUse) -> Ints:
-        """[node, step]: when a task that began with the step would first be in the way."""
+        """Return, by [node, step], when a task begun with the step would first be in the way."""
         self._catch_up()
         kind = task._replace(role="", size=1, labels=(), nodes=(), bandwidth=0), use
         until, seen = self._until.pop(kind, None) or (self.starts.copy(), self._version - 1)
@@ -151,7 +157,7 @@ class Timeline:
         return np.minimum(until, longest)
 
     def _usable(self, task: TaskGroup, free: Ints, nodes: Ints | slice) -> Mask:
-        """[bay, node, step]."""
+        """Return whether each GPU has room for the task and suits it, by [bay, node, step]."""
         usable = free[FIRST_GPU : FIRST_GPU + self.bays] >= task.gpu_milli
         if task.gpu_memory_mib:
             usable &= free[FIRST_GPU + self.bays :] >= task.gpu_memory_mib
@@ -160,7 +166,7 @@ class Timeline:
         return usable
 
     def _room(self, task: TaskGroup) -> Ints:
-        """[node, step]: at most how many such tasks fit."""
+        """Return at most how many such tasks fit, by [node, step]."""
         most = 1 if task.one_per_node else task.size
         room = np.minimum(most, self.free[CPU] // max(1, task.cpu_milli))
         if task.memory_mib:
@@ -172,7 +178,7 @@ class Timeline:
         return room
 
     def _amounts(self, held: Sequence[Held]) -> Ints:
-        """[task, resource]."""
+        """Return what each task holds, by [task, resource]."""
         zeros, width = [0] * (self.resources - FIRST_GPU), self.resources
         amounts: list[int] = []
         for number, (task, (_, bays), cpu_milli, use) in enumerate(held):
@@ -186,12 +192,12 @@ class Timeline:
     def _catch_up(self) -> None:
         while self._unbooked:
             held, start, end, sign = self._unbooked.pop()
-            nodes, amounts = [own[1].node for own in held], sign * self._amounts(held)
+            nodes, amounts = [holding[1].node for holding in held], sign * self._amounts(held)
             if len(nodes) >= MANY_TASKS:
                 self._subtract_many(nodes, start, end, amounts)
                 continue
-            for node, own in zip(nodes, amounts, strict=True):
-                self._subtract(node, start, end, own)
+            for node, task_amounts in zip(nodes, amounts, strict=True):
+                self._subtract(node, start, end, task_amounts)
 
     def _subtract_many(self, task_nodes: list[int], start: int, end: int, amounts: Ints) -> None:
         by_node = np.zeros((len(self.inventory), self.resources), dtype=np.int64)
@@ -204,7 +210,7 @@ class Timeline:
         self._version[nodes] += 1
 
     def _split(self, nodes: Ints, at: int) -> None:
-        """Of nodes that have no step which begins at this moment."""
+        """Begin a step at this moment on each of the nodes, none of which has one there yet."""
         if (self.starts[nodes, -2] != NEVER).any():
             self._widen()
         starts, rows = self.starts[nodes], nodes[:, None]
@@ -214,7 +220,7 @@ class Timeline:
         self.starts[nodes] = np.where(is_later, np.maximum(self.starts[rows, source], at), starts)
 
     def _widen(self) -> None:
-        """The last step must always be padding, which `throughout` relies on."""
+        """Add steps of padding. The last step must always be one, which `throughout` relies on."""
         more = (0, max(SPARE_STEPS, self.starts.shape[1] // 4))
         self.starts = np.pad(self.starts, [(0, 0), more], mode="edge")
         self.free = np.pad(self.free, [(0, 0), (0, 0), more], mode="edge")
@@ -225,7 +231,7 @@ class Timeline:
         self._version[node] += 1
 
     def _step_at(self, node: int, at: int) -> int:
-        """The step that begins at this moment, made by splitting one if need be."""
+        """Return the step that begins at this moment, made by splitting one if need be."""
         step = int(self.starts[node].searchsorted(at))
         if self.starts[node, step] == at:
             return step

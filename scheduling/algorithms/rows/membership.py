@@ -15,7 +15,7 @@ from scheduling.algorithms.rows.rows import Rows, by_tier
 
 
 class StoredRows(NamedTuple):
-    """As the last cycle left them, so they may list jobs that have ended."""
+    """A partition's rows as the last cycle left them, so they may list jobs that have ended."""
 
     layout: Sequence[Sequence[int]] = ()
     is_dirty: bool = False
@@ -25,34 +25,38 @@ def rows_of(
     inventory: Inventory,
     runs: Sequence[RunningJob],
     partitions: Mapping[int, PartitionRules],
-    kept: Mapping[int, StoredRows],
+    stored: Mapping[int, StoredRows],
     policy: SchedulingPolicy,
 ) -> dict[int, Rows]:
-    """Also of a partition that no longer shares cores, for as long as its jobs still do."""
-    members, rows = row_jobs(inventory, runs), {}
+    """Return the rows of each partition that shares cores, brought in line with the runs.
+
+    A partition that no longer shares cores has rows too, for as long as its jobs still do.
+    """
+    jobs_by_partition, rows = row_jobs(inventory, runs), {}
     mirrored = {run.job for run in runs if run.is_mirrored}
-    for key in by_tier({key: rules.tier for key, rules in partitions.items()}):
-        sharing, own = partitions[key].oversubscribe, members[key]
-        if not own and not partitions[key].may_share_cores:
+    for partition in by_tier({partition: rules.tier for partition, rules in partitions.items()}):
+        oversubscribe, members = partitions[partition].oversubscribe, jobs_by_partition[partition]
+        if not members and not partitions[partition].may_share_cores:
             continue
-        before = kept.get(key, StoredRows())
-        layout = [[job for job in row if job not in mirrored] for row in before.layout]
-        rows[key] = Rows(
-            sharing.row_count(qos_preempts=policy.preempt_by == "qos"),
-            [[own.get(job) or RowJob(job, 0, 0) for job in row] for row in layout],
+        stored_rows = stored.get(partition, StoredRows())
+        layout = [[job for job in row if job not in mirrored] for row in stored_rows.layout]
+        rows[partition] = Rows(
+            oversubscribe.row_count(qos_preempts=policy.preempt_by == "qos"),
+            [[members.get(job) or RowJob(job, 0, 0) for job in row] for row in layout],
             REPACKS[policy.repack],
         )
-        rows[key].is_dirty = before.is_dirty
-        for job in {job for row in layout for job in row} - own.keys():
-            rows[key].remove(job)
+        rows[partition].is_dirty = stored_rows.is_dirty
+        for job in {job for row in layout for job in row} - members.keys():
+            rows[partition].remove(job)
         # Slurm does not tell which row a job is in.
-        for job in sorted(mirrored & own.keys()):
-            if not rows[key].add(own[job], range(len(rows[key].layout))):
-                rows[key].layout.append([own[job]])
+        for job in sorted(mirrored & members.keys()):
+            if not rows[partition].add(members[job], range(len(rows[partition].layout))):
+                rows[partition].layout.append([members[job]])
     return rows
 
 
 def row_jobs(inventory: Inventory, runs: Iterable[RunningJob]) -> dict[int, dict[int, RowJob]]:
+    """Return the running jobs that share cores, by partition and then by job."""
     members: dict[int, dict[int, RowJob]] = defaultdict(dict)
     for run in runs:
         if run.use is CoreUse.SHARING:

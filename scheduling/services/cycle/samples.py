@@ -10,6 +10,7 @@ from scheduling.selectors.snapshot import current_backlog
 
 
 def sample_history(now: datetime) -> None:
+    """Store a sample of the ranks and of the load, and thin out the old ones."""
     sample_standing(now)
     load = current_load()
     gpus = int(load.cluster.inventory.gpus.sum())

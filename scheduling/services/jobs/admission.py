@@ -29,7 +29,7 @@ DEFAULT_DURATION_S: Final = 60
 
 
 class Admission:
-    """Checks any number of requests against one reading of the cluster and the tree."""
+    """A check of any number of requests against one reading of the cluster and the tree."""
 
     def __init__(self, now: datetime) -> None:
         self.now = now
@@ -39,12 +39,16 @@ class Admission:
         self.limits, self.rules, self.why_never = current_limits(), partition_rules(), fit_test()
 
     def admit(self, request: JobRequest, user: User) -> Job:
+        """Return the request as an unsaved job, or raise with why it is refused."""
         partitions = self._partitions_for(request)
         request = replace(request, tasks=self._with_known_models(request.tasks, partitions))
         return self.admit_among(partitions, request, user)
 
     def admit_among(self, partitions: Sequence[Partition], request: JobRequest, user: User) -> Job:
-        """The unsaved job, in the first partition that can run it and has its pin's node."""
+        """Return the unsaved job in the first partition that can run it and has its pin's node.
+
+        If none has the pin's node, the first that can run it will do.
+        """
         refusals, unpinned = {}, []
         for partition in partitions:
             try:
@@ -58,10 +62,10 @@ class Admission:
         if unpinned:
             return unpinned[0]
         # The largest partition's answer says the most about what would have to change.
-        raise refusals[max(refusals, key=self._size)]
+        raise refusals[max(refusals, key=self._partition_size)]
 
     def _admit_to(self, partition: Partition, request: JobRequest, user: User) -> Job:
-        shape, rules = self._as_engine_needs(request.tasks, partition), self.rules[partition.pk]
+        shape, rules = self._adapt_to_engine(request.tasks, partition), self.rules[partition.pk]
         try:
             terms = settle_terms(
                 self.limits,
@@ -74,26 +78,26 @@ class Admission:
         except Refusal as refusal:
             raise ValidationError({refusal.field: str(refusal)}) from None
         if cause := self.why_never(shape, partition.name):
-            raise _never_runs(cause)
+            raise _never_runs_error(cause)
         duration_s = None
         if not partition.abilities.runs_commands:
-            usual_s = min(DEFAULT_DURATION_S, terms.limit_s or DEFAULT_DURATION_S)
-            duration_s = usual_s if request.duration_s is None else request.duration_s
+            default_s = min(DEFAULT_DURATION_S, terms.limit_s or DEFAULT_DURATION_S)
+            duration_s = default_s if request.duration_s is None else request.duration_s
         elif not request.has_command:
             raise ValidationError({"command": f"Partition {partition} needs a command to run."})
         else:
-            _check_may_run(user, partition)
+            _check_may_run_commands(user, partition)
         request = replace(request, tasks=shape, duration_s=duration_s)
         if request.host_class:
             _check_some_class_holds(request, partition.name)
         job = job_for(request, terms, user, partition, self.now)
         if cause := why_barred(self.limits, rules, as_waiting(job), totals(shape)):
-            raise _never_runs(cause)
+            raise _never_runs_error(cause)
         if (pin := self.pin_rules.of_job(job)) and pin.misfit:
-            raise _never_runs(pin.misfit)
+            raise _never_runs_error(pin.misfit)
         return job
 
-    def _as_engine_needs(self, shape: Shape, partition: Partition) -> Shape:
+    def _adapt_to_engine(self, shape: Shape, partition: Partition) -> Shape:
         """Refuse what the partition's engine cannot run, and fill in what it must be told.
 
         Where memory must be stated, a task that names none gets its cores' part of a node's.
@@ -110,57 +114,72 @@ class Admission:
         if not abilities.needs_memory_stated:
             return shape
         inventory = self.cluster.inventory
-        per_core = (inventory.memory_mib // inventory.cpus)[inventory.in_partition(partition.name)]
-        least = int(per_core.min()) if len(per_core) else 0
+        mib_per_core = (inventory.memory_mib // inventory.cpus)[
+            inventory.in_partition(partition.name)
+        ]
+        least_mib_per_core = int(mib_per_core.min()) if len(mib_per_core) else 0
         return tuple(
-            group._replace(memory_mib=group.memory_mib or group.cpus * least) for group in shape
+            group._replace(memory_mib=group.memory_mib or group.cpus * least_mib_per_core)
+            for group in shape
         )
 
     def partitions(self) -> list[Partition]:
+        """Return the partitions, the default one first."""
         return sorted(
             self.cluster.partitions.values(), key=lambda partition: not partition.is_default
         )
 
     def _partitions_for(self, request: JobRequest) -> list[Partition]:
+        """Return the partitions to try for the request, in order."""
         partitions = self.partitions()
         if not partitions:
             raise ValidationError({"partition": "There are no nodes yet."})
         if request.partition:
             wanted = [request.partition, *request.partition.split(",")]
-            if named := [part for name in wanted for part in partitions if part.name == name]:
+            if named := [
+                partition for name in wanted for partition in partitions if partition.name == name
+            ]:
                 return named
-            known = ", ".join(partition.name for partition in partitions)
-            message = f"There is no partition {request.partition}. The partitions are: {known}."
+            partition_names = ", ".join(partition.name for partition in partitions)
+            message = (
+                f"There is no partition {request.partition}. The partitions are: {partition_names}."
+            )
             raise ValidationError({"partition": message})
         # A command with no duration is meant to be run, and anything else to be simulated.
-        is_real = request.has_command and request.duration_s is None
-        return sorted(partitions, key=lambda part: part.abilities.runs_commands != is_real)
+        wants_real_run = request.has_command and request.duration_s is None
+        return sorted(
+            partitions, key=lambda partition: partition.abilities.runs_commands != wants_real_run
+        )
 
-    def _size(self, partition: str) -> tuple[int, int]:
+    def _partition_size(self, partition: str) -> tuple[int, int]:
         inventory = self.cluster.inventory
         nodes = inventory.in_partition(partition)
         return inventory.gpus[nodes].sum(), inventory.cpus[nodes].sum()
 
     def _with_known_models(self, shape: Shape, partitions: Sequence[Partition]) -> Shape:
-        """GPU models as the first partition that has them spells them."""
+        """Return the shape with its GPU models spelled as in the first partition that has them."""
         inventory = self.cluster.inventory
-        everywhere = sorted(filter(None, inventory.models))
+        all_models = sorted(filter(None, inventory.models))
 
         def spelled(asked: str) -> list[str]:
             for partition in partitions:
                 nodes = inventory.in_partition(partition.name)
-                own = [model for model in everywhere if inventory.gpus_of([model])[nodes].any()]
-                if found := _models_called(asked, own):
-                    return found
-            if found := _models_called(asked, everywhere):
-                return found
-            known = ", ".join(everywhere) or "none"
-            raise ValidationError({"tasks": f"Unknown GPU model {asked}. The models are: {known}."})
+                partition_models = [
+                    model for model in all_models if inventory.gpus_of([model])[nodes].any()
+                ]
+                if matches := _models_called(asked, partition_models):
+                    return matches
+            if matches := _models_called(asked, all_models):
+                return matches
+            model_names = ", ".join(all_models) or "none"
+            raise ValidationError(
+                {"tasks": f"Unknown GPU model {asked}. The models are: {model_names}."}
+            )
 
         return tuple(
             group._replace(
                 gpu_models=tuple(
-                    sorted({same for asked in group.gpu_models for same in spelled(asked)})
+                    sorted({model for asked in group.gpu_models for model in spelled(asked)})
                 )
             )
             for group in shape
@@ -168,13 +187,13 @@ class Admission:
 
 
 def _models_called(asked: str, models: Sequence[str]) -> list[str]:
-    """Failing the whole name, a word of it will do: a100 for A100-SXM4-80GB."""
-    joined = "[-_ ]?".join(map(re.escape, re.split("[-_ ]", asked)))
-    word = re.compile(f"(?<![a-z0-9]){joined}(?![a-z0-9])", re.IGNORECASE)
+    """Return the models of this name. Failing that, a word will do: a100 for A100-SXM4-80GB."""
+    pattern = "[-_ ]?".join(map(re.escape, re.split("[-_ ]", asked)))
+    word = re.compile(f"(?<![a-z0-9]){pattern}(?![a-z0-9])", re.IGNORECASE)
     return list(filter(word.fullmatch, models)) or list(filter(word.search, models))
 
 
-def _check_may_run(user: User, partition: Partition) -> None:
+def _check_may_run_commands(user: User, partition: Partition) -> None:
     if settings.RUN_AS_UIDS or (user.unix_user and partition.abilities.runs_as_owner):
         if cause := why_not_allowed(user.unix_user, settings.JOB_UIDS):
             raise PermissionDenied(f"{user}'s job cannot run. {cause}")
@@ -183,16 +202,16 @@ def _check_may_run(user: User, partition: Partition) -> None:
 
 
 def _check_some_class_holds(request: JobRequest, partition: str) -> None:
-    classes, kind, count = current_classes(), request.host_class, request.replicas or 1
-    if classes.feasible(request.tasks, partition, kind, Siblings(count)):
+    classes, class_type, replicas = current_classes(), request.host_class, request.replicas or 1
+    if classes.feasible(request.tasks, partition, class_type, Siblings(replicas)):
         return
-    if not classes.of_nodes[kind][classes.idle.inventory.in_partition(partition)].any():
-        cause = f"No node of partition {partition} has a known {kind} class."
+    if not classes.of_nodes[class_type][classes.idle.inventory.in_partition(partition)].any():
+        cause = f"No node of partition {partition} has a known {class_type} class."
     else:
-        what = f"{count} replicas on different nodes" if count > 1 else "all of its tasks"
-        cause = f"No one {kind} class of partition {partition} can hold {what}."
-    raise ValidationError({"replicas" if count > 1 else "host_class": cause})
+        what = f"{replicas} replicas on different nodes" if replicas > 1 else "all of its tasks"
+        cause = f"No one {class_type} class of partition {partition} can hold {what}."
+    raise ValidationError({"replicas" if replicas > 1 else "host_class": cause})
 
 
-def _never_runs(cause: str) -> ValidationError:
+def _never_runs_error(cause: str) -> ValidationError:
     return ValidationError({"tasks": f"The job can never run: it {cause}."})

@@ -21,6 +21,7 @@ from scheduling.models import Allocation, Run
 
 @transaction.atomic
 def charge_runs(now: datetime) -> None:
+    """Decay all usage until now, and add what each run has accrued since it was last charged."""
     decay_until(now)
     ledger = Ledger.current()
     # If the clock stepped back, usage is already decayed to a later moment.
@@ -30,29 +31,30 @@ def charge_runs(now: datetime) -> None:
     rows = list(owing.values_list("job__association_id", rate, "charged_until", "ended_at"))
     if not rows:
         return
-    keys, rates, since, until = zip(*rows, strict=True)
-    floor = ledger.reset_at.timestamp() if ledger.reset_at else 0
+    associations, rates, since, until = zip(*rows, strict=True)
+    reset_at = ledger.reset_at.timestamp() if ledger.reset_at else 0
     amounts = accrued(
         np.array(rates),
-        np.array([max(floor, at.timestamp()) for at in since]),
+        np.array([max(reset_at, charged_until.timestamp()) for charged_until in since]),
         np.array(
             [
-                max(floor, max(at or now, own).timestamp())
-                for own, at in zip(since, until, strict=True)
+                max(reset_at, max(ended_at or now, charged_until).timestamp())
+                for charged_until, ended_at in zip(since, until, strict=True)
             ]
         ),
         now.timestamp(),
         SharePolicy.current().half_life_s,
     )
     totals: dict[int, float] = defaultdict(float)
-    for key, amount in zip(keys, amounts.tolist(), strict=True):
-        totals[key] += amount
+    for association, amount in zip(associations, amounts.tolist(), strict=True):
+        totals[association] += amount
     add_usage(totals)
     owing.filter(ended_at=None).update(charged_until=now)
     owing.filter(ended_at__isnull=False).update(charged_until=None)
 
 
 def spend_gpu_time(ended: Collection[int]) -> None:
+    """Count the GPU time of these ended runs towards their budgets."""
     reset_at = Ledger.current().reset_at
     amounts: dict[tuple[int, int | None], float] = defaultdict(float)
     for run in Run.objects.filter(id__in=ended, gpu_milli__gt=0).values_list(
@@ -65,22 +67,22 @@ def spend_gpu_time(ended: Collection[int]) -> None:
 
 
 def credit_runs(runs: QuerySet[Run]) -> None:
-    """Each node earns by its speed, and by the part of its GPUs or cores that the run held."""
-    cluster, usual_flops = current_cluster(), Census.current().mean_flops
-    work: dict[int, tuple[float, datetime]] = {}
-    latest = None
-    for task in Allocation.objects.filter(run__in=runs).select_related("run"):
-        run, at = task.run, cluster.inventory.position.get(task.node_name)
-        if at is None or run.ended_at is None:
+    """Credit each node by its speed, and by the part of its GPUs or cores that the runs held."""
+    cluster, mean_flops = current_cluster(), Census.current().mean_flops
+    credit_by_node: dict[int, tuple[float, datetime]] = {}
+    last_ended_at = None
+    for allocation in Allocation.objects.filter(run__in=runs).select_related("run"):
+        run, position = allocation.run, cluster.inventory.position.get(allocation.node_name)
+        if position is None or run.ended_at is None:
             continue
-        node, gpus = cluster.nodes[at], len(cluster.inventory.nodes[at].gpus)
-        part = len(task.cores) / node.cpus
-        if task.gpus and gpus:
-            part = len(task.gpus) * task.gpu_milli / WHOLE_GPU / gpus
+        node, gpus = cluster.nodes[position], len(cluster.inventory.nodes[position].gpus)
+        fraction_held = len(allocation.cores) / node.cpus
+        if allocation.gpus and gpus:
+            fraction_held = len(allocation.gpus) * allocation.gpu_milli / WHOLE_GPU / gpus
         active_s = max(0, run.active_s(run.ended_at))
-        credit, began_at = work.get(node.pk, (0, run.started_at))
-        credit += part * active_s * (node.flops or usual_flops) * CREDIT_PER_FLOP
-        work[node.pk] = credit, min(began_at, run.started_at)
-        latest = max(run.ended_at, latest or run.ended_at)
-    if latest:
-        grant_credit(work, latest)
+        credit, began_at = credit_by_node.get(node.pk, (0, run.started_at))
+        credit += fraction_held * active_s * (node.flops or mean_flops) * CREDIT_PER_FLOP
+        credit_by_node[node.pk] = credit, min(began_at, run.started_at)
+        last_ended_at = max(run.ended_at, last_ended_at or run.ended_at)
+    if last_ended_at:
+        grant_credit(credit_by_node, last_ended_at)

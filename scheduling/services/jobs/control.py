@@ -18,7 +18,8 @@ from scheduling.services.jobs.members import cancel_jobs
 
 @transaction.atomic
 def cancel_job(*, job_id: int, actor: User, now: datetime) -> None:
-    job = _controlled(job_id, actor, "cancel")
+    """Cancel the job and its live members. Doing so again changes nothing."""
+    job = _job_to_control(job_id, actor, "cancel")
     if job.state in (State.CANCELLING, State.CANCELLED):
         return
     if not allows(job.state, Event.CANCEL):
@@ -33,8 +34,8 @@ def cancel_job(*, job_id: int, actor: User, now: datetime) -> None:
 
 @transaction.atomic
 def hold_job(*, job_id: int, actor: User, now: datetime) -> None:
-    """Holding an array holds the elements that have yet to start."""
-    job = _controlled(job_id, actor, "hold")
+    """Hold a waiting job. Holding an array holds the elements that have yet to start."""
+    job = _job_to_control(job_id, actor, "hold")
     if not job.can_be_held:
         raise ValidationError({"state": f"Job {job.pk} is {job.state}, and not waiting."})
     if not job.hold or actor != job.user:
@@ -43,7 +44,8 @@ def hold_job(*, job_id: int, actor: User, now: datetime) -> None:
 
 @transaction.atomic
 def release_job(*, job_id: int, actor: User, now: datetime) -> None:
-    job = _controlled(job_id, actor, "release")
+    """Lift the job's hold. An owner who is no admin cannot lift one that another person set."""
+    job = _job_to_control(job_id, actor, "release")
     if job.held_by not in (None, actor) and actor == job.user and not actor.is_admin:
         raise PermissionDenied(f"{job.held_by} held job {job.pk}, so its owner cannot release it.")
     if job.hold:
@@ -52,11 +54,13 @@ def release_job(*, job_id: int, actor: User, now: datetime) -> None:
 
 
 def set_hold(job: Job, cause: str, actor: User | None, now: datetime) -> None:
+    """Store a hold and note it in the job's history, without checking who may."""
     Job.objects.filter(pk=job.pk).update(hold=cause, held_by=actor)
     record_event(job, Event.NOTE, cause, now)
 
 
-def _controlled(job_id: int, actor: User, verb: str) -> Job:
+def _job_to_control(job_id: int, actor: User, verb: str) -> Job:
+    """Return the job if the actor may do this to it here, and audit it if it is another's."""
     bump(JOBS)
     job = Job.objects.get(pk=job_id)
     if not may_control(actor, job):

@@ -17,7 +17,9 @@ def create_members(parent: Job, indexes: Sequence[int], now: datetime) -> None:
     if not indexes:
         return
     inherited = {name: getattr(parent, name) for name in MEMBER_FIELDS}
-    members = Job.objects.bulk_create(Job(parent=parent, index=n, **inherited) for n in indexes)
+    members = Job.objects.bulk_create(
+        Job(parent=parent, index=index, **inherited) for index in indexes
+    )
     noun = "Element" if parent.array else "Replica"
     record_submissions(members, lambda job: f"{noun} {job.index} of job {parent.pk}.", now)
     bump(RUNS)
@@ -36,5 +38,5 @@ def cancel_jobs(jobs: QuerySet[Job], cause: str, now: datetime) -> None:
 
 
 def commit_to_class(job_id: int, number: int) -> None:
-    """Of a job, or of a verified job and its replicas that have yet to end."""
+    """Set the host class of a job, or of a verified job and its live replicas. 0 releases it."""
     Job.objects.filter(Q(id=job_id) | Q(parent=job_id, state__in=LIVE)).update(class_number=number)

@@ -22,6 +22,7 @@ MAX_RECONCILED: Final = 100
 
 @transaction.atomic
 def reconcile_parent_jobs(now: datetime) -> None:
+    """Update a batch of the arrays and verified jobs that are marked as needing it."""
     due = Job.objects.filter(needs_tending=True)
     parents = list(due.select_related("shape", "partition")[:MAX_RECONCILED])
     if not parents:
@@ -43,11 +44,12 @@ def reconcile_parent_jobs(now: datetime) -> None:
 
 
 def review_verified_jobs() -> None:
-    """After the nodes have changed, a class may no longer hold them."""
+    """Mark the live verified jobs for reconciling. Once nodes change, a class may not hold them."""
     Job.objects.filter(kind=Job.Kind.VERIFIED, state__in=LIVE).update(needs_tending=True)
 
 
 def _reconcile_array(parent: Job, now: datetime) -> None:
+    """Issue the elements that are due, store the tally, and end the array once they all have."""
     array = Array.parse(parent.array)
     tally = Counter(dict(parent.members.order_by().values_list("state").annotate(Count("id"))))
     is_cancelled = parent.state in (State.CANCELLING, State.CANCELLED)
@@ -58,5 +60,7 @@ def _reconcile_array(parent: Job, now: datetime) -> None:
     unfinished = sum(tally[state] for state in LIVE)
     Job.objects.filter(pk=parent.pk).update(tally=tally, unfinished=unfinished)
     if parent.is_live and (outcome := outcome_of(tally)):
-        ends = wording.listed([f"{count:,} {state}" for state, count in sorted(tally.items())])
-        record_event(parent, outcome, f"Its elements ended: {ends}.", now)
+        counts_text = wording.listed(
+            [f"{count:,} {state}" for state, count in sorted(tally.items())]
+        )
+        record_event(parent, outcome, f"Its elements ended: {counts_text}.", now)

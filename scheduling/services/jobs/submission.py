@@ -50,9 +50,11 @@ def submit_jobs(
     if earlier := _jobs_under_key(key, requests, user):
         return earlier
     for request in requests:
-        _states_awaited(request)
+        _dependency_states(request)
     warnings = dict.fromkeys(f"{warning}." for request in requests for warning in request.warnings)
-    with admitted(lambda admission: [admission.admit(r, user) for r in requests], now) as jobs:
+    with admitted(
+        lambda admission: [admission.admit(request, user) for request in requests], now
+    ) as jobs:
         # The first request may have been under way when this repeat of it came.
         if earlier := _jobs_under_key(key, requests, user):
             return earlier
@@ -85,32 +87,36 @@ def _digest(requests: Sequence[JobRequest]) -> str:
 
 
 def try_job(request: JobRequest, *, user: User, now: datetime) -> Forecast | None:
-    """What submitting it would lead to."""
+    """Return what submitting the request would lead to, and store nothing."""
     job = read_consistently(lambda: Admission(now).admit(request, user), *ADMISSION_RULES)
     check_submit_limits([job])
-    blocked = why_blocked(_states_awaited(request))
+    blocked = why_blocked(_dependency_states(request))
     return forecast(job, now, Reason("held", job.hold) if job.hold else blocked)
 
 
 def resubmit_job(job: Job, *, user: User, now: datetime) -> Job:
-    """The same request again, less its dependencies. For a member, that of its whole family."""
-    old = job.parent_or_self
-    if old.user != user:
+    """Submit the job's request again, less its dependencies.
+
+    An array's element is submitted alone, and a replica as its whole verified job.
+    """
+    original = job.parent_or_self
+    if original.user != user:
         raise PermissionDenied("Only its owner may submit a job again.")
-    if old.slurm_id:
+    if original.slurm_id:
         raise ValidationError("It was submitted to Slurm, which has its script.")
-    request = request_of(old)
-    is_element = job.parent and old.array
+    request = request_of(original)
+    is_element = job.parent and original.array
     return submit_job(
         replace(request, array=str(job.index)) if is_element else request, user=user, now=now
     )
 
 
-def _states_awaited(request: JobRequest) -> list[tuple[After, str]]:
+def _dependency_states(request: JobRequest) -> list[tuple[After, str]]:
+    """Pair each of the request's dependencies with the state of its job, which must exist."""
     if not request.after:
         return []
-    others = Job.objects.filter(id__in=[after.job for after in request.after])
-    states = dict(others.values_list("id", "state"))
+    awaited = Job.objects.filter(id__in=[after.job for after in request.after])
+    states = dict(awaited.values_list("id", "state"))
     for after in request.after:
         if after.job not in states:
             raise ValidationError({"dependency": f"There is no job {after.job}."})
@@ -137,25 +143,31 @@ def admitted(admit: Callable[[Admission], list[Job]], now: datetime) -> Iterator
 
 
 def check_submit_limits(jobs: Sequence[Job]) -> None:
-    most = QueuePolicy.current().max_waiting
-    for user, more in Counter(job.user_id for job in jobs).items():
-        if Job.objects.filter(user=user, parent=None, state=State.PENDING).count() + more > most:
+    """Refuse the jobs if they would pass the cap on waiting jobs or a limit on submissions."""
+    max_waiting = QueuePolicy.current().max_waiting
+    for user, added in Counter(job.user_id for job in jobs).items():
+        if (
+            Job.objects.filter(user=user, parent=None, state=State.PENDING).count() + added
+            > max_waiting
+        ):
             raise ValidationError(
-                f"The limit is {most:,} waiting jobs for each user. An array counts as one."
+                f"The limit is {max_waiting:,} waiting jobs for each user. An array counts as one."
             )
     limits = current_limits()
 
-    def counting(association: int, qos: int | None) -> list[AppliedLimit]:
+    def submit_limits(association: int, qos: int | None) -> list[AppliedLimit]:
         return [
             applied
             for applied in limits.of(association, qos)
             if applied.limit.measure is Measure.SUBMITTED
         ]
 
-    counts: Counter[AppliedLimit] = Counter()
+    added_by_limit: Counter[AppliedLimit] = Counter()
     for job in jobs:
-        counts.update(dict.fromkeys(counting(job.association_id, job.qos_id), job.unfinished))
-    if counts:
+        added_by_limit.update(
+            dict.fromkeys(submit_limits(job.association_id, job.qos_id), job.unfinished)
+        )
+    if added_by_limit:
         live = (
             Job.objects.filter(state__in=LIVE, parent=None)
             .order_by()
@@ -163,9 +175,9 @@ def check_submit_limits(jobs: Sequence[Job]) -> None:
         )
         used: Counter[Hashable] = Counter()
         for association, qos, count in live.annotate(Sum("unfinished")):
-            used.update({applied.pool: count for applied in counting(association, qos)})
-        for applied, more in counts.items():
-            if used[applied.pool] + more > applied.limit.most:
+            used.update({applied.pool: count for applied in submit_limits(association, qos)})
+        for applied, added in added_by_limit.items():
+            if used[applied.pool] + added > applied.limit.most:
                 raise ValidationError(
                     f"{applied}, and {used[applied.pool]:,} are waiting or running."
                 )
@@ -174,12 +186,12 @@ def check_submit_limits(jobs: Sequence[Job]) -> None:
 def store_jobs(jobs: Sequence[Job], cause: str) -> None:
     """Add admitted jobs to the queue, unless that would pass a limit on submissions."""
     check_submit_limits(jobs)
-    stored: dict[str, JobShape] = {}
+    shapes_by_digest: dict[str, JobShape] = {}
     for job in jobs:
         shape = job.shape
-        if shape.digest not in stored:
-            stored[shape.digest] = shape.stored()
-        job.shape = stored[shape.digest]
+        if shape.digest not in shapes_by_digest:
+            shapes_by_digest[shape.digest] = shape.stored()
+        job.shape = shapes_by_digest[shape.digest]
     Job.objects.bulk_create(jobs)
     record_submissions(jobs, lambda job: cause)
     bump(JOBS)

@@ -22,6 +22,7 @@ from scheduling.services.jobs.members import cancel_jobs, commit_to_class, creat
 
 
 def reconcile_verified_job(parent: Job, now: datetime) -> None:
+    """Judge the job's replicas, and then validate it, fail it or issue more of them."""
     members = list(parent.members.prefetch_related("runs__allocations"))
     counted = [job for job in members if job.verdict != Verdict.SET_ASIDE]
     replicas = [Replica(job.pk, job.state, job.run.digest if job.run else "") for job in counted]
@@ -31,8 +32,8 @@ def reconcile_verified_job(parent: Job, now: datetime) -> None:
             record_event(parent, Outcome.STOPPED, "Its replicas have stopped.", now)
         return
 
-    valid = (job.run.digest for job in counted if job.run and job.verdict == Verdict.VALID)
-    judgement = judge(replicas, parent.replicas or 1, parent.quorum or 1, next(valid, ""))
+    valid_digests = (job.run.digest for job in counted if job.run and job.verdict == Verdict.VALID)
+    judgement = judge(replicas, parent.replicas or 1, parent.quorum or 1, next(valid_digests, ""))
     if judgement.canonical:
         _validate(parent, counted, judgement.canonical, now)
         return
@@ -40,30 +41,38 @@ def reconcile_verified_job(parent: Job, now: datetime) -> None:
         record_event(parent, Outcome.FAILED, judgement.failure, now)
         return
     if judgement.releases and parent.class_number:
-        _release(parent, "Its replicas have only failed there, so the next may try another.", now)
+        _release_from_class(
+            parent, "Its replicas have only failed there, so the next may try another.", now
+        )
 
     waiting = judgement.more + sum(job.state == State.PENDING for job in counted)
-    used = nodes_of_replicas([parent.pk])[parent.pk]
+    used_nodes = nodes_of_replicas([parent.pk])[parent.pk]
     # One that has yet to begin waits for nodes, as any job does.
-    has_begun = used or parent.class_number
-    if not (waiting and has_begun) or _holds(
-        parent, Siblings(1 if parent.class_number else waiting, used)
+    has_begun = used_nodes or parent.class_number
+    if not (waiting and has_begun) or _some_class_holds(
+        parent, Siblings(1 if parent.class_number else waiting, used_nodes)
     ):
         create_members(parent, range(len(members) + 1, len(members) + 1 + judgement.more), now)
     elif not is_running:
-        _give_up(parent, replicas, now)
+        _restart_or_fail(parent, replicas, now)
 
 
-def _holds(parent: Job, siblings: Siblings) -> bool:
-    asked = (parent.shape.groups, parent.partition.name, parent.class_type, parent.class_number)
-    return bool(current_classes().open_to(*asked, siblings))
+def _some_class_holds(parent: Job, siblings: Siblings) -> bool:
+    """Return whether a class that is open to the job could hold these replicas."""
+    requirements = (
+        parent.shape.groups,
+        parent.partition.name,
+        parent.class_type,
+        parent.class_number,
+    )
+    return bool(current_classes().open_to(*requirements, siblings))
 
 
-def _give_up(parent: Job, replicas: list[Replica], now: datetime) -> None:
-    """No unused node is left. If the class has shrunk, the job begins again in another."""
-    if parent.class_number and not _holds(parent, Siblings(parent.replicas or 1)):
+def _restart_or_fail(parent: Job, replicas: list[Replica], now: datetime) -> None:
+    """Fail a job that has no unused node left, or start it again elsewhere if its class shrank."""
+    if parent.class_number and not _some_class_holds(parent, Siblings(parent.replicas or 1)):
         parent.members.filter(state__in=ENDED).update(verdict=Verdict.SET_ASIDE)
-        _release(
+        _release_from_class(
             parent, "Too few nodes are left there, so it begins again, and results may differ.", now
         )
         reconcile_verified_job(parent, now)
@@ -72,7 +81,7 @@ def _give_up(parent: Job, replicas: list[Replica], now: datetime) -> None:
     record_event(parent, Outcome.FAILED, f"{why_undecided(replicas)} No unused node is left.", now)
 
 
-def _release(parent: Job, cause: str, now: datetime) -> None:
+def _release_from_class(parent: Job, cause: str, now: datetime) -> None:
     name = current_classes().name(parent.class_type, parent.class_number)
     record_event(parent, Event.NOTE, f"Released from {name}. {cause}", now)
     commit_to_class(parent.pk, 0)
@@ -80,6 +89,7 @@ def _release(parent: Job, cause: str, now: datetime) -> None:
 
 
 def _validate(parent: Job, replicas: list[Job], canonical: str, now: datetime) -> None:
+    """Give each new result its verdict, and complete the job once no replica runs."""
     for job in replicas:
         if job.run and job.state == State.COMPLETED and not job.verdict:
             job.verdict = Verdict.VALID if job.run.digest == canonical else Verdict.OUTVOTED
@@ -87,7 +97,7 @@ def _validate(parent: Job, replicas: list[Job], canonical: str, now: datetime) -
             if job.verdict == Verdict.VALID:
                 credit_runs(Run.objects.filter(pk=job.run.pk))
             else:
-                _flag(job, now)
+                _record_disagreement(job, now)
     cancel_jobs(parent.members.filter(state=State.PENDING), "The others have a quorum.", now)
     if not any(job.state in PLACED for job in replicas):
         verdicts = [job.verdict for job in replicas]
@@ -97,18 +107,19 @@ def _validate(parent: Job, replicas: list[Job], canonical: str, now: datetime) -
         record_event(parent, Outcome.SUCCEEDED, f"Validated by {agreed}{against}.", now)
 
 
-def _flag(replica: Job, now: datetime) -> None:
-    strikes, names = ClassPolicy.current().strikes, replica.node_names
+def _record_disagreement(replica: Job, now: datetime) -> None:
+    """Record an outvoted replica against its nodes, and drain any that has too many strikes."""
+    max_strikes, node_names = ClassPolicy.current().strikes, replica.node_names
     record_event(replica, Event.NOTE, "Outvoted: its result differs from the quorum's.", now)
-    for node in Node.objects.filter(name__in=names):
+    for node in Node.objects.filter(name__in=node_names):
         gpus = {
             gpu for task in replica.placements if task.node_name == node.name for gpu in task.gpus
         }
         node.disagreements.create(
-            at=now, replica=replica, gpus=sorted(gpus), is_alone=len(names) == 1
+            at=now, replica=replica, gpus=sorted(gpus), is_alone=len(node_names) == 1
         )
         count = node.disagreements.filter(is_alone=True, is_cleared=False).count()
-        if 0 < strikes <= count and node.state == Node.State.UP:
+        if 0 < max_strikes <= count and node.state == Node.State.UP:
             reason = f"Outvoted {wording.counted(count, 'time')}, last in job {replica.parent_id}."
             Node.objects.filter(pk=node.pk).update(
                 state=Node.State.DRAINED, reason=reason, is_quarantined=True
@@ -120,7 +131,7 @@ def _flag(replica: Job, now: datetime) -> None:
 
 @transaction.atomic
 def clear_disagreements(nodes: list[Node], *, actor: User) -> None:
-    """A node that was drained for them is resumed."""
+    """Clear the nodes' disagreements, and resume any node that was drained for them."""
     Disagreement.objects.filter(node__in=nodes).update(is_cleared=True)
     quarantined = Node.objects.filter(id__in=[node.pk for node in nodes], is_quarantined=True)
     quarantined.filter(state=Node.State.DRAINED).update(state=Node.State.UP, reason="")
@@ -131,22 +142,22 @@ def clear_disagreements(nodes: list[Node], *, actor: User) -> None:
 
 
 def release_from_lost_classes(now: datetime) -> None:
-    """Reproducible jobs whose class has no node left that could run them."""
+    """Release the reproducible jobs whose class has no node left that could run them."""
     committed = Job.objects.filter(state=State.PENDING, kind=Job.Kind.PLAIN, class_number__gt=0)
     committed = committed.exclude(parent__kind=Job.Kind.VERIFIED).order_by()
     columns = ("shape", "partition__name", "class_type", "class_number")
-    kinds = list(committed.values_list(*columns).distinct())
-    shapes, classes = shapes_by_id(row[0] for row in kinds), current_classes()
-    for shape, partition, kind, number in kinds:
-        if classes.open_to(shapes[shape], partition, kind, number, Siblings()):
+    combinations = list(committed.values_list(*columns).distinct())
+    shapes, classes = shapes_by_id(row[0] for row in combinations), current_classes()
+    for shape, partition, class_type, number in combinations:
+        if classes.open_to(shapes[shape], partition, class_type, number, Siblings()):
             continue
         cause = (
-            f"Released from {classes.name(kind, number)}, which has no nodes left for it. "
+            f"Released from {classes.name(class_type, number)}, which has no nodes left for it. "
             "Results may now differ."
         )
         with transaction.atomic():
             jobs = committed.filter(
-                **dict(zip(columns, (shape, partition, kind, number), strict=True))
+                **dict(zip(columns, (shape, partition, class_type, number), strict=True))
             )
             ids = list(jobs.values_list("id", flat=True))
             jobs.update(class_number=0)

@@ -17,7 +17,10 @@ from scheduling.services.site.nodes import check_running_jobs_fit
 
 
 def register_this_machine() -> list[str]:
-    """Returns what an admin should know. The node stays as it is if its jobs need that."""
+    """Store this machine's hardware as a node, and return what an admin should know.
+
+    The node stays as it is if its jobs need that.
+    """
     try:
         return store_hardware(find_gpus()) if is_discovered() else []
     except ValidationError as error:
@@ -32,7 +35,7 @@ def is_discovered() -> bool:
 
 
 @transaction.atomic
-def store_hardware(found: DiscoveredGpus) -> list[str]:
+def store_hardware(discovered: DiscoveredGpus) -> list[str]:
     """Bring this machine's node in line with its hardware, and return the driver's problems.
 
     Labels, partitions and state are the admin's. The caller has asked the driver, which may take
@@ -41,7 +44,7 @@ def store_hardware(found: DiscoveredGpus) -> list[str]:
     if not is_discovered():
         return []
     node = Node.objects.filter(engine=EngineName.LOCAL).first()
-    spec = _less_what_is_kept(this_machine(found), MachinePolicy.current())
+    spec = _without_kept_resources(this_machine(discovered), MachinePolicy.current())
     if node is None:
         save_nodes([spec], engine=EngineName.LOCAL)
         Node.objects.filter(name=spec.name).update(is_discovered=True)
@@ -52,13 +55,14 @@ def store_hardware(found: DiscoveredGpus) -> list[str]:
         Gpu.objects.bulk_create(Gpu(node=node, **asdict(gpu)) for gpu in spec.gpus)
         nodes_changed()
         check_running_jobs_fit()
-    return list(found.problems)
+    return list(discovered.problems)
 
 
-def _less_what_is_kept(spec: NodeSpec, policy: MachinePolicy) -> NodeSpec:
+def _without_kept_resources(spec: NodeSpec, policy: MachinePolicy) -> NodeSpec:
+    """Return the node less the cores, memory and GPUs that the policy keeps from jobs."""
     if policy.kept_cpus >= spec.cpus or policy.kept_memory_mib >= spec.memory_mib:
-        has = f"{spec.cpus} cores and {spec.memory_mib} MiB"
-        raise ValidationError(f"This machine has {has}, and must give jobs some of each.")
+        hardware = f"{spec.cpus} cores and {spec.memory_mib} MiB"
+        raise ValidationError(f"This machine has {hardware}, and must give jobs some of each.")
     return replace(
         spec,
         cpus=spec.cpus - policy.kept_cpus,
@@ -70,7 +74,10 @@ def _less_what_is_kept(spec: NodeSpec, policy: MachinePolicy) -> NodeSpec:
 def divide_this_machine(
     *, parts: int, cpus: int, memory_mib: int | None, gpus: int, gpu_model: str, actor: User | None
 ) -> list[str]:
-    """Replace the local nodes. Without a figure, the machine's memory is split evenly."""
+    """Replace the local nodes with `parts` equal ones, and return their names.
+
+    Without `memory_mib`, the machine's memory is split evenly.
+    """
     if gpu_model and (fault := name_fault(gpu_model)):
         raise ValidationError(f"The GPU model {fault}.")
     machine = this_machine(find_gpus())

@@ -22,7 +22,10 @@ from scheduling.selectors.stranded import stranded_jobs
 
 
 def import_nodes(source: Source, *, dry_run: bool = False) -> SavedNodes:
-    conf = _from_reply(source) or (read_slurm_conf(source) if is_slurm_conf(source) else None)
+    """Store simulated nodes and settings from a CSV file, a slurm.conf or a reply of Slurm's."""
+    conf = _conf_from_slurm_reply(source) or (
+        read_slurm_conf(source) if is_slurm_conf(source) else None
+    )
     if conf:
         specs = list(conf.nodes.values())
         origins = {name: (line.source, line.number) for name, line in conf.lines.items()}
@@ -46,18 +49,25 @@ def import_nodes(source: Source, *, dry_run: bool = False) -> SavedNodes:
     return saved
 
 
-def _from_reply(source: Source) -> SlurmConf | None:
-    """Nodes name their partitions, and a listing of partitions brings their settings."""
+def _conf_from_slurm_reply(source: Source) -> SlurmConf | None:
+    """Read Slurm's listing of nodes or of partitions. Return None if the source is neither.
+
+    Nodes name their partitions, and a listing of partitions brings their settings.
+    """
     match kind_of_reply(source):
         case "nodes":
             return SlurmConf({node.spec.name: node.spec for node in read_slurm_nodes(source)})
         case "partitions":
-            return SlurmConf(partitions={own.name: own.fields for own in read_partitions(source)})
+            return SlurmConf(
+                partitions={
+                    partition.name: partition.fields for partition in read_partitions(source)
+                }
+            )
     return None
 
 
 def save_settings(conf: SlurmConf, engine: str = EngineName.SIMULATED) -> list[str]:
-    """A sentence for each partition or policy that changed."""
+    """Store the partitions and policies, and return a sentence for each that changed."""
     stored = Partition.objects.in_bulk(field_name="name")
     rows: list[tuple[Model, str, Mapping[str, Any]]] = [
         (stored.get(name) or Partition(name=name, engine=engine), f"Partition {name}", fields)
@@ -80,5 +90,6 @@ def save_settings(conf: SlurmConf, engine: str = EngineName.SIMULATED) -> list[s
 
 
 def check_running_jobs_fit() -> None:
+    """Raise NodeRefused if a node, as now stored, lacks something that running jobs hold."""
     for name in sorted(current_load().too_small):
         raise NodeRefused(name, "would lose cores, memory or GPUs that running jobs hold")

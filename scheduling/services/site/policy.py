@@ -12,6 +12,7 @@ from scheduling.models import POLICY, Policy
 
 @transaction.atomic
 def switch_strategy(*, strategy: str, actor: User) -> None:
+    """Set the site's default placement strategy."""
     try:
         strategy_named(strategy)
     except LookupError as error:

@@ -26,56 +26,60 @@ from scheduling.models import (
 )
 
 # Each batch is a transaction, which submissions wait for.
-BATCH: Final = 300
-RECEIPTS_KEPT: Final = timedelta(days=7)
+BATCH_SIZE: Final = 300
+RECEIPT_LIFETIME: Final = timedelta(days=7)
 
 
 def prune(now: datetime) -> None:
+    """Delete expired sessions, tokens and receipts, and logs and history past their retention."""
     Session.objects.filter(expire_date__lt=now).delete()
     AuthToken.objects.filter(expiry__lt=now).delete()
-    Receipt.objects.filter(at__lt=now - RECEIPTS_KEPT).delete()
-    kept = Retention.current()
-    if days := min(filter(None, [kept.logs_days, kept.history_days]), default=None):
+    Receipt.objects.filter(at__lt=now - RECEIPT_LIFETIME).delete()
+    retention = Retention.current()
+    if days := min(filter(None, [retention.logs_days, retention.history_days]), default=None):
         _prune_logs(now - timedelta(days=days))
-    if kept.history_days:
-        before = now - timedelta(days=kept.history_days)
+    if retention.history_days:
+        before = now - timedelta(days=retention.history_days)
         Experiment.objects.filter(at__lt=before).exclude(state=Experiment.State.RUNNING).delete()
-        old = _prunable(before)
-        _delete(old.filter(parent__in=old.filter(parent=None)))
-        _delete(old.filter(parent=None, members=None))
+        prunable = _prunable_jobs(before)
+        _delete_in_batches(prunable.filter(parent__in=prunable.filter(parent=None)))
+        _delete_in_batches(prunable.filter(parent=None, members=None))
 
 
 def _prune_logs(before: datetime) -> None:
     folder = settings.HOME / "runs"
     ids = (int(path.name) for path in folder.glob("[0-9]*"))
-    while batch := list(islice(ids, BATCH)):
-        for key in Run.objects.filter(id__in=batch, ended_at__lt=before).values_list(
+    while batch := list(islice(ids, BATCH_SIZE)):
+        for run_id in Run.objects.filter(id__in=batch, ended_at__lt=before).values_list(
             "id", flat=True
         ):
             # What a job has made unremovable stays, and must not keep the other logs.
-            shutil.rmtree(folder / str(key), ignore_errors=True)
+            shutil.rmtree(folder / str(run_id), ignore_errors=True)
 
 
-def _prunable(before: datetime) -> QuerySet[Job]:
-    """The newest job and run stay, so that a restored site goes on counting from them."""
-    own = OuterRef("pk")
+def _prunable_jobs(before: datetime) -> QuerySet[Job]:
+    """Return the ended jobs that nothing has happened to since `before`, and nothing needs.
+
+    The newest job and run stay, so that a restored site goes on counting from them.
+    """
+    outer_job = OuterRef("pk")
     newest_job, newest_run = (
-        rows.objects.aggregate(last=Max("id"))["last"] or 0 for rows in (Job, Run)
+        model.objects.aggregate(last=Max("id"))["last"] or 0 for model in (Job, Run)
     )
     is_open = Q(is_totalled=False) | Q(charged_until__isnull=False) | Q(id=newest_run)
     return Job.objects.filter(
-        ~Exists(JobEvent.objects.filter(job=own, at__gte=before)),
-        ~Exists(Run.objects.filter(is_open, job=own)),
-        ~Exists(Dependency.objects.filter(on=own, job__state__in=LIVE)),
+        ~Exists(JobEvent.objects.filter(job=outer_job, at__gte=before)),
+        ~Exists(Run.objects.filter(is_open, job=outer_job)),
+        ~Exists(Dependency.objects.filter(on=outer_job, job__state__in=LIVE)),
         state__in=ENDED,
         submitted_at__lt=before,
         id__lt=newest_job,
     )
 
 
-def _delete(jobs: QuerySet[Job]) -> None:
+def _delete_in_batches(jobs: QuerySet[Job]) -> None:
     ids = iter(list(jobs.values_list("id", flat=True)))
-    while batch := list(islice(ids, BATCH)):
+    while batch := list(islice(ids, BATCH_SIZE)):
         with transaction.atomic():
             # A job may have come meanwhile that depends on one.
             awaited = Dependency.objects.filter(on__in=batch, job__state__in=LIVE)

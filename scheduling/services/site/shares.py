@@ -27,6 +27,7 @@ from scheduling.selectors.jobs import busy_associations
 
 
 def apply_now(changes: Sequence[Change], *, actor: User | None, note: str = "") -> Edit:
+    """Apply changes to the share tree with no draft. On a mirror, they are made in Slurm."""
     if SlurmLink.current().is_mirror:
         return import_string(settings.SHARES_WRITE_BACK)(changes, actor=actor, note=note)
     with transaction.atomic():
@@ -36,7 +37,7 @@ def apply_now(changes: Sequence[Change], *, actor: User | None, note: str = "") 
 
 
 @contextmanager
-def _all_or_nothing() -> Iterator[None]:
+def _atomic_unless_mirror() -> Iterator[None]:
     """Read the tree and edit it in one transaction, except on a mirror.
 
     What Slurm has done cannot be rolled back, and nobody should wait on a lock for it.
@@ -46,7 +47,7 @@ def _all_or_nothing() -> Iterator[None]:
 
 
 def _follow_renames(changes: Sequence[Change]) -> None:
-    """A partition stays open to an account under its new name."""
+    """Keep each partition open to a renamed account under its new name."""
     renamed = {
         change.before.name.lower(): change.entry.name
         for change in changes
@@ -60,18 +61,21 @@ def _follow_renames(changes: Sequence[Change]) -> None:
         bump(NODES)
 
 
-@_all_or_nothing()
+@_atomic_unless_mirror()
 def update_association(key: int, fields: Mapping[str, Any], *, actor: User) -> None:
+    """Change an association's fields at once. Raise with whatever Slurm did not take."""
     check_is_editor(actor)
     tree = current_tree()
     with refusing_bad_trees():
         changes = edits.update(tree, key, fields)
     validated_tree(tree, changes, actor)
-    if (changes := combined([], changes)) and (undone := apply_now(changes, actor=actor).not_taken):
-        raise ValidationError(undone)
+    if (changes := combined([], changes)) and (
+        not_taken := apply_now(changes, actor=actor).not_taken
+    ):
+        raise ValidationError(not_taken)
 
 
-@_all_or_nothing()
+@_atomic_unless_mirror()
 def apply_draft(draft: Draft) -> Edit:
     """Apply the draft's changes, and delete it."""
     # Read again under the write lock, so that a second click finds it gone.
@@ -83,14 +87,14 @@ def apply_draft(draft: Draft) -> Edit:
     return edit
 
 
-@_all_or_nothing()
+@_atomic_unless_mirror()
 def revert_edit(edit: Edit, *, actor: User, overwrite: bool) -> Edit:
-    """Later edits to the same fields are a conflict, unless they are to be overwritten."""
+    """Undo an edit. Later edits to the same fields are a conflict, unless `overwrite` is set."""
     check_is_editor(actor)
     tree = current_tree()
-    undoing, overwritten = reverted(tree, edit.changes, current_standing().usage_of)
-    if not undoing:
+    inverse_changes, overwritten = reverted(tree, edit.changes, current_standing().usage_of)
+    if not inverse_changes:
         raise ValidationError(f"Edit {edit.pk} is already undone.")
     if overwritten and not overwrite:
         raise Conflict(overwritten, tree)
-    return apply_now(undoing, actor=actor, note=f"Reverted edit {edit.pk}.")
+    return apply_now(inverse_changes, actor=actor, note=f"Reverted edit {edit.pk}.")

@@ -23,48 +23,62 @@ MAX_SAMPLES: Final = 1000
 
 
 class GpuMonitor:
+    """A watch on this machine's GPUs, which remembers when each held one was last busy."""
+
     def __init__(
         self, engine: LocalEngine, read: Callable[[], dict[int, GpuReading]] = read_gpus
     ) -> None:
         self.engine, self.read = engine, read
-        self._busy_at: dict[tuple[int, int], datetime] = {}
+        self._last_busy_at: dict[tuple[int, int], datetime] = {}
         self._sampled_at: datetime | None = None
 
     def step(self, now: datetime) -> None:
+        """Read the GPUs and note outside processes. When a sample is due, store each run's use."""
         gpus = Gpu.objects.filter(node__engine=EngineName.LOCAL)
         readings = self.read() if gpus else {}
         runs = Run.objects.filter(ended_at=None, engine=EngineName.LOCAL)
         processes = {run: self.engine.processes(run.pk) for run in runs}
-        ours = {process.pid for own in processes.values() for process in own}
+        job_pids = {
+            process.pid for run_processes in processes.values() for process in run_processes
+        }
         for gpu in gpus:
             if gpu.index in readings:
-                _note_outsider(gpu, readings[gpu.index].memory_mib.keys() - ours)
+                _note_outsider(gpu, readings[gpu.index].memory_mib.keys() - job_pids)
 
-        held = {run: _shares_held(run) for run in processes}
-        self._busy_at = {
+        shares_by_run = {run: _shares_held(run) for run in processes}
+        self._last_busy_at = {
             (run.pk, index): now
             if run.suspended_at or not _is_idle(readings.get(index))
-            else self._busy_at.get((run.pk, index), now)
-            for run, shares in held.items()
+            else self._last_busy_at.get((run.pk, index), now)
+            for run, shares in shares_by_run.items()
             for index in shares
         }
-        since = now - (self._sampled_at or now)
-        if self._sampled_at is None or abs(since) >= SAMPLE_EVERY:
+        since_sample = now - (self._sampled_at or now)
+        if self._sampled_at is None or abs(since_sample) >= SAMPLE_EVERY:
             self._sampled_at = now
-            for run, shares in held.items():
-                _sample(run, processes[run], [readings[i] for i in shares if i in readings], now)
-                self._flag_idle(run, shares, now, min(since, 2 * SAMPLE_EVERY))
+            for run, shares in shares_by_run.items():
+                _store_sample(
+                    run,
+                    processes[run],
+                    [readings[index] for index in shares if index in readings],
+                    now,
+                )
+                self._flag_idle(run, shares, now, min(since_sample, 2 * SAMPLE_EVERY))
 
     @transaction.atomic
     def _flag_idle(
-        self, run: Run, shares: Mapping[int, float], now: datetime, since: timedelta
+        self, run: Run, shares: Mapping[int, float], now: datetime, since_sample: timedelta
     ) -> None:
-        idle_s = {index: (now - self._busy_at[run.pk, index]).total_seconds() for index in shares}
-        after_s = max(1, MachinePolicy.current().idle_after_s)
-        flagged = sorted(index for index in shares if idle_s[index] >= after_s)
-        # A spell counts from its beginning, once it has become long enough.
+        """Store which of the run's GPUs have been idle too long, and add up the time wasted."""
+        idle_s = {
+            index: (now - self._last_busy_at[run.pk, index]).total_seconds() for index in shares
+        }
+        idle_after_s = max(1, MachinePolicy.current().idle_after_s)
+        flagged = sorted(index for index in shares if idle_s[index] >= idle_after_s)
+        # An idle stretch counts from its beginning, once it has become long enough.
         wasted_s = sum(
-            shares[index] * (since.total_seconds() if index in run.idle_gpus else idle_s[index])
+            shares[index]
+            * (since_sample.total_seconds() if index in run.idle_gpus else idle_s[index])
             for index in flagged
         )
         Run.objects.filter(pk=run.pk).update(
@@ -75,10 +89,11 @@ class GpuMonitor:
 
 
 def _shares_held(run: Run) -> dict[int, float]:
+    """Return the fraction of each GPU that the run holds, by GPU index."""
     shares: dict[int, float] = {}
-    for indexes, milli in run.allocations.values_list("gpus", "gpu_milli"):
+    for indexes, gpu_milli in run.allocations.values_list("gpus", "gpu_milli"):
         for index in indexes:
-            shares[index] = shares.get(index, 0) + milli / 1000
+            shares[index] = shares.get(index, 0) + gpu_milli / 1000
     return shares
 
 
@@ -87,6 +102,7 @@ def _is_idle(reading: GpuReading | None) -> bool:
 
 
 def _note_outsider(gpu: Gpu, pids: set[int]) -> None:
+    """Store which process from outside Sharewood uses the GPU, if any."""
     outsider = ""
     for pid in sorted(pids)[:1]:
         # From inside a container, the host's processes have no names.
@@ -99,21 +115,26 @@ def _note_outsider(gpu: Gpu, pids: set[int]) -> None:
             bump(NODES)
 
 
-def _sample(
+def _store_sample(
     run: Run, processes: list[psutil.Process], readings: list[GpuReading], now: datetime
 ) -> None:
+    """Store a sample of the run's use, and thin out its samples once there are too many."""
     percents = [reading.percent for reading in readings if reading.percent is not None]
-    on_gpus = [own.memory_mib.get(process.pid, 0) for own in readings for process in processes]
+    gpu_memory_mib = [
+        reading.memory_mib.get(process.pid, 0) for reading in readings for process in processes
+    ]
     UsageSample.objects.create(
         run=run,
         at=now,
         memory_mib=memory_mib(processes),
         gpu_percent=sum(percents) / len(percents) if percents else None,
-        gpu_memory_mib=sum(on_gpus) if readings else None,
+        gpu_memory_mib=sum(gpu_memory_mib) if readings else None,
     )
     if run.samples.count() > MAX_SAMPLES:
         # Halving them evenly over the whole run keeps a week's chart as clear as an hour's.
-        step = 2 * (now - run.started_at) / MAX_SAMPLES
+        interval = 2 * (now - run.started_at) / MAX_SAMPLES
         rows = run.samples.values_list("at", "id")
-        kept = {(at - run.started_at) // step: key for at, key in rows}
-        run.samples.exclude(id__in=kept.values()).delete()
+        sample_by_interval = {
+            (sampled_at - run.started_at) // interval: sample_id for sampled_at, sample_id in rows
+        }
+        run.samples.exclude(id__in=sample_by_interval.values()).delete()

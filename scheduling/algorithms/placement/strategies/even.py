@@ -17,26 +17,31 @@ from scheduling.algorithms.resources.gpu_packing import bays_for
 
 
 class Even(Strategy):
+    """The strategy that spreads each group's tasks over the nodes with the most room."""
+
     best_for = (
         "Spreads tasks over the emptiest nodes, so that they compete least for each node's "
         "disks and memory bandwidth. It ignores the network and leaves few nodes whole."
     )
 
     def place(self, capacity: Capacity, jobs: Sequence[ConstrainedShape]) -> PlacementResult | None:
-        left = capacity.copy()
-        placed: list[list[TaskPlacement]] = []
+        capacity_left = capacity.copy()
+        placements_by_job: list[list[TaskPlacement]] = []
         for constrained in jobs:
-            placed.append([])
+            placements_by_job.append([])
             for group, allowed in zip(*constrained, strict=True):
-                if (nodes := _spread(left, group, allowed)) is None:
+                if (nodes := _spread(capacity_left, group, allowed)) is None:
                     return None
                 for node in nodes:
-                    placed[-1].append(TaskPlacement(node, bays_for(left, node, group)))
-                    left.take(group, placed[-1][-1])
-        return PlacementResult(placed)
+                    placements_by_job[-1].append(
+                        TaskPlacement(node, bays_for(capacity_left, node, group))
+                    )
+                    capacity_left.take(group, placements_by_job[-1][-1])
+        return PlacementResult(placements_by_job)
 
 
 def _spread(capacity: Capacity, group: TaskGroup, allowed: Mask) -> list[int] | None:
+    """Return a node for each of the group's tasks, or None if they do not all fit."""
     inventory, room = capacity.inventory, capacity.room(group) * allowed
     if room.sum() < group.size:
         return None

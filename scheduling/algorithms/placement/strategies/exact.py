@@ -27,7 +27,10 @@ def state_count(batch: Batch, job: JobSpan) -> int:
 def place_exactly(
     batch: Batch, job: JobSpan, layout: Layout, left: Ints, nodes: Ints, waste_price: float
 ) -> Ints | None:
-    """A node for each of the job's tasks. `waste_price` is charged per node left part-used."""
+    """Return a node for each of the job's tasks, or None if they do not fit.
+
+    `waste_price` is charged per node left part-used.
+    """
     states, minus = _state_space(tuple(batch.sizes[job.kinds].tolist()))
     traffic = batch.traffic[job.kinds, job.kinds]
     together = (((states @ traffic) * states).sum(axis=1) - states @ traffic.diagonal()) / 2
@@ -57,7 +60,10 @@ def place_exactly(
 
 
 def _fullness_penalty(batch: Batch, job: JobSpan, left: Ints, nodes: Ints, states: Ints) -> Floats:
-    """[node, state]: workers prefer fuller nodes and, less strongly, servers emptier ones."""
+    """Return a tie-breaking penalty, indexed [node, state].
+
+    Workers prefer fuller nodes and, less strongly, servers emptier ones.
+    """
     slack = batch.slack(left, nodes)
     leaning = states @ [-0.5 if kind.is_server else 1.0 for kind in batch.kinds[job.kinds]]
     return np.outer(slack / max(1, slack.max()), leaning) * TIE_BREAK / batch.task_count
@@ -75,7 +81,10 @@ def _drop_unpackable(
 
 @lru_cache(maxsize=16)
 def _state_space(sizes: tuple[int, ...]) -> tuple[Ints, NDArray[np.int16]]:
-    """[state, kind], and [part, whole] the state that remains, or one past the last if none."""
+    """Return every state, indexed [state, kind], and a table for subtracting states.
+
+    The table gives, at [part, whole], the state that remains, or one past the last if none.
+    """
     states = np.indices([size + 1 for size in sizes]).reshape(len(sizes), -1).T
     number = np.arange(len(states), dtype=np.int16)
     minus = number[None, :] - number[:, None]
