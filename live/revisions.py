@@ -66,7 +66,7 @@ def per_revision(*subjects: str) -> Callable[[Callable[[], T]], Callable[[], T]]
     """Keep a function's result until one of the subjects changes. Callers must not alter it."""
 
     def decorate(build: Callable[[], T]) -> Callable[[], T]:
-        lock = threading.Lock()
+        lock = threading.RLock()
         kept: dict[tuple[int, ...], T] = {}
 
         @wraps(build)

@@ -114,7 +114,9 @@ class PendingQueue:
             if not self._shape_counts[start.job.shape]:
                 del self._shape_counts[start.job.shape]
         order = order if self._is_front_whole_queue else order[:front]
-        self._front = order[self._is_waiting[order]]
+        # A reservation behind a job with no limit is made afresh in each cycle, and may move.
+        is_stable = all(made.is_estimate for made in planner.backfill.reservations.values())
+        self._front = order[self._is_waiting[order]] if is_stable else None
 
     def _offer_first(self, planner: Planner, rows: Ints) -> tuple[Decision, Ints]:
         """Return the decision for the first row, and the other rows less those that it holds up."""

@@ -1,8 +1,10 @@
 """The contract that every engine keeps, and what the local one adds."""
 
+import os
 import secrets
 import sys
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -238,3 +240,27 @@ def test_what_is_missing_is_named(local, exec_spec, words):
     ending = ending_of(local)
     assert (ending.outcome, ending.digest) == (Outcome.FAILED, "")
     assert words in ending.cause
+
+
+def test_a_lost_run_is_reported_only_once_its_processes_are_gone(local, folder):
+    """A large process takes a while to die, and for that while it shows no environment."""
+    code = """
+import os, time
+data = b"x" * 2**30
+print(os.getppid(), os.getpid(), flush=True)
+time.sleep(500)
+"""
+    tell(local, python_job(code))
+    supervisor, task = map(int, eventually(lambda: log_of(folder)).split())
+    psutil.Process(supervisor).kill()
+    while not (reported := endings(local)):
+        pass
+    assert (is_gone(task), reported[0].outcome) == (True, Outcome.LOST)
+
+
+def test_a_task_is_pinned_to_its_own_part_of_a_divided_machine(local, folder):
+    launch = python_job("import os; print(*os.sched_getaffinity(0))")
+    tell(local, replace(launch, tasks=[replace(launch.tasks[0], first_core=1)]))
+    ending_of(local)
+    real = sorted(os.sched_getaffinity(0))
+    assert int(log_of(folder)) == real[1 % len(real)]

@@ -173,3 +173,9 @@ echo "$SLURM_GPUS_ON_NODE"
     assert (ended["name"], ended["time_limit_s"]) == ("job.sh", 86400)
     assert ended["tasks"][0]["gpu_models"] == ["A100-SXM4"]
     assert server.call("GET", f"jobs/{job}/log/") == "2\n"
+
+
+@pytest.mark.parametrize(("typed", "milli"), [("0.3333", 334), ("0.007", 7), ("0.0001", 1)])
+def test_a_part_of_a_gpu_is_rounded_up_as_on_the_submit_page(run, server, typed, milli):
+    job = int(run("submit", "--hold", "--gpus", typed, "true").stdout)
+    assert server.job(job)["tasks"][0]["gpu_milli"] == milli

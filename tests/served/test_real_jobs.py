@@ -15,7 +15,7 @@ DIES_BEFORE_LAUNCH = """
 import os, signal
 from cluster.engines.local.engine import LocalEngine
 from sharewood.cli import main
-LocalEngine.launch = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+LocalEngine._launch = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 main()
 """
 

@@ -116,3 +116,13 @@ def test_a_user_learns_why_they_rank_where_they_do(server, open_page):
     expect(page.locator("#why")).to_contain_text("Their paths part within root")
     page.get_by_label("Find an account or user").fill("bo")
     expect(page.locator(".rows .name")).to_have_count(4)
+
+
+def test_a_coordinator_is_offered_no_edit_of_what_competes_outside_their_account(server, open_page):
+    shares_of_bio = open_page("carol", "/shares/").get_by_label("Shares of bio")
+    expect(shares_of_bio).to_be_enabled()
+
+    server.call("PATCH", f"associations/{server.key('science')}/", {"shares": "parent"})
+
+    expect(shares_of_bio).to_be_disabled()
+    expect(shares_of_bio.page.get_by_label("Shares of ann")).to_be_enabled()

@@ -4,6 +4,7 @@ from concurrent.futures import Executor, Future
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.db import connection
 from django.utils import timezone
 from rest_framework.test import APIClient
 
@@ -18,6 +19,7 @@ from scheduling.services.cycle.loop import Scheduler
 from scheduling.services.site.nodes import import_nodes
 from scheduling.services.site.shares import apply_now
 from sharewood.daemon import PERIODIC_CHORES, new_engines
+from tests.site.transactions import RevisionGuard
 from tests.support import text
 
 NODES = """name,cpus,memory_mib,gpus,gpu_model,rack,labels
@@ -143,7 +145,16 @@ class Site:
 
 
 @pytest.fixture
-def empty_site(db, settings, tmp_path, monkeypatch):
+def revision_guard(db):
+    """Fails the test if the product changes a subject without bumping its revision."""
+    with connection.execute_wrapper(guard := RevisionGuard()):
+        yield guard
+    guard.end_transaction()
+    assert sorted(set(guard.missed)) == []
+
+
+@pytest.fixture
+def empty_site(revision_guard, settings, tmp_path, monkeypatch):
     settings.HOME = tmp_path
     site = Site()
     monkeypatch.setattr(timezone, "now", lambda: site.now)

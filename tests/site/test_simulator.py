@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from cluster.algorithms.oversubscribe import CoreUse
-from fairshare.models import SharePolicy
+from fairshare.models import Qos, SharePolicy
 from lab.selectors.workloads import past_jobs, queued_jobs, this_site
 from people.models import User
 from scheduling.algorithms.jobs.lifecycle import LIVE
@@ -49,14 +49,31 @@ SET_UPS = {
     ),
     "a limit": lambda site: site.limit("arts", GrpJobs="1"),
 }
+# Under these, most jobs give no time limit.
+DEFAULTS = {
+    "no time limits": lambda site: None,
+    "a partition's default limit": lambda site: site.set("batch", default_time_s=4 * TICK_S),
+    "MaxWall": lambda site: site.limit("science", MaxWall="2"),
+    "a default QOS": lambda site: (
+        Qos.objects.create(
+            name="short", priority=5, options={"MaxWallDurationPerJob": "3", "MaxJobs": "2"}
+        ),
+        site.limit("arts", QOS="+short", DefaultQOS="short"),
+    ),
+    "an association for one partition": lambda site: site.add_shares(
+        "Parent - arts\nUser - bob:Partition=urgent:DefaultAccount=arts:MaxWall=1"
+    ),
+}
 
 
-def seeded_jobs(seed, count=36):
+def seeded_jobs(seed, *, gives_limits, count=36):
     rng, at = random.Random(seed), 0
     for number in range(count):
         user, account = rng.choice([("ann", "bio"), ("bob", "arts"), ("carol", "science")])
         duration_s, partition = TICK_S * rng.randint(1, 8), rng.choice(["batch"] * 2 + ["urgent"])
         limit_s = duration_s + TICK_S * rng.randint(0, 6)
+        if not gives_limits:
+            limit_s = rng.choice([None, None, None, TICK_S])
         yield TraceJob(
             str(number),
             user,
@@ -71,13 +88,13 @@ def seeded_jobs(seed, count=36):
         at += TICK_S * rng.choice([0, 0, 1, 2])
 
 
-@pytest.mark.parametrize("set_up", SET_UPS)
+@pytest.mark.parametrize("set_up", SET_UPS | DEFAULTS)
 def test_every_job_starts_at_the_same_time_on_the_same_nodes(site, set_up):
     site.now = began = datetime(2030, 1, 1, tzinfo=UTC)
     site.add_nodes(MORE_NODES)
     site.set(SharePolicy, period_s=2 * TICK_S, half_life_s=600)
-    SET_UPS[set_up](site)
-    jobs = list(seeded_jobs(set_up))
+    (SET_UPS | DEFAULTS)[set_up](site)
+    jobs = list(seeded_jobs(set_up, gives_limits=set_up in SET_UPS))
     copy = this_site(is_quick=False, with_usage=True)
     replayed = Replay(copy, admit(Workload(jobs), copy)).run()
 
@@ -111,6 +128,12 @@ def test_every_job_starts_at_the_same_time_on_the_same_nodes(site, set_up):
     )
     assert sum(run.started_at > run.start.job.submitted_at for run in replayed.runs) > 10
     assert bool(replayed.preemptions) == (set_up in ("requeuing", "suspending"))
+    limits_s = {
+        int(name): limit_s for name, limit_s in Job.objects.values_list("name", "time_limit_s")
+    }
+    assert limits_s == {run.start.job.id - 1: run.start.job.limit_s for run in replayed.runs}
+    if set_up in DEFAULTS:
+        assert bool(set(limits_s.values()) - {None, TICK_S}) == (set_up != "no time limits")
 
 
 def test_the_sites_history_and_queue_become_workloads(site):

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.served.conftest import blank, browser, open_page  # noqa: F401
-from tests.site.conftest import empty_site  # noqa: F401
+from tests.site.conftest import empty_site, revision_guard  # noqa: F401
 from tests.support import sharewood
 
 

@@ -166,3 +166,23 @@ def test_a_failed_node_loses_its_run_and_the_job_runs_again(server, submit, lab)
     if "down" in lab("sinfo", "-hn", node):
         lab("scontrol", "update", f"nodename={node}", "state=resume")
     assert (runs[0]["outcome"], runs[-1]["outcome"]) == ("lost", "succeeded")
+
+
+@pytest.mark.parametrize("meanwhile", ["barred", "mapped to another account"])
+def test_a_job_is_seen_through_whatever_becomes_of_its_owner(server, submit, lab, meanwhile):
+    server.start()
+    end = lab.folder / "work" / secrets.token_hex(4)
+    job = submit([{}], f"id -un; until [ -e {end} ]; do sleep 0.1; done")
+    eventually(lambda: log_of(server, job))
+    server.process.terminate()
+    server.process.wait()
+    if meanwhile == "barred":
+        server.environment["SHAREWOOD_UIDS"] = "1000-2000"
+    else:
+        server.sql("UPDATE people_user SET unix_user = 'daemon' WHERE username = 'ann'")
+    server.start()
+    assert server.ended(submit([{}], "true"))["state"] == "failed"
+
+    assert server.job(job)["state"] == "running"
+    end.touch()
+    assert (server.ended(job)["state"], log_of(server, job)) == ("completed", "nobody\n")

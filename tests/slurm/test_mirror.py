@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from cluster.formats.host_lists import expand_hosts
 from cluster.models import SlurmLink
 from fairshare.formats.dump import read_dump
-from scheduling.models import Run
+from scheduling.models import Job, Run
 from tests.served.conftest import PASSWORD
 from tests.support import CASES, eventually, sharewood, text
 
@@ -297,3 +297,34 @@ def test_an_exported_tree_loads_and_dumps_the_same(slurm, empty_site, tmp_path):
     slurm("sacctmgr", "dump", "lab", f"file={tmp_path}/out")
     assert len(entries(exported)) >= 200
     assert entries((tmp_path / "out").read_text()) == entries(exported)
+
+
+def test_a_jobs_history_follows_the_table_also_when_slurm_runs_it_again(mirror, slurm):
+    key = slurm.sbatch("--requeue")
+
+    def reaches(state):
+        eventually(lambda: mirror.sync() and Job.objects.get(slurm_id=key).state == state)
+
+    reaches("running")
+    for command, state in (
+        ("suspend", "suspended"),
+        ("resume", "running"),
+        ("requeuehold", "pending"),
+    ):
+        slurm("scontrol", command, key)
+        reaches(state)
+    slurm("scancel", key)
+    reaches("cancelled")
+
+    history = Job.objects.get(slurm_id=key).history.values_list("event", flat=True)
+    assert list(history[:4]) == ["submitted", "started", "suspended", "resumed"]
+    assert (history.last(), "noted" in history) == ("cancelled", False)
+
+
+def test_an_array_that_is_cancelled_in_slurm_is_cancelled_here(mirror, slurm):
+    key = slurm.sbatch("--array=0-1")
+    parents = Job.objects.filter(slurm_id=key, kind="array")
+    eventually(lambda: mirror.sync() and parents.filter(tally={"running": 2}).exists())
+    slurm("scancel", key)
+    eventually(lambda: mirror.sync() and parents.get().state == "cancelled")
+    assert parents.get().members.count() == 2
