@@ -21,9 +21,9 @@ from scheduling.models import RESTORED
 from scheduling.services.cycle.leadership import Leadership
 from scheduling.services.cycle.loop import Scheduler
 from scheduling.services.site.pruning import prune
-from scheduling.services.site.watching import WATCH_S, GpuMonitor
+from scheduling.services.site.watching import MONITOR_PERIOD_S, GpuMonitor
 from slurm.selectors import slurm_engine
-from slurm.services.mirror.reading import keep_reading
+from slurm.services.mirror.reading import poll_slurm
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +70,9 @@ def _run_as_leader(stopping: threading.Event) -> None:
     db_session, monitor = connection.connection, GpuMonitor(local_engine())
     # A hung GPU driver or a slow Slurm must not stop the cycle, so each has a thread.
     for work in (
-        lambda: _repeat(lambda: monitor.step(timezone.now()), WATCH_S, is_over),
+        lambda: _repeat(lambda: monitor.step(timezone.now()), MONITOR_PERIOD_S, is_over),
         lambda: _repeat(lambda: prune(timezone.now()), PRUNE_EVERY_S, is_over),
-        lambda: keep_reading(is_over),
+        lambda: poll_slurm(is_over),
     ):
         threading.Thread(target=work, daemon=True).start()
     try:

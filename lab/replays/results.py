@@ -8,7 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from cluster.algorithms.inventory import WHOLE_GPU, Floats, Mask
-from lab.replays.variants import in_words, varied
+from lab.replays.variants import describe_variant, with_variant
 from scheduling.algorithms.jobs.lifecycle import ENDED
 from scheduling.algorithms.placement.fragmentation import stranded_milli, typical_tasks
 from scheduling.algorithms.placement.network import network_cost
@@ -46,8 +46,8 @@ def compare(
         on_progress((len(results) + done) / len(variants))
 
     for variant in variants:
-        result = simulate(varied(site, variant), workload, report)
-        results.append({"name": in_words(variant), **result})
+        result = simulate(with_variant(site, variant), workload, report)
+        results.append({"name": describe_variant(variant), **result})
     return results
 
 

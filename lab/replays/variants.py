@@ -88,7 +88,7 @@ def adoptable(variant: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in variant.items() if name != "nodes_percent"}
 
 
-def in_words(variant: Mapping[str, Any]) -> str:
+def describe_variant(variant: Mapping[str, Any]) -> str:
     """Describe a variant as a short phrase."""
 
     def describe(name: str, value: Any) -> str:
@@ -106,7 +106,7 @@ def in_words(variant: Mapping[str, Any]) -> str:
     return ", ".join(describe(*setting) for setting in variant.items()) or "as it is"
 
 
-def varied(site: Site, variant: Mapping[str, Any]) -> Site:
+def with_variant(site: Site, variant: Mapping[str, Any]) -> Site:
     """Return the site under a variant, whose keys are SETTINGS, and `changes` to the tree."""
     weights = {
         name: variant[key] for name in Weights._fields if (key := f"{name}_weight") in variant

@@ -23,7 +23,7 @@ from scheduling.models import PAST_TOTALS, Run, UsageTotal
 DIMENSIONS: Final = ("account", "user", "partition", "gpu_model", "month")
 
 
-class Key(NamedTuple):
+class UsageKey(NamedTuple):
     """What one usage total is for: an owner, a month, a partition and a GPU model."""
 
     association_id: int
@@ -45,9 +45,9 @@ class _Query(NamedTuple):
 Totals = dict[tuple[Any, ...], Amounts]
 
 
-def amounts_of(runs: QuerySet[Run], now: datetime) -> dict[Key, Amounts]:
+def amounts_of(runs: QuerySet[Run], now: datetime) -> dict[UsageKey, Amounts]:
     """Add up the runs' usage by key, counting live runs until `now`."""
-    totals: dict[Key, Amounts] = {}
+    totals: dict[UsageKey, Amounts] = {}
     zone = timezone.get_default_timezone()
     # Django's own conversion of these would take longer than all the rest.
     as_text = [
@@ -73,7 +73,7 @@ def amounts_of(runs: QuerySet[Run], now: datetime) -> dict[Key, Amounts]:
             began, ended, active_s, cpus, orjson.loads(models), idle_gpu_s, wait_s
         )
         for month, model, amounts in by_month_and_model(interval, zone):
-            key = Key(row[0], month, row[1], row[2], row[3], model)
+            key = UsageKey(row[0], month, row[1], row[2], row[3], model)
             totals[key] = totals[key].plus(amounts) if key in totals else amounts
     return totals
 
@@ -131,7 +131,7 @@ def _past_totals(query: _Query, since: date, until: date, revision: tuple[int, .
 
 
 @per_revision(USAGE)
-def _recent_amounts() -> dict[Key, Amounts]:
+def _recent_amounts() -> dict[UsageKey, Amounts]:
     """Add up the runs that are not in the stored totals yet."""
     return amounts_of(Run.objects.filter(is_totalled=False), timezone.now())
 

@@ -20,7 +20,7 @@ from scheduling.selectors.rules import (
     partition_billing,
     partition_rules,
 )
-from scheduling.simulator.site import Site, quick
+from scheduling.simulator.site import Site, quick_policy
 from scheduling.simulator.workload import TraceJob, Workload
 
 UNKNOWN_DURATION_S: Final = 3600
@@ -42,7 +42,7 @@ def this_site(*, is_quick: bool, with_usage: bool) -> Site:
         else replace(standing, own_usage=np.zeros_like(standing.own_usage), usage_of_removed=()),
         billing=partition_billing(),
         qos=current_limits().qos,
-        policy=quick(policy) if is_quick else policy,
+        policy=quick_policy(policy) if is_quick else policy,
     )
 
 

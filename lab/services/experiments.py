@@ -15,7 +15,7 @@ from django.db import connection, transaction
 from cluster.models import NODES, Partition, SlurmLink
 from fairshare.algorithms.changes import Change
 from fairshare.models import USAGE, SharePolicy
-from lab.replays.variants import adoptable, in_words
+from lab.replays.variants import adoptable, describe_variant
 from live.revisions import bump
 from people.models import User
 from people.services import audit
@@ -29,7 +29,7 @@ from scheduling.models import (
     PriorityPolicy,
     QueuePolicy,
 )
-from scheduling.services.site.shares import apply_now
+from scheduling.services.site.shares import apply_share_changes
 
 log = logging.getLogger(__name__)
 State = Experiment.State
@@ -81,11 +81,11 @@ def adopt(experiment: Experiment, number: int, *, actor: User) -> None:
     if not (variant := adoptable(experiment.variants[number])):
         raise ValidationError({"variant": "It only changes the nodes, which no setting can do."})
     changes = [Change.from_json(change) for change in variant.get("changes", ())]
-    note = f"Adopted from Lab run {experiment.pk}: {in_words(variant)}."
+    note = f"Adopted from Lab run {experiment.pk}: {describe_variant(variant)}."
     if SlurmLink.current().is_mirror:
         if set(variant) != {"changes"}:
             raise ValidationError("Slurm decides here, so make this change in slurm.conf.")
-        apply_now(changes, actor=actor, note=note)
+        apply_share_changes(changes, actor=actor, note=note)
         return
     with transaction.atomic():
         bump(NODES, POLICY, USAGE)
@@ -98,7 +98,7 @@ def adopt(experiment: Experiment, number: int, *, actor: User) -> None:
         if "oversubscribe" in variant:
             Partition.objects.update(oversubscribe=variant["oversubscribe"])
         if changes:
-            apply_now(changes, actor=actor, note=note)
+            apply_share_changes(changes, actor=actor, note=note)
         audit(actor=actor, subject="policy", summary=note)
 
 

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from fairshare.models import USAGE
 from lab.algorithms.accounting import Amounts
-from lab.selectors.reports import Key, amounts_of
+from lab.selectors.reports import UsageKey, amounts_of
 from live.revisions import bump
 from scheduling.algorithms.jobs.lifecycle import LIVE
 from scheduling.models import MIRRORED, PAST_TOTALS, Run, UsageTotal
@@ -34,13 +34,13 @@ def add_to_totals(now: datetime) -> None:
         association__in={key.association_id for key in totals},
         month__in={key.month for key in totals},
     )
-    for row in stored.values_list(*Key._fields, *Amounts._fields):
-        if (key := Key._make(row[: len(Key._fields)])) in totals:
-            totals[key] = totals[key].plus(Amounts._make(row[len(Key._fields) :]))
+    for row in stored.values_list(*UsageKey._fields, *Amounts._fields):
+        if (key := UsageKey._make(row[: len(UsageKey._fields)])) in totals:
+            totals[key] = totals[key].plus(Amounts._make(row[len(UsageKey._fields) :]))
     UsageTotal.objects.bulk_create(
         [UsageTotal(**key._asdict(), **amounts._asdict()) for key, amounts in totals.items()],
         update_conflicts=True,
-        unique_fields=Key._fields,
+        unique_fields=UsageKey._fields,
         update_fields=Amounts._fields,
     )
     runs.update(is_totalled=True)

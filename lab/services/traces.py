@@ -23,8 +23,8 @@ from scheduling.models import Job
 from scheduling.services.jobs.admission import Admission
 from scheduling.services.jobs.requests import JobRequest
 from scheduling.services.jobs.submission import admitted, store_jobs
-from scheduling.services.site.shares import apply_now
-from scheduling.simulator.arrivals import missing_owners, shape_on
+from scheduling.services.site.shares import apply_share_changes
+from scheduling.simulator.arrivals import missing_owners, split_to_fit
 from scheduling.simulator.workload import Workload
 
 
@@ -40,15 +40,15 @@ def import_jobs(source: Source, *, user: User | None, now: datetime) -> int:
     if user or not _changes_to_add_owners(workload):
         return _submit(admit, source.name, now)
     # The owners are added only along with their jobs, so admission comes under the write lock.
-    # Its slow part is done first, and `fit_test` keeps the answers.
+    # Its slow part is done first, and `cached_why_never` keeps the answers.
     admission = Admission(now)
     inventory = _simulated_inventory(admission)
-    shapes = {shape_on(inventory, job) for job in workload.jobs}
+    shapes = {split_to_fit(inventory, job) for job in workload.jobs}
     for shape, partition in product(shapes, _simulated_partitions(admission)):
         admission.why_never(shape, partition.name)
     with transaction.atomic():
         note = f"The owners of the jobs in {source.name}."
-        apply_now(_changes_to_add_owners(workload), actor=None, note=note)
+        apply_share_changes(_changes_to_add_owners(workload), actor=None, note=note)
         return _submit(admit, source.name, now)
 
 
@@ -90,7 +90,7 @@ def _admit_log(
         owner = users[job.user] if job.user and not user else next(owners)
         accounts = map(admission.tree.account_of, admission.tree.users.get(owner.username, ()))
         request = JobRequest(
-            shape_on(inventory, job),
+            split_to_fit(inventory, job),
             job.name,
             account=next((name for name in accounts if name.lower() == job.account.lower()), None),
             duration_s=job.duration_s,

@@ -17,7 +17,7 @@ from cluster.formats.text import Source
 from fairshare.models import Draft
 from lab.replays import charts, summary
 from lab.replays.generator import MAX_GENERATED
-from lab.replays.variants import MAX_VARIANTS, adoptable, in_words, read_variant
+from lab.replays.variants import MAX_VARIANTS, adoptable, describe_variant, read_variant
 from lab.selectors.workloads import this_site
 from lab.services.experiments import adopt, cancel_experiment, start_experiment
 from people.web.access import AdminsOnly, admins_only, user_of
@@ -116,7 +116,7 @@ def experiments(request: HttpRequest) -> HttpResponse:
     """Show the Lab page: the form for a new experiment, and the latest ones."""
     runs = Experiment.objects.select_related("owner").defer("results").order_by("-id")[:RUNS_SHOWN]
     context = {
-        "runs": [(run, list(map(in_words, run.variants[1:]))) for run in runs],
+        "runs": [(run, list(map(describe_variant, run.variants[1:]))) for run in runs],
         "site": this_site(is_quick=False, with_usage=True),
         "strategies": list(STRATEGIES),
         "drafts": _drafts_with_changes(request),
@@ -135,7 +135,11 @@ def experiment(request: HttpRequest, key: int) -> HttpResponse:
     if results := run.results:
         context |= {
             "columns": [
-                (result["name"], colour, adoptable(variant) and in_words(adoptable(variant)))
+                (
+                    result["name"],
+                    colour,
+                    adoptable(variant) and describe_variant(adoptable(variant)),
+                )
                 for result, colour, variant in zip(
                     results, charts.COLOURS, run.variants, strict=False
                 )

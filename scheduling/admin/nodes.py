@@ -31,7 +31,7 @@ from cluster.services.nodes import nodes_changed
 from fairshare.selectors.standing import current_tree
 from live.admin import BumpsRevision, LabelledRows, SettingsAdmin
 from people.web.access import user_of
-from scheduling.selectors.stranded import running_into_maintenance, stranded_jobs
+from scheduling.selectors.stranded import jobs_now_refused, running_into_maintenance
 from scheduling.services.site.machine import divide_this_machine, is_discovered, store_hardware
 from scheduling.services.site.nodes import check_running_jobs_fit
 
@@ -134,7 +134,7 @@ class ClusterAdmin(BumpsRevision):
         super().changed(request, summary)
         nodes_changed()
         check_running_jobs_fit()
-        for warning in stranded_jobs():
+        for warning in jobs_now_refused():
             messages.warning(request, warning)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:

@@ -30,7 +30,7 @@ RELAXED_SHAPE_ID: Final = -1
 class Relaxation(NamedTuple):
     """A change that makes a job ask for less, with the job and shape that result."""
 
-    size: float
+    fraction_given_up: float
     """The fraction of something that is given up."""
     text: str
     job: WaitingJob
@@ -79,7 +79,7 @@ def _blockers(planner: Planner, plan: Plan, job: WaitingJob) -> list[int]:
     snapshot, state = planner.snapshot, planner.state
     claims = planner.claims_of(job, totals(snapshot.shapes[job.shape]))
     if claims and (applied := planner.blocking_limit(job, claims)):
-        return planner.limit_usage.under(applied).jobs
+        return planner.limit_usage.usage_of(applied).jobs
     if not (reservation := plan.reservations.get(job.id)):
         return []
     nodes = {placement.node for placement in reservation.placements}
@@ -121,7 +121,9 @@ def _mildest_relaxation(planner: Planner, job: WaitingJob, shape: Shape) -> Sugg
         return None
     for deadline_ms in sorted({0, max(0, min(unchanged_ms, UNLIMITED_MS // 2) - MIN_GAIN_MS)}):
         helpful = _relaxations(snapshot, job, shape, partial(starts_by, deadline_ms))
-        for relaxation in sorted(helpful, key=attrgetter("size"))[:MAX_RELAXATIONS_CHECKED]:
+        for relaxation in sorted(helpful, key=attrgetter("fraction_given_up"))[
+            :MAX_RELAXATIONS_CHECKED
+        ]:
             starts_at = _planned_start(snapshot, relaxation)
             if starts_at is not None and snapshot.offset_ms(starts_at) <= deadline_ms:
                 return Suggestion(relaxation.text, starts_at if starts_at > snapshot.now else None)

@@ -124,9 +124,9 @@ class Backfill:
         self, request: PlacementRequest, claims: Claims, last: Candidate | None = None
     ) -> Candidate | None:
         """Find the first moment at which both the nodes and the limits have room."""
-        after_ms, _ = self.limit_usage.first_room(claims, request.duration_ms, 0)
+        after_ms, _ = self.limit_usage.earliest_room(claims, request.duration_ms, 0)
         while after_ms < NEVER and (candidate := self._earliest_on_nodes(request, after_ms, last)):
-            after_ms, _ = self.limit_usage.first_room(
+            after_ms, _ = self.limit_usage.earliest_room(
                 claims, request.duration_ms, candidate.offset_ms
             )
             if after_ms == candidate.offset_ms:

@@ -173,7 +173,7 @@ class ClusterState:
         if request.use is not CoreUse.SHARING:
             result = strategy.place(room, [request.constrained])
             return result and self._candidate(request, start_ms, result.placements[0], victims)
-        for taken, row in self.shared_cores.choices(request, start_ms, victims):
+        for taken, row in self.shared_cores.cores_to_avoid(request, start_ms, victims):
             free = self.all_cpu_milli - count_by_node(self.inventory, taken) * MILLI_PER_CORE
             in_row = room.with_cpu(np.minimum(room.cpu_milli, free))
             if result := strategy.place(in_row, [request.constrained]):

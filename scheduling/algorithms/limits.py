@@ -43,7 +43,7 @@ class AppliedLimit(NamedTuple):
             LimitScope.USER: " for each user",
             LimitScope.JOB: " for each job",
         }
-        maximum = in_words(self.limit.measure, self.limit.most)
+        maximum = amount_in_words(self.limit.measure, self.limit.most)
         return f"{self.limit.option} of {self.owner} allows {maximum}{scope_words[self.limit.over]}"
 
     def amount(self, total: Totals, limit_s: float | None) -> int:
@@ -68,7 +68,7 @@ class AppliedLimit(NamedTuple):
         asked = (
             "has no time limit"
             if amount == NEVER
-            else f"asks for {in_words(self.limit.measure, amount)}"
+            else f"asks for {amount_in_words(self.limit.measure, amount)}"
         )
         return f"{asked}, and {self}"
 
@@ -77,7 +77,7 @@ Claims = Sequence[tuple[AppliedLimit, int]]
 """How much one job counts towards each of its limits."""
 
 
-def in_words(measure: Measure, amount: int) -> str:
+def amount_in_words(measure: Measure, amount: int) -> str:
     """Spell an amount with its unit, such as "8 GPUs"."""
     match measure:
         case Measure.GPU_MILLI:
@@ -144,7 +144,7 @@ class UsageOverTime:
     def __init__(self) -> None:
         self.step_starts_ms = np.array([0, NEVER])
         self.used = np.zeros(2, dtype=np.int64)
-        self.now = 0
+        self.used_now = 0
         """The amount in use at this moment."""
         self.jobs: list[int] = []
 
@@ -152,10 +152,10 @@ class UsageOverTime:
         """Count the amount as used by the job from `start_ms` until `end_ms`."""
         first_step, end_step = self._step_at(start_ms), self._step_at(end_ms)
         self.used[first_step:end_step] += amount
-        self.now = int(self.used[0])
+        self.used_now = int(self.used[0])
         self.jobs.append(job)
 
-    def first_room(self, max_used: int, duration_ms: int, after_ms: int) -> int:
+    def earliest_room(self, max_used: int, duration_ms: int, after_ms: int) -> int:
         """Return the first moment from which use stays at or below `max_used` for the duration."""
         for step in np.flatnonzero(self.used[:-1] > max_used).tolist():
             if (
@@ -180,7 +180,7 @@ class LimitUsage:
     def __init__(self) -> None:
         self._usage_by_pool: dict[Hashable, UsageOverTime] = {}
 
-    def under(self, applied: AppliedLimit) -> UsageOverTime:
+    def usage_of(self, applied: AppliedLimit) -> UsageOverTime:
         """Return the use that counts towards this limit."""
         if applied.pool not in self._usage_by_pool:
             self._usage_by_pool[applied.pool] = UsageOverTime()
@@ -194,22 +194,22 @@ class LimitUsage:
             is_budget = applied.is_budget
             # More than the whole budget is no worse than just past it, and cannot overflow.
             amount = min(amount, applied.limit.most + 1) if is_budget else amount
-            self.under(applied).add(
+            self.usage_of(applied).add(
                 job, amount, 0 if is_budget else start_ms, NEVER if is_budget else end_ms
             )
 
-    def full_now(self, claims: Iterable[tuple[AppliedLimit, int]]) -> AppliedLimit | None:
+    def first_full_limit(self, claims: Iterable[tuple[AppliedLimit, int]]) -> AppliedLimit | None:
         """Return the first limit that has no room for its claim now, or None."""
         return next(
             (
                 applied
                 for applied, amount in claims
-                if self.under(applied).now + amount > applied.limit.most
+                if self.usage_of(applied).used_now + amount > applied.limit.most
             ),
             None,
         )
 
-    def first_room(
+    def earliest_room(
         self, claims: Iterable[tuple[AppliedLimit, int]], duration_ms: int, after_ms: int
     ) -> tuple[int, AppliedLimit | None]:
         """Return when all the limits first have room, and the last that stood in the way."""
@@ -217,7 +217,7 @@ class LimitUsage:
         while not is_settled and after_ms < NEVER:
             is_settled = True
             for applied, amount in claims:
-                room_at_ms = self.under(applied).first_room(
+                room_at_ms = self.usage_of(applied).earliest_room(
                     applied.limit.most - amount, duration_ms, after_ms
                 )
                 if room_at_ms > after_ms:

@@ -12,7 +12,7 @@ from scheduling.algorithms.host_classes.gate import ClassGate
 from scheduling.algorithms.jobs.tasks import Shape, Totals, totals
 from scheduling.algorithms.jobs.waiting import Reason, WaitingJob
 from scheduling.algorithms.limits import AppliedLimit, Claims, LimitUsage, claims_on
-from scheduling.algorithms.placement.search import is_searched
+from scheduling.algorithms.placement.search import awaits_search
 from scheduling.algorithms.placement.strategies import STRATEGIES
 from scheduling.algorithms.placement.strategies.bestfit import BestFit
 from scheduling.algorithms.plan import Plan, Queue, Start
@@ -102,7 +102,7 @@ class Planner:
         explains = self.snapshot.explains
         waits = self._reasons() if explains else dict.fromkeys(self._waiting, reasons.NEXT_CYCLE)
         capacity_left = self.state.capacity.copy()
-        searched = [start.job.id for start in self.starts if is_searched(start)]
+        searched = [start.job.id for start in self.starts if awaits_search(start)]
         return Plan(
             queue=queue,
             starts=self.starts,
@@ -146,7 +146,7 @@ class Planner:
     def blocking_limit(self, job: WaitingJob, claims: Claims) -> AppliedLimit | None:
         """Return a limit that is full now, or that a reservation fills while the job would run."""
         usage, duration_ms = self.limit_usage, self.requests.duration_ms(job)
-        return usage.full_now(claims) or usage.first_room(claims, duration_ms, 0)[1]
+        return usage.first_full_limit(claims) or usage.earliest_room(claims, duration_ms, 0)[1]
 
     def _start_or_reserve(self, job: WaitingJob) -> Decision:
         """Take the job past its limits and the host class window, and then look for room."""
@@ -156,7 +156,7 @@ class Planner:
             return NoRoom(equivalence) if has_failed else Waiting(reasons.NEXT_CYCLE)
         claims = self.claims_of(job, self._totals[job.shape])
         if claims and (applied := self.blocking_limit(job, claims)):
-            reason = reasons.at_limit(applied, self.limit_usage.under(applied).now)
+            reason = reasons.at_limit(applied, self.limit_usage.usage_of(applied).used_now)
             if not job.class_type and self.backfill.take_place_behind(applied):
                 self._reserve_soonest([job], claims)
             return Waiting(reason)

@@ -34,7 +34,7 @@ def queue_order(snapshot: Snapshot) -> tuple[Ints, Queue]:
     for position, job_id in enumerate(inputs.ids.tolist() if snapshot.slurm_waits else ()):
         if job_id in snapshot.slurm_waits:
             priority[position] = snapshot.slurm_waits[job_id].priority
-    order = ordered(inputs, priority)
+    order = sort_order(inputs, priority)
     return order, Queue(inputs.ids[order], priority[order], factors[order], inputs.families[order])
 
 
@@ -73,7 +73,7 @@ def priority_of(jobs: PriorityInputs, factors: Floats) -> Floats:
     return factors.sum(axis=1) - jobs.nice
 
 
-def ordered(jobs: PriorityInputs, priority: Floats) -> Ints:
+def sort_order(jobs: PriorityInputs, priority: Floats) -> Ints:
     """Return the jobs' positions by partition tier, then priority, submission time and id."""
     return np.lexsort((jobs.ids, jobs.submitted_at, -priority, -jobs.tier))
 

@@ -11,7 +11,7 @@ from scheduling.algorithms.admission import why_never
 from scheduling.algorithms.cluster_state import ClusterState
 from scheduling.algorithms.jobs.tasks import Shape, TaskGroup
 from scheduling.algorithms.jobs.waiting import Reason
-from scheduling.algorithms.limits import AppliedLimit, in_words
+from scheduling.algorithms.limits import AppliedLimit, amount_in_words
 from scheduling.algorithms.placement.strategies.base import Strategy, constrain
 from scheduling.algorithms.preemption.pins import Pin
 from scheduling.algorithms.requests import PlacementRequest
@@ -26,19 +26,19 @@ PREEMPTING: Final = Reason("preempting", "It starts once the jobs that it preemp
 
 def no_special_node(pin: Pin) -> Reason:
     """Return the reason of a pinned job for which no node with the pin's label is up."""
-    return Reason("pin", f"{pin.lacks_node}.")
+    return Reason("pin", f"{pin.no_node_text}.")
 
 
 def special_node_full(node: str) -> Reason:
     return Reason("pin", f"It is pinned to {node}, which other pinned jobs leave too little of.")
 
 
-def rest_has_no_room(node: str) -> Reason:
+def pinned_job_has_no_room(node: str) -> Reason:
     """Return the reason of a pinned job whose tasks would not all fit even after evictions."""
     return Reason("pin", f"It is pinned to {node}, but not all of its tasks would find room yet.")
 
 
-def making_room(node: str) -> Reason:
+def awaiting_evictions(node: str) -> Reason:
     """Return the reason of a pinned job that waits for evicted jobs to stop."""
     return Reason("evicting", f"It is pinned to {node}, and starts once other jobs have stopped.")
 
@@ -52,7 +52,8 @@ def no_class(class_type: str) -> Reason:
 
 def at_limit(applied: AppliedLimit, used: int) -> Reason:
     return Reason(
-        "limit", f"{applied}; {in_words(applied.limit.measure, used)} count towards that now."
+        "limit",
+        f"{applied}; {amount_in_words(applied.limit.measure, used)} count towards that now.",
     )
 
 
@@ -75,7 +76,7 @@ class Explainer:
         if request.use is CoreUse.SHARING and np.any(request.constrained.allowed):
             taken_by_choice = [
                 count_by_node(state.inventory, cores)
-                for cores, _ in state.shared_cores.choices(request, 0, ())
+                for cores, _ in state.shared_cores.cores_to_avoid(request, 0, ())
             ]
             best_row_cpu_milli = (
                 state.all_cpu_milli - np.min(taken_by_choice, axis=0) * MILLI_PER_CORE

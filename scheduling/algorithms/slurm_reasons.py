@@ -55,7 +55,7 @@ def is_competing(wait: SlurmWait) -> bool:
     return wait.code.startswith(tuple(COMPETING))
 
 
-def in_words(wait: SlurmWait, limits: Sequence[AppliedLimit] = ()) -> Reason:
+def reason_for(wait: SlurmWait, limits: Sequence[AppliedLimit] = ()) -> Reason:
     """Put Slurm's reason code into words. `limits` are the limits on the job."""
     code = wait.code
     if is_competing(wait):
@@ -84,7 +84,7 @@ def without_slurm_starts(plan: Plan, snapshot: Snapshot) -> Plan:
         planned = plan.waits.get(job, Reason("next_cycle", "There seems to be room for it now."))
         if job not in slurm_waits or job in snapshot.blocked:
             return planned
-        return planned._replace(text=f"{planned.text} {in_words(slurm_waits[job]).text}")
+        return planned._replace(text=f"{planned.text} {reason_for(slurm_waits[job]).text}")
 
     return replace(
         plan,

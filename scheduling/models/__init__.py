@@ -9,9 +9,9 @@ from scheduling.models.cycle import (
     SlurmQueue,
 )
 from scheduling.models.jobs import (
+    IDLE_GPUS,
     JOBS,
     MIRRORED,
-    READINGS,
     RUNS,
     STATES,
     Allocation,
@@ -36,13 +36,13 @@ from scheduling.models.policy import (
 from scheduling.models.records import LAB, PAST_TOTALS, Experiment, UsageTotal
 
 __all__ = [
+    "IDLE_GPUS",
     "JOBS",
     "LAB",
     "MIRRORED",
     "PAST_TOTALS",
     "POLICY",
     "QUEUE",
-    "READINGS",
     "RESTORED",
     "RUNS",
     "STATES",

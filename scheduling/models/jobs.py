@@ -24,7 +24,7 @@ JOBS: Final = "jobs"
 """The revision of what users do: submitting and cancelling."""
 RUNS: Final = "runs"
 """The revision of what the scheduler does: starts and endings."""
-READINGS: Final = "readings"
+IDLE_GPUS: Final = "readings"
 """The revision of which GPUs are held but idle."""
 
 MIRRORED: Final = "mirrored"

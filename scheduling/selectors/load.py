@@ -32,10 +32,10 @@ class Load:
 
     cluster: Cluster
     capacity: Capacity
-    busy: list[int]
+    busy_cores: list[int]
     """The cores in use on each node, as a bit mask."""
     runs: list[RunningJob]
-    too_small: set[str]
+    undersized_nodes: set[str]
     """Nodes that lack something which a running task holds. A stored cluster has none."""
     outsiders: dict[tuple[int, int], str]
     """By node and bay, the processes from outside Sharewood. Their GPUs count as full."""
@@ -51,7 +51,7 @@ class _LiveRun(NamedTuple):
     """A run, with the nodes that lack something which it holds."""
 
     run: RunningJob
-    too_small: set[str]
+    undersized_nodes: set[str]
 
 
 class _LiveRunReader:
@@ -93,7 +93,7 @@ class _LiveRunReader:
         return [known[row[0]] for row in rows if row[0] in known]
 
     def _read_uncached(self, runs: QuerySet[Run]) -> dict[int, _LiveRun]:
-        nodes, placements, cores, too_small = (
+        nodes, placements, cores, undersized_nodes = (
             self.cluster.inventory.nodes,
             defaultdict(list),
             defaultdict(list),
@@ -116,9 +116,9 @@ class _LiveRunReader:
             placements[run_id].append(TaskPlacement(node, held_bays))
             cores[run_id].append(core_mask)
             if len(held_bays) < len(gpu_indexes) or core_mask >> nodes[node].cpus:
-                too_small[run_id].add(nodes[node].name)
+                undersized_nodes[run_id].add(nodes[node].name)
         return {
-            run.id: _LiveRun(run, too_small[run.id])
+            run.id: _LiveRun(run, undersized_nodes[run.id])
             for run in _running_jobs(runs, placements, cores)
         }
 
@@ -133,26 +133,26 @@ def current_load() -> Load:
     reader = _live_run_reader()
     cluster, position, bays, live_runs = reader.cluster, reader.position, reader.bays, reader.read()
     inventory = cluster.inventory
-    runs, too_small = (
+    runs, undersized_nodes = (
         [live_run.run for live_run in live_runs],
-        {name for live_run in live_runs for name in live_run.too_small},
+        {name for live_run in live_runs for name in live_run.undersized_nodes},
     )
-    capacity, busy = Capacity(inventory), [0] * len(inventory)
+    capacity, busy_cores = Capacity(inventory), [0] * len(inventory)
     placements_of = defaultdict(list)
     for run in runs:
         for task, placement, cores in zip(
             tasks_of(run.shape), run.placements, run.cores, strict=True
         ):
-            busy[placement.node] |= cores
+            busy_cores[placement.node] |= cores
             placements_of[task].append(placement)
     for task, placements in placements_of.items():
         capacity.take_all([task] * len(placements), placements)
     # Jobs may share cores, so those are counted rather than added up.
-    in_use = np.array([mask.bit_count() for mask in busy], dtype=np.int64)
+    in_use = np.array([mask.bit_count() for mask in busy_cores], dtype=np.int64)
     capacity = capacity.with_cpu((inventory.cpus - in_use) * MILLI_PER_CORE)
-    too_small |= {inventory.names[node] for node in capacity.is_overbooked().nonzero()[0]}
+    undersized_nodes |= {inventory.names[node] for node in capacity.is_overbooked().nonzero()[0]}
     # What Slurm puts on its nodes is not for Sharewood to refuse.
-    too_small -= {node.name for node in cluster.nodes if node.abilities.has_own_scheduler}
+    undersized_nodes -= {node.name for node in cluster.nodes if node.abilities.has_own_scheduler}
     outsiders = {}
     for node_id, index, outsider in Gpu.objects.exclude(outsider="").values_list(
         "node", "index", "outsider"
@@ -164,7 +164,7 @@ def current_load() -> Load:
                 cpu_milli=0, gpus=1, gpu_milli=int(capacity.gpu_milli[node, bay])
             )
             capacity.take(gpu_remainder, TaskPlacement(node, (bay,)))
-    return Load(cluster, capacity, busy, runs, too_small, outsiders)
+    return Load(cluster, capacity, busy_cores, runs, undersized_nodes, outsiders)
 
 
 def _running_jobs(

@@ -22,7 +22,7 @@ class GpuUse(NamedTuple):
         return round(self.used + self.free + self.down)
 
 
-class OwnStanding(NamedTuple):
+class AssociationRank(NamedTuple):
     """The rank of one of a user's associations, and what holds it back."""
 
     id: int
@@ -57,12 +57,12 @@ def use_by_partition(load: Load) -> list[GpuUse]:
     ]
 
 
-def standing_of(user: User) -> list[OwnStanding]:
+def standing_of(user: User) -> list[AssociationRank]:
     """Return the rank of each of the user's associations."""
     standing = current_standing()
     tree, ranking = standing.tree, standing.ranking
     return [
-        OwnStanding(
+        AssociationRank(
             id=association,
             account=tree.account_of(association),
             place=int(shown_places(standing)[tree.position[association]]),

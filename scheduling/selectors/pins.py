@@ -77,4 +77,4 @@ class PinRules:
         if not pin or pin.node is not None or pin.misfit:
             return []
         outcome = "it waits for one" if pin.is_required else "it is placed like any other job"
-        return [f"{pin.lacks_node}, so {outcome}."]
+        return [f"{pin.no_node_text}, so {outcome}."]

@@ -32,7 +32,7 @@ def idle_cluster() -> Capacity:
 
 
 @per_revision(NODES)
-def fit_test() -> Callable[[Shape, str], str | None]:
+def cached_why_never() -> Callable[[Shape, str], str | None]:
     """Return `why_never` for today's nodes. It keeps its answers, which may be slow to find."""
     return lru_cache(maxsize=MAX_FIT_TESTS_CACHED)(partial(why_never, idle_cluster()))
 

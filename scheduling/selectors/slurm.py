@@ -5,7 +5,7 @@ from fairshare.models import TREE
 from live.revisions import per_revision
 from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.algorithms.jobs.waiting import Reason
-from scheduling.algorithms.slurm_reasons import in_words, is_competing
+from scheduling.algorithms.slurm_reasons import is_competing, reason_for
 from scheduling.algorithms.snapshot import SlurmWait
 from scheduling.models import JOBS, Job, SlurmQueue
 from scheduling.selectors.rules import current_limits
@@ -28,7 +28,7 @@ def held_back_by_slurm() -> dict[int, Reason]:
     limits, is_mirror = current_limits(), SlurmLink.current().is_mirror
     jobs = Job.objects.filter(state=State.PENDING).exclude(slurm_id="")
     return {
-        job: in_words(waits[job], limits.of(association, qos))
+        job: reason_for(waits[job], limits.of(association, qos))
         for job, association, qos in jobs.values_list("id", "association", "qos")
         if job in waits and not (is_mirror and is_competing(waits[job]))
     }

@@ -106,7 +106,7 @@ def _read_snapshot(
         partitions=partition_rules(),
         policy=policy,
         site_revision=site_revision(),
-        typical_tasks=recent_mix(),
+        typical_tasks=recent_task_mix(),
         running=load.runs,
         rows=sharing_rows(load, policy),
         limits=limits if limits.tree is standing.tree else SiteLimits(standing.tree, limits.qos),
@@ -162,7 +162,7 @@ def blocked_jobs() -> dict[int, Reason]:
 
 
 @per_revision(JOBS)
-def recent_mix() -> TaskMix:
+def recent_task_mix() -> TaskMix:
     """Return the typical tasks of the latest jobs, by which fragmentation is measured."""
     recent = list(Job.objects.order_by("-id").values_list("shape_id", flat=True)[:RECENT_JOBS])
     shapes = shapes_by_id(recent)

@@ -11,8 +11,8 @@ from scheduling.algorithms.jobs.tasks import Shape, totals
 from scheduling.algorithms.jobs.waiting import WaitingJob
 from scheduling.selectors.load import current_load
 from scheduling.selectors.rules import (
+    cached_why_never,
     current_limits,
-    fit_test,
     partition_rules,
 )
 from scheduling.selectors.snapshot import backlog_of, current_backlog, take_snapshot
@@ -21,10 +21,10 @@ MAX_CAUSES: Final = 10
 MAX_JOBS_NAMED: Final = 20
 
 
-def stranded_jobs() -> list[str]:
+def jobs_now_refused() -> list[str]:
     """Return a sentence for each cause for which live jobs would now be refused."""
     limits, partitions, load = current_limits(), partition_rules(), current_load()
-    why_never = fit_test()
+    why_never = cached_why_never()
 
     def barred(job: WaitingJob, shape: Shape) -> str | None:
         return why_barred(limits, partitions[job.partition], job, totals(shape))

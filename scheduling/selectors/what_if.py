@@ -19,7 +19,7 @@ from scheduling.selectors.jobs import as_time, estimator
 from scheduling.selectors.snapshot import DRY_RUN_ID, take_snapshot
 
 
-class TaskPlace(NamedTuple):
+class NamedPlacement(NamedTuple):
     """Where a task would run, by the node's name and its GPUs' indexes."""
 
     task: str
@@ -31,7 +31,7 @@ class Forecast(NamedTuple):
     """Where a job would start, or else why it would wait and what would help."""
 
     partition: str
-    placements: Sequence[TaskPlace] = ()
+    placements: Sequence[NamedPlacement] = ()
     reason: Reason | None = None
     jobs_ahead: int = 0
     estimated_start: datetime | None = None
@@ -92,7 +92,7 @@ def forecast(job: Job, now: datetime, blocked: Reason | None = None) -> Forecast
     start = next(start for start in starts if start.job.id == job_id)
     nodes = snapshot.capacity.inventory.nodes
     placements = [
-        TaskPlace(task, nodes[node].name, [nodes[node].gpus[bay].index for bay in bays])
+        NamedPlacement(task, nodes[node].name, [nodes[node].gpus[bay].index for bay in bays])
         for task, (node, bays) in zip(task_names(start.shape), start.placements, strict=True)
     ]
     return Forecast(job.partition.name, placements, estimated_start=now)

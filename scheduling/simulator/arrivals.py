@@ -50,7 +50,7 @@ def admit(workload: Workload, site: Site) -> Arrivals:
     arrivals = Arrivals(standing, [], [], {}, workload.skipped.copy())
     shape_ids: dict[Shape, int] = {}
     for trace_job in sorted(workload.jobs, key=lambda job: job.submit_s):
-        shape, causes = shape_on(site.inventory, trace_job), []
+        shape, causes = split_to_fit(site.inventory, trace_job), []
         named_partitions = [
             partition_id
             for partition_id, rules in site.partitions.items()
@@ -124,7 +124,7 @@ def missing_owners(tree: Tree, jobs: Sequence[TraceJob]) -> list[ListedAssociati
     ]
 
 
-def shape_on(inventory: Inventory, job: TraceJob) -> Shape:
+def split_to_fit(inventory: Inventory, job: TraceJob) -> Shape:
     """Return the job's shape, with tasks larger than any node split up if the job allows it."""
     if not job.may_split:
         return job.shape

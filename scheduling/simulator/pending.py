@@ -15,9 +15,9 @@ from scheduling.algorithms.jobs.waiting import WaitingJob
 from scheduling.algorithms.planner import Decision, NoRoom, Planner, Waiting
 from scheduling.algorithms.priority import (
     PriorityInputs,
-    ordered,
     priority_inputs,
     priority_of,
+    sort_order,
     weighted_factors,
 )
 from scheduling.algorithms.snapshot import Snapshot
@@ -72,7 +72,7 @@ class PendingQueue:
             self._waiting_inputs = PriorityInputs._make([column[rows] for column in self._inputs])
         inputs, of_jobs = self._waiting_inputs, fairshare[self._tree_positions[rows]]
         factors = weighted_factors(inputs, of_jobs, now, self._policy)
-        return rows[ordered(inputs, priority_of(inputs, factors))]
+        return rows[sort_order(inputs, priority_of(inputs, factors))]
 
     def can_skip_cycle(self, order: Ints, free: Totals | None) -> bool:
         """Say whether nothing has ended, the same jobs lead, and no newcomer could fit."""

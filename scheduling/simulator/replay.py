@@ -28,7 +28,7 @@ from scheduling.algorithms.jobs.running import RunningJob
 from scheduling.algorithms.jobs.tasks import Totals
 from scheduling.algorithms.limits import SiteLimits
 from scheduling.algorithms.placement.fragmentation import RECENT_JOBS, TaskMix, typical_tasks
-from scheduling.algorithms.placement.search import is_searched, with_cores, with_search
+from scheduling.algorithms.placement.search import awaits_search, with_cores, with_search
 from scheduling.algorithms.plan import Eviction, Plan, Queue, Reservation, Start
 from scheduling.algorithms.planner import MAX_STARTS, Planner
 from scheduling.algorithms.rows.membership import StoredRows, rows_of
@@ -175,7 +175,7 @@ class Replay:
         return self._snapshot(
             waiting=(),
             shapes=self._pending.shapes,
-            typical_tasks=self._recent_mix() if self._defrags else (),
+            typical_tasks=self._recent_task_mix() if self._defrags else (),
             running=runs,
             rows=rows_of(site.inventory, runs, site.partitions, self._rows, site.policy)
             if self._shares_cores
@@ -184,7 +184,7 @@ class Replay:
             reservations=self._reservations,
         )
 
-    def _recent_mix(self) -> TaskMix:
+    def _recent_task_mix(self) -> TaskMix:
         return typical_tasks(
             group._replace(size=group.size * count)
             for shape, count in Counter(self._recent_shapes).items()
@@ -198,11 +198,11 @@ class Replay:
             key: StoredRows(rows.jobs(), rows.is_dirty) for key, rows in plan.rows.items()
         }
         self._slices = {key: self._slices.get(key, SliceState()) for key in plan.rows}
-        final_starts = [start for start in plan.starts if not is_searched(start)]
+        final_starts = [start for start in plan.starts if not awaits_search(start)]
         self._apply_plan(final_starts, plan.evictions, snapshot)
-        if searched := list(filter(is_searched, with_search(snapshot, plan).starts)):
+        if searched := list(filter(awaits_search, with_search(snapshot, plan).starts)):
             self._apply_plan(
-                with_cores(searched, self.site.inventory, self.running.busy), (), snapshot
+                with_cores(searched, self.site.inventory, self.running.busy_cores), (), snapshot
             )
         return bool(searched) or len(plan.starts) == MAX_STARTS
 

@@ -13,9 +13,9 @@ class RunningSet:
         self.capacity = Capacity(inventory)
         self.runs: dict[int, RunningJob] = {}
         """The runs by job, in the order in which they started."""
-        self.busy = [0] * len(inventory)
+        self.busy_cores = [0] * len(inventory)
         """The cores in use on each node, as a bit mask."""
-        self._job_cores_by_node: list[dict[int, int]] = [{} for _ in self.busy]
+        self._job_cores_by_node: list[dict[int, int]] = [{} for _ in self.busy_cores]
 
     @property
     def free(self) -> Totals:
@@ -46,12 +46,12 @@ class RunningSet:
         """Recount the free cores on the run's nodes. Jobs may share cores, so no sum would do."""
         nodes, capacity = list({placement.node for placement in run.placements}), self.capacity
         for node in nodes:
-            self.busy[node] = 0
+            self.busy_cores[node] = 0
             for cores in self._job_cores_by_node[node].values():
-                self.busy[node] |= cores
+                self.busy_cores[node] |= cores
         cpu_milli = capacity.cpu_milli.copy()
         cpu_milli[nodes] = (
-            capacity.inventory.cpus[nodes] - [self.busy[node].bit_count() for node in nodes]
+            capacity.inventory.cpus[nodes] - [self.busy_cores[node].bit_count() for node in nodes]
         ) * MILLI_PER_CORE
         capacity.slack += cpu_milli - capacity.cpu_milli
         capacity.cpu_milli = cpu_milli

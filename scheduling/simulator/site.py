@@ -20,7 +20,7 @@ REPLAY_MAX_RESERVATIONS: Final = 1
 REPLAY_PERIOD_S: Final = 300
 
 
-def quick(policy: SchedulingPolicy) -> SchedulingPolicy:
+def quick_policy(policy: SchedulingPolicy) -> SchedulingPolicy:
     """Return the policy with the shallow backfill and the rare ranking of a quick replay."""
     return replace(
         policy,
@@ -44,7 +44,7 @@ class Site:
     standing: Standing = field(default_factory=bare_standing)
     billing: Mapping[int, Billing] = field(default_factory=dict)
     qos: Mapping[int, QosRules] = field(default_factory=dict)
-    policy: SchedulingPolicy = field(default_factory=lambda: quick(SchedulingPolicy()))
+    policy: SchedulingPolicy = field(default_factory=lambda: quick_policy(SchedulingPolicy()))
 
     @classmethod
     def of(cls, nodes: Sequence[NodeSpec]) -> "Site":

@@ -8,18 +8,18 @@ from fairshare.models import TREE
 from fairshare.selectors.standing import current_tree
 from live.topics import State, Topic, register
 from scheduling.algorithms.placement.fragmentation import stranded_milli
-from scheduling.models import JOBS, LAB, POLICY, QUEUE, READINGS, RUNS, Policy, Run
+from scheduling.models import IDLE_GPUS, JOBS, LAB, POLICY, QUEUE, RUNS, Policy, Run
 from scheduling.selectors.health import last_cycle_at
 from scheduling.selectors.load import current_load
 from scheduling.selectors.pins import PinRules
-from scheduling.selectors.snapshot import recent_mix
+from scheduling.selectors.snapshot import recent_task_mix
 
 
 def register_all() -> None:
     register(Topic("lab", (LAB,), may_read=lambda user: user.is_admin))
     register(Topic("status", (POLICY, QUEUE, SLURM), status_state))
-    register(Topic("jobs", (JOBS, RUNS, QUEUE, CLASSES, READINGS)))
-    register(Topic("placements", (NODES, RUNS, JOBS, POLICY, TREE, READINGS), placements_state))
+    register(Topic("jobs", (JOBS, RUNS, QUEUE, CLASSES, IDLE_GPUS)))
+    register(Topic("placements", (NODES, RUNS, JOBS, POLICY, TREE, IDLE_GPUS), placements_state))
 
 
 def status_state() -> State:
@@ -41,7 +41,7 @@ def placements_state() -> State:
     load = current_load()
     inventory = load.cluster.inventory
     free_cpus = (load.capacity.cpu_milli // MILLI_PER_CORE).tolist()
-    stranded = stranded_milli(load.capacity, recent_mix()).tolist()
+    stranded = stranded_milli(load.capacity, recent_task_mix()).tolist()
     pins = PinRules(current_tree()).of_live_jobs()
     withheld_for = defaultdict(list)
     for job, pin in pins.items():

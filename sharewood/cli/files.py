@@ -43,7 +43,7 @@ def import_shares(file: Source, dry_run: bool) -> None:
     with opened_site():
         from fairshare.selectors.standing import current_standing
         from fairshare.services.tree import changes_in_file, describe_changes, warnings_for
-        from scheduling.services.site.shares import apply_now
+        from scheduling.services.site.shares import apply_share_changes
 
         standing = current_standing()
         changes = changes_in_file(file, standing)
@@ -52,7 +52,7 @@ def import_shares(file: Source, dry_run: bool) -> None:
             lines = describe_changes(changes, standing.tree, most=None)
             click.echo("".join(f"{line}\n" for line in lines), nl=False)
         elif changes:
-            warn(apply_now(changes, actor=None, note=f"Imported {file.name}.").not_taken)
+            warn(apply_share_changes(changes, actor=None, note=f"Imported {file.name}.").not_taken)
     added = sum(change.before is None for change in changes)
     would = "would be " if dry_run else ""
     click.echo(f"Associations: {added} {would}added, {len(changes) - added} {would}changed.")

@@ -66,7 +66,7 @@ def simulate(
     from lab.formats.traces import read_trace
     from lab.replays import charts, generator, summary
     from lab.replays.results import compare
-    from lab.replays.variants import MAX_VARIANTS, varied
+    from lab.replays.variants import MAX_VARIANTS, with_variant
 
     if bool(jobs) == bool(generate) or (fill and not jobs):
         raise click.UsageError("Give --jobs, or else --generate without --fill.")
@@ -79,7 +79,7 @@ def simulate(
         return
     strategy_class(strategy)
     variants = [{}, *map(_parse_variant, variant_texts)]
-    site = varied(
+    site = with_variant(
         _read_site(nodes, shares, seed),
         {"strategy": strategy, **_parse_variant(",".join(settings))},
     )

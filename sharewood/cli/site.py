@@ -27,7 +27,7 @@ def demo(context: click.Context, port: int) -> None:
         from sharewood import server
         from sharewood.daemon import run_scheduler
         from sharewood.demo.site import set_up_demo
-        from sharewood.demo.workload import keep_busy
+        from sharewood.demo.workload import submit_demo_jobs
 
         listener, address = server.listen("127.0.0.1", port)
         logins = set_up_demo()
@@ -35,7 +35,7 @@ def demo(context: click.Context, port: int) -> None:
         for role, (name, password) in logins.items():
             click.echo(f"  Log in as {role + ':':10} {name:6} password: {password}")
         click.echo("Ctrl-C stops it.")
-        server.serve(listener, [run_scheduler, keep_busy])
+        server.serve(listener, [run_scheduler, submit_demo_jobs])
 
 
 @click.command()

@@ -46,7 +46,7 @@ def sync() -> None:
 def _print_summary() -> None:
     from cluster.models import EngineName, Node, Partition, SlurmLink
     from fairshare.selectors.standing import current_tree
-    from slurm.services.mirror.queue import live_in_slurm
+    from slurm.services.mirror.queue import live_mirrored_jobs
 
     link = SlurmLink.current()
     nodes, partitions = (
@@ -55,5 +55,5 @@ def _print_summary() -> None:
     click.echo(
         f"Cluster {link.cluster}, Slurm {link.version}, mode {link.mode}. Nodes: {nodes}. "
         f"Partitions: {partitions}. Associations: {len(current_tree().entries)}. "
-        f"Live jobs of its own: {len(live_in_slurm())}."
+        f"Live jobs of its own: {len(live_mirrored_jobs())}."
     )

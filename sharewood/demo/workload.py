@@ -40,7 +40,7 @@ EXTRAS: Final[dict[str, dict[str, Any]]] = {
 }
 
 
-def keep_busy(stopping: threading.Event) -> None:
+def submit_demo_jobs(stopping: threading.Event) -> None:
     """Top up the demo's queue every second, until told to stop."""
     rng = random.Random(1)
     batch_size = FIRST_WAVE

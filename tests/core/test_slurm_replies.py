@@ -11,7 +11,7 @@ from cluster.formats.slurm.resources import gpu_indexes, gpu_models
 from cluster.formats.text import FormatError, Source
 from fairshare.algorithms.limits import Limit, LimitScope, Measure
 from scheduling.algorithms.limits import AppliedLimit
-from scheduling.algorithms.slurm_reasons import in_words
+from scheduling.algorithms.slurm_reasons import reason_for
 from scheduling.algorithms.snapshot import SlurmWait
 from slurm.formats.jobs import read_history, read_queue
 from tests.support import CASES, text
@@ -161,9 +161,9 @@ def test_a_limit_is_named_with_its_figure():
         ),
     ]
     group, own = (
-        in_words(SlurmWait(code=code), limits).text
+        reason_for(SlurmWait(code=code), limits).text
         for code in ("AssocGrpGRES", "QOSMaxGRESPerUser")
     )
     assert ("account bio allows 4 GPUs" in group, "QOS high" in group) == (True, False)
     assert "QOS high allows 2 GPUs for each user" in own
-    assert "(Slurm: Novel)" in in_words(SlurmWait(code="Novel")).text
+    assert "(Slurm: Novel)" in reason_for(SlurmWait(code="Novel")).text

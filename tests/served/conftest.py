@@ -28,9 +28,9 @@ from fairshare.selectors.standing import current_standing
 from fairshare.services.tree import add_member, changes_in_file
 from people.services import enable_login, issue_token
 from scheduling.services.site.nodes import import_nodes
-from scheduling.services.site.shares import apply_now
+from scheduling.services.site.shares import apply_share_changes
 def import_shares(text):
-    apply_now(changes_in_file(Source("shares", text), current_standing()), actor=None)
+    apply_share_changes(changes_in_file(Source("shares", text), current_standing()), actor=None)
 import_nodes(Source("nodes", {nodes!r}))
 import_shares({shares!r})
 for name in ("boss", "ann", "carol"):

@@ -17,7 +17,7 @@ from people.services import enable_login
 from scheduling.models import POLICY, Job
 from scheduling.services.cycle.loop import Scheduler
 from scheduling.services.site.nodes import import_nodes
-from scheduling.services.site.shares import apply_now
+from scheduling.services.site.shares import apply_share_changes
 from sharewood.daemon import PERIODIC_CHORES, new_engines
 from tests.site.transactions import RevisionGuard
 from tests.support import text
@@ -113,7 +113,7 @@ class Site:
         return round((datetime.fromisoformat(text) - self.now).total_seconds(), 2)
 
     def add_shares(self, content):
-        apply_now(changes_in_file(text(content), current_standing()), actor=None)
+        apply_share_changes(changes_in_file(text(content), current_standing()), actor=None)
 
     def client(self, name):
         client = APIClient()

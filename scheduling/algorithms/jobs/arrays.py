@@ -47,7 +47,7 @@ class Array(NamedTuple):
     def size(self) -> int:
         return sum(map(len, self.ranges))
 
-    def due(self, issued: Mapping[str, int]) -> list[int]:
+    def indexes_due(self, issued: Mapping[str, int]) -> list[int]:
         """Return the indexes to issue now, given how many issued elements are in each state."""
         waiting = issued.get(State.PENDING, 0)
         placed = sum(issued.get(state, 0) for state in PLACED)

@@ -20,7 +20,7 @@ from scheduling.algorithms.snapshot import Snapshot
 MAX_GROUPS_SEARCHED: Final = 128
 
 
-def is_searched(start: Start) -> bool:
+def awaits_search(start: Start) -> bool:
     """Return whether a search may still move the start to other nodes.
 
     A lone task has no network cost, and a job whose very cores or nodes matter is not moved.
@@ -40,7 +40,7 @@ def with_search(
     tuning = replace(snapshot.tuning, out_of_time=out_of_time)
     starts_by_strategy, group_count = defaultdict(list), 0
     room, capacity_left = plan.search_room.copy(), plan.capacity.copy()
-    for start in filter(is_searched, plan.starts):
+    for start in filter(awaits_search, plan.starts):
         room.take_all(tasks_of(start.shape), start.placements)
         if (group_count := group_count + len(start.shape)) <= MAX_GROUPS_SEARCHED:
             starts_by_strategy[start.strategy].append(start)

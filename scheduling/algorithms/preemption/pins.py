@@ -31,7 +31,7 @@ class Pin(NamedTuple):
     """Why the job could never start on it. No node is then withheld."""
 
     @property
-    def lacks_node(self) -> str:
+    def no_node_text(self) -> str:
         """The words for when no node with the label is up."""
         return f"Pin rule “{self.rule}” wants a node labelled {self.label}, and none is up here"
 

@@ -114,11 +114,11 @@ class Preemptor:
         unbooked = request.within(~state.booked_nodes(request.duration_ms))
         gone = {*self._stopping, *victims}
         if not (candidate := state.place(unbooked, self.strategy, room_without(victims), 0, gone)):
-            return NoVictims(reasons.rest_has_no_room(name))
+            return NoVictims(reasons.pinned_job_has_no_room(name))
         for victim in victims:
             self._evict(Eviction(victim, job, f"Evicted from {name} for pinned job {job.id}."))
         cleared_ms = self._cleared_ms(candidate) or OVERDUE_MS
-        return RoomLater(candidate._replace(offset_ms=cleared_ms), reasons.making_room(name))
+        return RoomLater(candidate._replace(offset_ms=cleared_ms), reasons.awaiting_evictions(name))
 
     def _evict(self, eviction: Eviction) -> None:
         self.evictions.append(eviction)

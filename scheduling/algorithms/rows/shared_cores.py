@@ -37,7 +37,7 @@ class SharedCores:
         }
         self._reservations: dict[int, list[_RowReservation]] = defaultdict(list)
 
-    def choices(
+    def cores_to_avoid(
         self, request: PlacementRequest, start_ms: int, victims: Collection[int]
     ) -> Iterator[tuple[int, int]]:
         """Yield masks of cores to avoid, each with a row, from the least sharing to the most.

@@ -15,7 +15,7 @@ from cluster.engines.protocol import Engine
 from cluster.models import CLASSES, NODES, SLURM
 from fairshare.models import TREE, USAGE
 from live.revisions import revision_of
-from scheduling.algorithms.placement.search import is_searched
+from scheduling.algorithms.placement.search import awaits_search
 from scheduling.algorithms.planner import MAX_STARTS
 from scheduling.algorithms.slurm_reasons import without_slurm_starts
 from scheduling.models import JOBS, POLICY, Run
@@ -28,7 +28,7 @@ from scheduling.services.cycle.queue import store_queue
 from scheduling.services.cycle.samples import sample_history
 from scheduling.services.cycle.searches import Searches
 from scheduling.services.jobs.charging import charge_runs
-from scheduling.services.jobs.parents import reconcile_parent_jobs, review_verified_jobs
+from scheduling.services.jobs.parents import mark_verified_jobs_due, reconcile_parent_jobs
 from scheduling.services.jobs.verification import release_from_lost_classes
 
 # Bounds one cycle's transaction, which makes submissions wait while it lasts.
@@ -85,7 +85,7 @@ class Scheduler:
         self._planned_revisions = None
         nodes = PLAN_INPUTS.index(NODES)
         if not planned or planned[nodes] != revisions[nodes]:
-            review_verified_jobs()
+            mark_verified_jobs_due()
             self._add_new_engines()
         self._run_cycle(now)
         if is_charge_due:
@@ -119,7 +119,7 @@ class Scheduler:
         snapshot, plan = self._guard.plan(snapshot, now)
         plan = without_slurm_starts(plan, snapshot)
         with transaction.atomic():
-            final_starts = [start for start in plan.starts if not is_searched(start)]
+            final_starts = [start for start in plan.starts if not awaits_search(start)]
             commit_plan(final_starts, plan.evictions, snapshot, now)
             store_queue(plan, snapshot, now, time.monotonic() - began)
             if plan.overlaps_runs:

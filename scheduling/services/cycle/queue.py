@@ -9,7 +9,7 @@ from cluster.selectors import current_cluster
 from live.arrays import to_blob
 from live.revisions import bump
 from scheduling.algorithms.jobs.waiting import Reason
-from scheduling.algorithms.placement.search import is_searched
+from scheduling.algorithms.placement.search import awaits_search
 from scheduling.algorithms.plan import Plan
 from scheduling.algorithms.reasons import SEARCHING
 from scheduling.algorithms.snapshot import Snapshot
@@ -22,7 +22,7 @@ def store_queue(plan: Plan, snapshot: Snapshot, now: datetime, seconds: float) -
 
     A job whose nodes a search is still choosing stays in the queue too.
     """
-    why = plan.waits | {start.job.id: SEARCHING for start in plan.starts if is_searched(start)}
+    why = plan.waits | {start.job.id: SEARCHING for start in plan.starts if awaits_search(start)}
     is_waiting = np.isin(plan.queue.ids, list(why))
     columns = {name: column[is_waiting] for name, column in plan.queue._asdict().items()}
     numbers: dict[Reason, int] = {}

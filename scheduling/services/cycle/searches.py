@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from scheduling.algorithms.cluster_state import ClusterState
-from scheduling.algorithms.placement.search import is_searched, with_cores, with_search
+from scheduling.algorithms.placement.search import awaits_search, with_cores, with_search
 from scheduling.algorithms.plan import Plan, Start
 from scheduling.algorithms.snapshot import Snapshot
 from scheduling.selectors.snapshot import take_snapshot
@@ -36,7 +36,7 @@ class Searches:
 
     def begin(self, snapshot: Snapshot, plan: Plan) -> None:
         """Begin a search for those of the plan's starts whose strategy calls for one."""
-        if starts := list(filter(is_searched, plan.starts)):
+        if starts := list(filter(awaits_search, plan.starts)):
             out_of_time = search_deadline(snapshot.policy)
             result = self._thread.submit(with_search, snapshot, plan, out_of_time)
             self._under_way.append(_Search(snapshot, starts, result))
@@ -69,7 +69,7 @@ class Searches:
         if error := search.result.exception():
             log.error("A search failed; its jobs start where best fit put them", exc_info=error)
             return search.held_starts
-        improved = list(filter(is_searched, search.result.result().starts))
+        improved = list(filter(awaits_search, search.result.result().starts))
         # Other jobs have started meanwhile, perhaps just where the search wanted to go.
         still_fit = all(map(state.reoccupy, self.held_starts + improved))
         return improved if still_fit else search.held_starts

@@ -21,7 +21,7 @@ from scheduling.algorithms.jobs.terms import Refusal, settle_terms
 from scheduling.models import Job
 from scheduling.selectors.classes import current_classes
 from scheduling.selectors.pins import PinRules
-from scheduling.selectors.rules import current_limits, fit_test, partition_rules
+from scheduling.selectors.rules import cached_why_never, current_limits, partition_rules
 from scheduling.selectors.snapshot import as_waiting
 from scheduling.services.jobs.requests import JobRequest, job_for
 
@@ -36,7 +36,11 @@ class Admission:
         self.cluster = current_cluster()
         self.tree = current_tree()
         self.pin_rules = PinRules(self.tree)
-        self.limits, self.rules, self.why_never = current_limits(), partition_rules(), fit_test()
+        self.limits, self.rules, self.why_never = (
+            current_limits(),
+            partition_rules(),
+            cached_why_never(),
+        )
 
     def admit(self, request: JobRequest, user: User) -> Job:
         """Return the request as an unsaved job, or raise with why it is refused."""

@@ -43,7 +43,7 @@ def reconcile_parent_jobs(now: datetime) -> None:
             reconcile_verified_job(parent, now)
 
 
-def review_verified_jobs() -> None:
+def mark_verified_jobs_due() -> None:
     """Mark the live verified jobs for reconciling. Once nodes change, a class may not hold them."""
     Job.objects.filter(kind=Job.Kind.VERIFIED, state__in=LIVE).update(needs_tending=True)
 
@@ -54,7 +54,7 @@ def _reconcile_array(parent: Job, now: datetime) -> None:
     tally = Counter(dict(parent.members.order_by().values_list("state").annotate(Count("id"))))
     is_cancelled = parent.state in (State.CANCELLING, State.CANCELLED)
     if not is_cancelled:
-        create_members(parent, array.due(tally), now)
+        create_members(parent, array.indexes_due(tally), now)
     tally[State.CANCELLED if is_cancelled else State.PENDING] += array.size - tally.total()
     tally = +tally
     unfinished = sum(tally[state] for state in LIVE)

@@ -6,7 +6,7 @@ from django.db import transaction
 
 from cluster.engines.protocol import Outcome
 from cluster.models import CLASSES, NODES, ClassPolicy, Node
-from live.revisions import bump
+from live.revisions import bump, read_consistently
 from people.models import User
 from people.services import audit
 from scheduling.algorithms import wording
@@ -147,7 +147,8 @@ def release_from_lost_classes(now: datetime) -> None:
     committed = committed.exclude(parent__kind=Job.Kind.VERIFIED).order_by()
     columns = ("shape", "partition__name", "class_type", "class_number")
     combinations = list(committed.values_list(*columns).distinct())
-    shapes, classes = shapes_by_id(row[0] for row in combinations), current_classes()
+    shapes = shapes_by_id(row[0] for row in combinations)
+    classes = read_consistently(current_classes, NODES)
     for shape, partition, class_type, number in combinations:
         if classes.open_to(shapes[shape], partition, class_type, number, Siblings()):
             continue

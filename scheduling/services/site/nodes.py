@@ -18,7 +18,7 @@ from live.revisions import bump
 from people.services import audit
 from scheduling.models import POLICY, QueuePolicy
 from scheduling.selectors.load import current_load
-from scheduling.selectors.stranded import stranded_jobs
+from scheduling.selectors.stranded import jobs_now_refused
 
 
 def import_nodes(source: Source, *, dry_run: bool = False) -> SavedNodes:
@@ -44,7 +44,7 @@ def import_nodes(source: Source, *, dry_run: bool = False) -> SavedNodes:
         if any(saved):
             summary = f"{source.name}: {len(saved.added)} added, {len(saved.changed)} changed."
             audit(actor=None, subject="nodes", summary=" ".join([summary, *settings]))
-            source.warnings.extend(stranded_jobs())
+            source.warnings.extend(jobs_now_refused())
         transaction.set_rollback(dry_run)
     return saved
 
@@ -91,5 +91,5 @@ def save_settings(conf: SlurmConf, engine: str = EngineName.SIMULATED) -> list[s
 
 def check_running_jobs_fit() -> None:
     """Raise NodeRefused if a node, as now stored, lacks something that running jobs hold."""
-    for name in sorted(current_load().too_small):
+    for name in sorted(current_load().undersized_nodes):
         raise NodeRefused(name, "would lose cores, memory or GPUs that running jobs hold")

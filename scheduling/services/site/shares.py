@@ -26,7 +26,7 @@ from people.models import User
 from scheduling.selectors.jobs import busy_associations
 
 
-def apply_now(changes: Sequence[Change], *, actor: User | None, note: str = "") -> Edit:
+def apply_share_changes(changes: Sequence[Change], *, actor: User | None, note: str = "") -> Edit:
     """Apply changes to the share tree with no draft. On a mirror, they are made in Slurm."""
     if SlurmLink.current().is_mirror:
         return import_string(settings.SHARES_WRITE_BACK)(changes, actor=actor, note=note)
@@ -70,7 +70,7 @@ def update_association(key: int, fields: Mapping[str, Any], *, actor: User) -> N
         changes = edits.update(tree, key, fields)
     validated_tree(tree, changes, actor)
     if (changes := combined([], changes)) and (
-        not_taken := apply_now(changes, actor=actor).not_taken
+        not_taken := apply_share_changes(changes, actor=actor).not_taken
     ):
         raise ValidationError(not_taken)
 
@@ -82,7 +82,7 @@ def apply_draft(draft: Draft) -> Edit:
     stored = Draft.objects.filter(pk=draft.pk).first()
     if not stored or not stored.changes:
         raise ValidationError("The draft has no changes.")
-    edit = apply_now(stored.changes, actor=stored.owner)
+    edit = apply_share_changes(stored.changes, actor=stored.owner)
     stored.delete()
     return edit
 
@@ -97,4 +97,4 @@ def revert_edit(edit: Edit, *, actor: User, overwrite: bool) -> Edit:
         raise ValidationError(f"Edit {edit.pk} is already undone.")
     if overwritten and not overwrite:
         raise Conflict(overwritten, tree)
-    return apply_now(inverse_changes, actor=actor, note=f"Reverted edit {edit.pk}.")
+    return apply_share_changes(inverse_changes, actor=actor, note=f"Reverted edit {edit.pk}.")

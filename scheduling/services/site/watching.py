@@ -14,9 +14,9 @@ from cluster.engines.local.engine import LocalEngine
 from cluster.engines.local.process_tree import memory_mib
 from cluster.models import NODES, EngineName, Gpu, MachinePolicy
 from live.revisions import bump
-from scheduling.models import READINGS, Run, UsageSample
+from scheduling.models import IDLE_GPUS, Run, UsageSample
 
-WATCH_S: Final = 2
+MONITOR_PERIOD_S: Final = 2
 SAMPLE_EVERY: Final = timedelta(seconds=10)
 IDLE_BELOW_PERCENT: Final = 2
 MAX_SAMPLES: Final = 1000
@@ -85,7 +85,7 @@ class GpuMonitor:
             idle_gpus=flagged, idle_gpu_s=F("idle_gpu_s") + max(0, wasted_s)
         )
         if flagged != run.idle_gpus:
-            bump(READINGS)
+            bump(IDLE_GPUS)
 
 
 def _shares_held(run: Run) -> dict[int, float]:

@@ -21,7 +21,7 @@ from slurm.formats.translation import placements_of
 from slurm.services.mirror.jobs import HIDDEN, JobMirror, StateReport, digest_of, record_reports
 
 
-def live_in_slurm() -> dict[str, tuple[int, int]]:
+def live_mirrored_jobs() -> dict[str, tuple[int, int]]:
     """Return each live mirrored job's id here and the digest of its last record, by Slurm's id."""
     jobs = Job.objects.filter(state__in=LIVE, kind=Job.Kind.PLAIN).exclude(slurm_id="")
     return {
@@ -47,11 +47,11 @@ def store_squeue(
     unmanaged = [record for record in queued if not record.comment.startswith(prefix)]
     _update_managed_runs([record for record in queued if record.comment.startswith(prefix)], nodes)
     mirror.follow(history, {record.id for record in unmanaged if not record.ended_at})
-    live = live_in_slurm()
+    live = live_mirrored_jobs()
     mirror.follow(
         [record for record in unmanaged if live.get(record.id, (0, None))[1] != digest_of(record)]
     )
-    live = live_in_slurm()
+    live = live_mirrored_jobs()
     for job in Job.objects.filter(id__in=[live[key][0] for key in forgotten if key in live]):
         _close_forgotten_job(job, mirror, now)
     for parent in Job.objects.filter(id__in=mirror.parents):

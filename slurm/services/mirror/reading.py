@@ -39,7 +39,7 @@ from slurm.formats.jobs import (
 from slurm.selectors import slurm_of
 from slurm.services.mirror import shares
 from slurm.services.mirror.nodes import store_nodes, store_settings
-from slurm.services.mirror.queue import live_in_slurm, store_history, store_squeue
+from slurm.services.mirror.queue import live_mirrored_jobs, store_history, store_squeue
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +119,7 @@ def sync(*, is_whole: bool = True) -> list[str]:
         return reading.problems + reading.warnings
 
 
-def keep_reading(stopping: threading.Event) -> None:
+def poll_slurm(stopping: threading.Event) -> None:
     """Read Slurm periodically until told to stop, resting longer when it is slow."""
     count, rest_s = 0, 0.0
     while not stopping.wait(rest_s):
@@ -171,7 +171,9 @@ class SlurmSync:
             self._try_accounting(lambda: self._read_history(queued))
         # With an unreadable record in the queue, any job might be that one.
         missing = (
-            set() if source.warnings else live_in_slurm().keys() - {record.id for record in queued}
+            set()
+            if source.warnings
+            else live_mirrored_jobs().keys() - {record.id for record in queued}
         )
         asked = sorted(key for key in missing if not key.endswith("[]"))[:ASKED_AFTER_AT_ONCE]
         forgotten = {key for key in missing if key.endswith("[]")}
