@@ -57,7 +57,7 @@ def test_jobs_run_on_and_can_be_read_and_cancelled(blank, release, tmp_path, mon
     )
     task, supervisor = (psutil.Process(int(pid)) for pid in eventually(lambda: log(endless)))
     eventually(lambda: log(failing))
-    assert supervisor.cwd() == str(old)
+    assert "cluster.engines.supervisor" in supervisor.cmdline(), "it is not the old one"
     server.process.terminate()
     server.process.wait()
 

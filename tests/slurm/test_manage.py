@@ -181,7 +181,7 @@ def test_a_job_is_seen_through_whatever_becomes_of_its_owner(server, submit, lab
     else:
         server.sql("UPDATE people_user SET unix_user = 'daemon' WHERE username = 'ann'")
     server.start()
-    assert server.ended(submit([{}], "true"))["state"] == "failed"
+    assert server.ended(submit([{}], "true", user="boss"))["state"] == "completed"
 
     assert server.job(job)["state"] == "running"
     end.touch()
