@@ -38,7 +38,7 @@ def next_cycle(snapshot: Snapshot) -> Snapshot:
                 start.shape,
                 start.placements,
                 list(start.cores),
-                start.use,
+                start.core_use,
                 snapshot.now,
             ),
         )

@@ -52,7 +52,9 @@ def main() -> None:
     busy = replace(queue, capacity=full.capacity, running=full.running, policy=SchedulingPolicy())
     for name, plain in (("Empty", queue), ("Full", next_cycle(busy))):
         typed = replace(
-            plain, classes=classes, waiting=[job._replace(class_type=kind) for job in plain.waiting]
+            plain,
+            host_classes=classes,
+            waiting=[job._replace(class_type=kind) for job in plain.waiting],
         )
         plain_s, typed_s = (
             cpu_seconds(lambda own=own: plan_cycle(own), 5)[0] for own in (plain, typed)

@@ -14,7 +14,7 @@ from scheduling.selectors.jobs import stored_queue
 from scheduling.services.cycle.loop import Scheduler
 from scheduling.services.jobs.requests import JobRequest
 from scheduling.services.jobs.submission import submit_all
-from sharewood.daemon import PERIODIC_CHORES, new_engines
+from sharewood.daemon import PERIODIC_CHORES, make_engines
 
 
 def time_cycles(user: User, count: int, report: str) -> None:
@@ -24,7 +24,7 @@ def time_cycles(user: User, count: int, report: str) -> None:
         for n in range(count)
     ]
     submit_all(lambda rules: [rules.admit(own, user) for own in requests], "", timezone.now())
-    scheduler, times = Scheduler(new_engines, PERIODIC_CHORES), []
+    scheduler, times = Scheduler(make_engines, PERIODIC_CHORES), []
     for _ in range(7):
         bump(JOBS)
         began = time.perf_counter()

@@ -33,7 +33,7 @@ PRUNE_EVERY_S: Final = 600
 PERIODIC_CHORES: Final = (add_to_totals, take_census_if_due)
 
 
-def new_engines() -> dict[str, Engine]:
+def make_engines() -> dict[str, Engine]:
     """Make each engine that the site can use, by the name that its partitions give."""
     engines: dict[str, Engine | None] = {
         EngineName.SIMULATED: SimulatedEngine(),
@@ -52,20 +52,20 @@ def run_scheduler(stopping: threading.Event) -> None:
                 log.info("This process now schedules")
                 has_waited = False
                 _run_as_leader(stopping)
-                leadership.give_up()
+                leadership.release()
             elif not has_waited:
                 log.info("Another process schedules. This one stands by")
                 has_waited = True
         except Exception as error:
             _log_failure(error, "The scheduler starts afresh")
-            leadership.give_up()
+            leadership.release()
         stopping.wait(RETRY_S)
-    leadership.give_up()
+    leadership.release()
 
 
 def _run_as_leader(stopping: threading.Event) -> None:
     """Run cycles and chores until told to stop, the connection fails, or a backup is restored."""
-    scheduler, restore_revision = Scheduler(new_engines, PERIODIC_CHORES), revision_of(RESTORED)
+    scheduler, restore_revision = Scheduler(make_engines, PERIODIC_CHORES), revision_of(RESTORED)
     is_over = threading.Event()
     db_session, monitor = connection.connection, GpuMonitor(local_engine())
     # A hung GPU driver or a slow Slurm must not stop the cycle, so each has a thread.

@@ -101,18 +101,21 @@ class Inventory:
         return [0, *np.cumsum(self.cpus).tolist()]
 
     def with_label(self, label: str) -> Mask:
-        return self._label_masks[label] if label in self._label_masks else self.named(())
+        return self._label_masks[label] if label in self._label_masks else self.no_nodes()
 
     def in_partition(self, partition: str) -> Mask:
         return (
             self._partition_masks[partition]
             if partition in self._partition_masks
-            else self.named(())
+            else self.no_nodes()
         )
+
+    def no_nodes(self) -> Mask:
+        return np.zeros(len(self), dtype=bool)
 
     def named(self, names: Iterable[str]) -> Mask:
         """Return a mask of the nodes with these names. Unknown names are ignored."""
-        mask = np.zeros(len(self), dtype=bool)
+        mask = self.no_nodes()
         mask[[self.position[name] for name in names if name in self.position]] = True
         return mask
 
@@ -128,7 +131,7 @@ class Inventory:
         for position, tags in enumerate(tags_by_node):
             for tag in tags:
                 if tag not in masks:
-                    masks[tag] = self.named(())
+                    masks[tag] = self.no_nodes()
                 masks[tag][position] = True
         return masks
 

@@ -11,7 +11,7 @@ MAX_ROWS: Final = 64
 class CoreUse(IntEnum):
     """A job's use of cores: it has its own, shares them, or takes whole nodes."""
 
-    SOLE = 0
+    OWN_CORES = 0
     SHARING = 1
     WHOLE_NODES = 2
 
@@ -46,4 +46,4 @@ class Oversubscribe(NamedTuple):
         if self.kind == "FORCE" or (self.kind == "YES" and asked == CoreUse.SHARING):
             return CoreUse.SHARING
         is_whole = self.kind == "EXCLUSIVE" or asked == CoreUse.WHOLE_NODES
-        return CoreUse.WHOLE_NODES if is_whole else CoreUse.SOLE
+        return CoreUse.WHOLE_NODES if is_whole else CoreUse.OWN_CORES

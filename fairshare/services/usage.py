@@ -67,7 +67,7 @@ def reset_usage(*, actor: User, now: datetime) -> None:
 
 
 @transaction.atomic
-def sample_standing(now: datetime) -> None:
+def sample_fairshare(now: datetime) -> None:
     """Store a sample of everyone's standing, and thin out the older samples."""
     standing = current_standing()
     arrays = to_blob(

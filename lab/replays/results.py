@@ -81,7 +81,7 @@ class _StrandedGpus:
     def __init__(self, arrivals: Arrivals) -> None:
         jobs = arrivals.jobs
         self._typical_tasks = typical_tasks(
-            group for job in jobs for group in arrivals.shapes[job.shape]
+            group for job in jobs for group in arrivals.shapes[job.shape_id]
         )
         first, last = (jobs[0].submitted_at, jobs[-1].submitted_at) if jobs else (0, 0)
         self._moments = np.linspace(first, last, STRANDED_SAMPLES).tolist()[::-1]

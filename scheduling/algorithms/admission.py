@@ -81,7 +81,7 @@ def _why_too_large(idle: Capacity, group: TaskGroup, allowed: Mask) -> str | Non
     if (node_max := inventory.memory_mib[allowed].max()) < group.memory_mib:
         asked, largest = wording.memory(group.memory_mib), wording.memory(node_max)
         return f"asks for {asked} of memory on one node; the largest has {largest}"
-    room = int(idle.room(group)[allowed].sum())
+    room = int(idle.tasks_that_fit(group)[allowed].sum())
     if not room:
         return f"asks for {wording.needs(group)} on one node; no node has all of that"
     if room < group.size:

@@ -60,7 +60,7 @@ def advise(snapshot: Snapshot, plan: Plan, job: WaitingJob) -> Advice:
     return Advice(
         [job_id for job_id in blockers if job_id in planner.state.occupants][:MAX_BLOCKERS],
         [job_id for job_id in blockers if job_id in planner.backfill.reservations][:MAX_BLOCKERS],
-        _mildest_relaxation(planner, job, snapshot.shapes[job.shape]),
+        _mildest_relaxation(planner, job, snapshot.shapes[job.shape_id]),
     )
 
 
@@ -77,7 +77,7 @@ def _planner_before(snapshot: Snapshot, job: WaitingJob) -> Planner:
 def _blockers(planner: Planner, plan: Plan, job: WaitingJob) -> list[int]:
     """List the jobs that fill its limit, or else those that have its nodes before it does."""
     snapshot, state = planner.snapshot, planner.state
-    claims = planner.claims_of(job, totals(snapshot.shapes[job.shape]))
+    claims = planner.claims_of(job, totals(snapshot.shapes[job.shape_id]))
     if claims and (applied := planner.blocking_limit(job, claims)):
         return planner.limit_usage.usage_of(applied).jobs
     if not (reservation := plan.reservations.get(job.id)):
@@ -132,7 +132,7 @@ def _mildest_relaxation(planner: Planner, job: WaitingJob, shape: Shape) -> Sugg
 
 def _planned_start(snapshot: Snapshot, relaxation: Relaxation) -> float | None:
     """Ask the whole planner when it would start, since a change may also move it in the queue."""
-    relaxed_job = relaxation.job._replace(shape=RELAXED_SHAPE_ID)
+    relaxed_job = relaxation.job._replace(shape_id=RELAXED_SHAPE_ID)
     reservations = dict(snapshot.reservations)
     reservations.pop(relaxed_job.id, None)
     relaxed_snapshot = replace(

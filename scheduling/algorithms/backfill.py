@@ -28,11 +28,11 @@ RESERVATIONS_PER_LIMIT: Final = 20
 # Placements tried for each reservation allowed, over the whole cycle.
 ATTEMPTS_PER_RESERVATION: Final = 8
 # After this many openings have proved too tight, ever more of them are skipped.
-OPENINGS_TRIED_IN_TURN: Final = 32
+OPENINGS_BEFORE_SKIPPING: Final = 32
 
 
-class Option(NamedTuple):
-    """One way in which a job could start."""
+class PlannedPlacement(NamedTuple):
+    """A job with its request, and the candidate that was found for it."""
 
     job: WaitingJob
     request: PlacementRequest
@@ -40,7 +40,7 @@ class Option(NamedTuple):
 
 
 class Backfill:
-    """One cycle's reservations."""
+    """Finds the earliest start of each job that has to wait, and reserves it."""
 
     def __init__(
         self,
@@ -53,79 +53,85 @@ class Backfill:
         self.snapshot, self.strategy = state.snapshot, strategy
         self.reservations: dict[int, Reservation] = {}
         self.closed_partitions: set[int] = set()
-        """With backfill off, those in which a job waits for room, and so none may pass."""
+        """With backfill off, the partitions in which a job waits for room, and no more start."""
         self._never_fits: set[EquivalenceClass] = set()
         self._reserved_behind: Counter[Hashable] = Counter()
         self._attempts_left = self.snapshot.policy.max_reservations * ATTEMPTS_PER_RESERVATION
 
     @property
-    def is_full(self) -> bool:
-        """Whether the policy's depth is reached."""
+    def is_at_max_reservations(self) -> bool:
+        """Whether no more jobs may have a reservation in this cycle."""
         return len(self.reservations) >= self.snapshot.policy.max_reservations
 
     @property
     def wake_at(self) -> float:
-        """When the first reservation comes due. Slurm starts its own jobs, so those are no call."""
+        """When the first reservation comes due, leaving out those of jobs that Slurm starts."""
         due = (
             reservation.starts_at
             for job, reservation in self.reservations.items()
-            if reservation.is_estimate and job not in self.snapshot.slurm_waits
+            if reservation.has_known_start and job not in self.snapshot.slurm_waits
         )
         return min((moment for moment in due if moment > self.snapshot.now), default=math.inf)
 
     def note_no_room(self, job: WaitingJob) -> None:
+        """With backfill off, close the partition of a job that has found no room."""
         if not self.snapshot.policy.backfills:
             self.closed_partitions.add(job.partition)
 
-    def take_place_behind(self, applied: AppliedLimit) -> bool:
+    def try_reserve_behind_limit(self, applied: AppliedLimit) -> bool:
         """Count a job that waits at this limit. Return whether it may still have a reservation."""
         self._reserved_behind[applied.pool] += 1
         return self._reserved_behind[applied.pool] <= RESERVATIONS_PER_LIMIT
 
-    def soonest(self, variants: Sequence[WaitingJob], claims: Claims) -> Option | None:
-        """Find the variant of a job that can start first, while depth and effort are left."""
-        if self.is_full or self._attempts_left <= 0:
+    def soonest(self, variants: Sequence[WaitingJob], claims: Claims) -> PlannedPlacement | None:
+        """Find the variant of a job that can start first.
+
+        Return None if none can, or if the cycle has used up its reservations or its attempts.
+        """
+        if self.is_at_max_reservations or self._attempts_left <= 0:
             return None
-        options, attempts_before = [], self.state.attempts
+        possibilities, attempts_before = [], self.state.attempts
         for job in variants:
             equivalence = self.requests.equivalence_of(job)
             # A pinned job has nodes of its own, so it neither learns from its class nor teaches it.
-            is_typical = job.id not in self.snapshot.pins
-            if is_typical and equivalence in self._never_fits:
+            is_unpinned = job.id not in self.snapshot.pins
+            if is_unpinned and equivalence in self._never_fits:
                 continue
             request = self.requests.for_job(job)
-            if candidate := self.earliest(request, claims, self.last_reservation(job)):
-                options.append(Option(job, request, candidate))
-            elif is_typical and not claims:
+            if candidate := self.earliest(request, claims, self.previous_reservation(job)):
+                possibilities.append(PlannedPlacement(job, request, candidate))
+            elif is_unpinned and not claims:
                 self._never_fits.add(equivalence)
         self._attempts_left -= self.state.attempts - attempts_before
-        return min(options, key=lambda option: option.candidate.offset_ms, default=None)
+        return min(possibilities, key=lambda planned: planned.candidate.offset_ms, default=None)
 
     def reserve(self, request: PlacementRequest, candidate: Candidate, claims: Claims) -> None:
         """Keep the nodes, and the room under the limits, from all the jobs that follow."""
         start_ms = candidate.offset_ms
         self.state.reserve(request, candidate)
-        self.limit_usage.add(request.job, claims, start_ms, start_ms + request.duration_ms)
-        self.reservations[request.job] = Reservation(
+        self.limit_usage.add(request.job_id, claims, start_ms, start_ms + request.duration_ms)
+        self.reservations[request.job_id] = Reservation(
             starts_at=self.snapshot.now + start_ms / 1000,
             placements=candidate.placements,
-            is_estimate=start_ms < UNLIMITED_MS // 2,
+            has_known_start=start_ms < UNLIMITED_MS // 2,
         )
 
-    def last_reservation(self, job: WaitingJob) -> Candidate | None:
+    def previous_reservation(self, job: WaitingJob) -> Candidate | None:
         """Return what the cycle before reserved for the job, if that was given as an estimate."""
         reservation = self.snapshot.reservations.get(job.id)
-        if not reservation or not reservation.is_estimate:
+        if not reservation or not reservation.has_known_start:
             return None
         offset_ms = max(0, self.snapshot.offset_ms(reservation.starts_at))
         return Candidate(offset_ms, reservation.placements)
 
     def earliest(
-        self, request: PlacementRequest, claims: Claims, last: Candidate | None = None
+        self, request: PlacementRequest, claims: Claims, previous: Candidate | None = None
     ) -> Candidate | None:
         """Find the first moment at which both the nodes and the limits have room."""
         after_ms, _ = self.limit_usage.earliest_room(claims, request.duration_ms, 0)
-        while after_ms < NEVER and (candidate := self._earliest_on_nodes(request, after_ms, last)):
+        while after_ms < NEVER and (
+            candidate := self._earliest_on_nodes(request, after_ms, previous)
+        ):
             after_ms, _ = self.limit_usage.earliest_room(
                 claims, request.duration_ms, candidate.offset_ms
             )
@@ -134,30 +140,32 @@ class Backfill:
         return None
 
     def _earliest_on_nodes(
-        self, request: PlacementRequest, after_ms: int, last: Candidate | None
+        self, request: PlacementRequest, after_ms: int, previous: Candidate | None
     ) -> Candidate | None:
         """Find the first moment from `after_ms` at which the nodes have room.
 
         A job keeps its `last` reservation unless it can start sooner elsewhere, so that the
         estimates of the jobs behind it stay as they are too.
         """
-        state, timeline, use = self.state, self.state.timeline, request.use
-        last = last if last and last.offset_ms >= after_ms else None
+        state, timeline, core_use = self.state, self.state.timeline, request.core_use
+        previous = previous if previous and previous.offset_ms >= after_ms else None
         groups = list(zip(*request.constrained, strict=True))
-        for start_ms in _thinned(timeline.openings(groups, use, request.duration_ms, after_ms)):
-            if last and start_ms >= last.offset_ms:
-                if kept := state.attempt_exactly(request, last.offset_ms, last.placements):
+        for start_ms in _thinned(
+            timeline.openings(groups, core_use, request.duration_ms, after_ms)
+        ):
+            if previous and start_ms >= previous.offset_ms:
+                if kept := state.attempt_exactly(request, previous.offset_ms, previous.placements):
                     return kept
-                last = None
+                previous = None
             end_ms = start_ms + request.duration_ms
             fitting = tuple(
-                allowed & timeline.fitting(group, use, start_ms, end_ms)
+                allowed & timeline.nodes_that_fit(group, core_use, start_ms, end_ms)
                 for group, allowed in groups
             )
             narrowed = request._replace(constrained=ConstrainedShape(request.shape, fitting))
             if candidate := state.attempt(narrowed, self.strategy, start_ms):
                 return candidate
-        return last and state.attempt_exactly(request, last.offset_ms, last.placements)
+        return previous and state.attempt_exactly(request, previous.offset_ms, previous.placements)
 
 
 def _thinned(openings: Iterator[int]) -> Iterator[int]:
@@ -166,7 +174,7 @@ def _thinned(openings: Iterator[int]) -> Iterator[int]:
     for number, opening in enumerate(openings):
         skipped = opening if number < next_wanted else None
         if skipped is None:
-            next_wanted += 1 if number < OPENINGS_TRIED_IN_TURN else number // 4
+            next_wanted += 1 if number < OPENINGS_BEFORE_SKIPPING else number // 4
             yield opening
     if skipped is not None:
         yield skipped

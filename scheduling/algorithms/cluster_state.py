@@ -22,7 +22,7 @@ from scheduling.algorithms.resources.timeline import (
     MEMORY,
     NEVER,
     SHARERS,
-    Held,
+    TaskFootprint,
     Timeline,
 )
 from scheduling.algorithms.rows.shared_cores import SharedCores
@@ -54,12 +54,12 @@ class ClusterState:
         """For each node, how many of its tasks share their cores."""
         for run in snapshot.running:
             placed = ConstrainedShape(run.shape, ())
-            request = PlacementRequest(run.job, run.partition, placed, 0, run.use)
+            request = PlacementRequest(run.job, run.partition, placed, 0, run.core_use)
             self._add_occupant(Occupant(request, run.placements, run.cores, snapshot.end_ms(run)))
         self.capacity = snapshot.capacity.with_cpu(
             np.where(self.sharers, self.all_cpu_milli, snapshot.capacity.cpu_milli)
         )
-        """What is free now. Cores that jobs share count as free here, and in `shared_cores`."""
+        """What is free now. Shared cores count as free here, as `shared_cores` tracks them."""
         self.shared_cores = SharedCores(snapshot)
         self.has_sharers = bool(self.sharers.any())
         self.attempts = 0
@@ -80,7 +80,7 @@ class ClusterState:
             self._timeline = Timeline(
                 self.capacity,
                 self.sharers,
-                *self._held_until_ends(),
+                *self._footprints_and_ends(),
                 with_gpu_memory=any(group.gpu_memory_mib for shape in shapes for group in shape),
             )
         return self._timeline
@@ -88,30 +88,33 @@ class ClusterState:
     def booked_nodes(self, before_ms: int = NEVER) -> Mask:
         """Return the nodes on which a reservation or maintenance begins before that moment."""
         if self._timeline is None:
-            return self.inventory.named(())
+            return self.inventory.no_nodes()
         return self._timeline.first_booking < before_ms
 
     def room(self, request: PlacementRequest, start_ms: int = 0) -> Capacity:
-        """Return what stays free for the job from that moment until its limit, rows aside."""
+        """Return what stays free for the job from that moment until its time limit.
+
+        Which cores a job that shares them may have is left to `place`.
+        """
         if not request.duration_ms or not (start_ms or self._timeline):
-            if request.use is CoreUse.SOLE and not self.has_sharers:
+            if request.core_use is CoreUse.OWN_CORES and not self.has_sharers:
                 return self.capacity
-            return self._with_usable_cores(request.use, self.capacity, self.sharers > 0)
+            return self._with_usable_cores(request.core_use, self.capacity, self.sharers > 0)
         # Only where the future differs from the present is the timeline worth consulting.
-        differs = request.nodes
+        must_look_up = request.nodes
         if not start_ms:
-            differs = differs & self.booked_nodes(request.duration_ms)
-            differs &= self.capacity.cpu_milli > 0
-        if not len(nodes := differs.nonzero()[0]):
-            return self._with_usable_cores(request.use, self.capacity, self.sharers > 0)
+            must_look_up = must_look_up & self.booked_nodes(request.duration_ms)
+            must_look_up &= self.capacity.cpu_milli > 0
+        if not len(nodes := must_look_up.nonzero()[0]):
+            return self._with_usable_cores(request.core_use, self.capacity, self.sharers > 0)
         free = self.timeline.throughout(nodes, start_ms, start_ms + request.duration_ms)
-        past_gpus = FIRST_GPU + self.timeline.bays
-        gpu_milli, gpu_memory_mib = free[FIRST_GPU:past_gpus].T, free[past_gpus:].T
+        first_gpu_memory = FIRST_GPU + self.timeline.bays
+        gpu_milli, gpu_memory_mib = free[FIRST_GPU:first_gpu_memory].T, free[first_gpu_memory:].T
         room, is_shared = self.capacity.copy(), self.sharers > 0
         cpu_milli = free[CPU] * (free[MEMORY] >= 0)
         room.overwrite(nodes, cpu_milli, free[MEMORY], gpu_milli, gpu_memory_mib)
         is_shared[nodes] = free[SHARERS] < 0
-        return self._with_usable_cores(request.use, room, is_shared)
+        return self._with_usable_cores(request.core_use, room, is_shared)
 
     def room_without(
         self, request: PlacementRequest, stopped: Collection[int], suspended: Collection[int]
@@ -126,9 +129,9 @@ class ClusterState:
             is_shared[node] = shared > 0
         for occupant in map(self.occupants.__getitem__, suspended):
             # A suspended job is still on its nodes, where jobs that share cores never meet others.
-            if occupant.request.use is not request.use:
+            if occupant.request.core_use is not request.core_use:
                 cpu_milli[[placement.node for placement in occupant.placements]] = 0
-        return self._with_usable_cores(request.use, room.with_cpu(cpu_milli), is_shared)
+        return self._with_usable_cores(request.core_use, room.with_cpu(cpu_milli), is_shared)
 
     def attempt(
         self, request: PlacementRequest, strategy: Strategy, start_ms: int = 0
@@ -146,7 +149,7 @@ class ClusterState:
         nodes, first = np.array([placement.node for placement in placements]), 0
         for group, allowed in zip(*request.constrained, strict=True):
             if (
-                request.use is CoreUse.SHARING
+                request.core_use is CoreUse.SHARING
                 or not allowed[nodes[first : first + group.size]].all()
             ):
                 return None
@@ -170,7 +173,7 @@ class ClusterState:
         victims: Collection[int] = (),
     ) -> Candidate | None:
         """Place the job within the given room. The cores of `victims` count as free."""
-        if request.use is not CoreUse.SHARING:
+        if request.core_use is not CoreUse.SHARING:
             result = strategy.place(room, [request.constrained])
             return result and self._candidate(request, start_ms, result.placements[0], victims)
         for taken, row in self.shared_cores.cores_to_avoid(request, start_ms, victims):
@@ -186,25 +189,27 @@ class ClusterState:
     def occupy(self, request: PlacementRequest, candidate: Candidate) -> None:
         """Take the resources of a job that starts now."""
         placements, cores = candidate.placements, candidate.cores
-        held = self._held(request, placements, cores)
+        footprints = self._footprints(request, placements, cores)
         tasks = [
             task if cpu_milli == task.cpu_milli else task._replace(cpu_milli=cpu_milli)
-            for task, _, cpu_milli, _ in held
+            for task, _, cpu_milli, _ in footprints
         ]
         self.capacity.take_all(tasks, placements)
         self._add_occupant(Occupant(request, placements, cores, request.duration_ms))
-        if request.use is CoreUse.SHARING:
+        if request.core_use is CoreUse.SHARING:
             self.has_sharers = True
             in_cluster = across_cluster(self.inventory, placements, cores)
             self.shared_cores.add(request, candidate, in_cluster)
         if self._timeline:
-            self._timeline.book(held, 0, request.duration_ms)
+            self._timeline.book(footprints, 0, request.duration_ms)
 
     def reoccupy(self, start: Start) -> bool:
         """Take the resources of a start that an earlier cycle chose, if they are still free."""
         job = start.job
-        duration_ms = self.snapshot.duration_ms(job.limit_s, job.partition, start.use)
-        request = PlacementRequest(job.id, job.partition, start.constrained, duration_ms, start.use)
+        duration_ms = self.snapshot.duration_ms(job.limit_s, job.partition, start.core_use)
+        request = PlacementRequest(
+            job.id, job.partition, start.constrained, duration_ms, start.core_use
+        )
         if candidate := self.attempt_exactly(request._replace(duration_ms=0), 0, start.placements):
             self.occupy(request, candidate)
         return candidate is not None
@@ -213,24 +218,24 @@ class ClusterState:
         """Book the resources of a job that starts later."""
         start_ms, placements = candidate.offset_ms, candidate.placements
         self.timeline.book(
-            self._held(request, placements), start_ms, start_ms + request.duration_ms
+            self._footprints(request, placements), start_ms, start_ms + request.duration_ms
         )
         self._note_booking([placement.node for placement in placements], start_ms)
-        if request.use is CoreUse.SHARING:
+        if request.core_use is CoreUse.SHARING:
             in_cluster = across_cluster(self.inventory, placements, candidate.cores)
             self.shared_cores.reserve(request, candidate, in_cluster)
 
     def move_end(self, job: int, end_ms: int) -> None:
         """Note that a job will end sooner, being evicted, or later, being suspended."""
         timeline, occupant = self.timeline, self.occupants[job]
-        held = self._held(occupant.request, occupant.placements)
+        footprints = self._footprints(occupant.request, occupant.placements)
         sooner_ms, later_ms = sorted((occupant.end_ms, end_ms))
-        timeline.book(held, sooner_ms, later_ms, sign=1 if end_ms > occupant.end_ms else -1)
+        timeline.book(footprints, sooner_ms, later_ms, sign=1 if end_ms > occupant.end_ms else -1)
         self.occupants[job] = occupant._replace(end_ms=end_ms)
         self.shared_cores.ends_ms[job] = end_ms
 
     def release_for_search(self, jobs: Sequence[int]) -> Capacity:
-        """Take these starts out again, and return where they may move and delay no reservation.
+        """Free the room of these starts, and return all that no reservation needs while they run.
 
         The state is of no use to the planner afterwards.
         """
@@ -238,23 +243,25 @@ class ClusterState:
         for request, placements, _, end_ms in occupants:
             self.capacity.release_all(tasks_of(request.shape), placements)
             if self._timeline:
-                self._timeline.book(self._held(request, placements), 0, end_ms, sign=-1)
+                self._timeline.book(self._footprints(request, placements), 0, end_ms, sign=-1)
         longest = max(occupants, key=lambda occupant: occupant.end_ms).request
-        anywhere = ConstrainedShape((), (~self.inventory.named(()),))
+        anywhere = ConstrainedShape((), (~self.inventory.no_nodes(),))
         return self.room(longest._replace(constrained=anywhere)).copy()
 
     def _might_fit(self, constrained: ConstrainedShape) -> bool:
         """Test each group against what is free now, since reservations are costly to consult."""
         groups = zip(*constrained, strict=True)
-        return all(self.capacity.room(group) @ allowed >= group.size for group, allowed in groups)
+        return all(
+            self.capacity.tasks_that_fit(group) @ allowed >= group.size for group, allowed in groups
+        )
 
-    def _with_usable_cores(self, use: CoreUse, room: Capacity, is_shared: Mask) -> Capacity:
+    def _with_usable_cores(self, core_use: CoreUse, room: Capacity, is_shared: Mask) -> Capacity:
         """Return the room with no cores on the nodes that are closed to this use of them."""
-        if use is CoreUse.SOLE:
+        if core_use is CoreUse.OWN_CORES:
             return room.with_cpu(room.cpu_milli * ~is_shared) if is_shared.any() else room
         is_open = room.cpu_milli == self.all_cpu_milli
         return room.with_cpu(
-            room.cpu_milli * (is_open if use is CoreUse.SHARING else is_open & ~is_shared)
+            room.cpu_milli * (is_open if core_use is CoreUse.SHARING else is_open & ~is_shared)
         )
 
     def _candidate(
@@ -273,27 +280,29 @@ class ClusterState:
             busy = {
                 node: others[node][0] if node in others else busy[node] for node, _ in placements
             }
-        cores = pick_cores(self.inventory, busy, tasks_of(request.shape), placements, request.use)
+        cores = pick_cores(
+            self.inventory, busy, tasks_of(request.shape), placements, request.core_use
+        )
         return Candidate(0, placements, cores)
 
     def _add_occupant(self, occupant: Occupant) -> None:
-        job, busy_cores, tasks_on = occupant.request.job, self.busy_cores, self.tasks_on
+        job, busy_cores, tasks_on = occupant.request.job_id, self.busy_cores, self.tasks_on
         self.occupants[job] = occupant
         for (node, _), cores in zip(occupant.placements, occupant.cores, strict=True):
             busy_cores[node] |= cores
             tasks_on[node].append((job, cores))
-        if occupant.request.use is CoreUse.SHARING:
+        if occupant.request.core_use is CoreUse.SHARING:
             np.add.at(self.sharers, [placement.node for placement in occupant.placements], 1)
 
-    def _held(
+    def _footprints(
         self,
         request: PlacementRequest,
         placements: Sequence[TaskPlacement],
         cores: Sequence[int] = (),
-    ) -> list[Held]:
+    ) -> list[TaskFootprint]:
         """List what each of the job's tasks keeps from other jobs."""
         tasks = tasks_of(request.shape)
-        if request.use is CoreUse.SHARING:
+        if request.core_use is CoreUse.SHARING:
             cpu_milli = [0] * len(tasks)
         elif cores:
             # Cores that a suspended job has lent are counted already.
@@ -301,30 +310,30 @@ class ClusterState:
                 (mask & ~self.busy_cores[node]).bit_count() * MILLI_PER_CORE
                 for (node, _), mask in zip(placements, cores, strict=True)
             ]
-        elif request.use is CoreUse.WHOLE_NODES:
+        elif request.core_use is CoreUse.WHOLE_NODES:
             unclaimed = {node: int(self.all_cpu_milli[node]) for node, _ in placements}
             cpu_milli = [unclaimed.pop(node, 0) for node, _ in placements]
         else:
             cpu_milli = [task.cpu_milli for task in tasks]
-        return list(zip(tasks, placements, cpu_milli, [request.use] * len(tasks), strict=True))
+        return list(zip(tasks, placements, cpu_milli, [request.core_use] * len(tasks), strict=True))
 
-    def _held_until_ends(self) -> tuple[list[Held], list[int]]:
+    def _footprints_and_ends(self) -> tuple[list[TaskFootprint], list[int]]:
         """List what each present task frees, and when.
 
         A core that two jobs hold is free only when the later has ended, so it counts for that one.
         """
-        counted, held, ends_ms = [0] * len(self.inventory), [], []
+        counted, footprints, ends_ms = [0] * len(self.inventory), [], []
         last_first = sorted(self.occupants.values(), key=lambda occupant: -occupant.end_ms)
         for request, placements, cores, end_ms in last_first:
-            use, is_shared = request.use, request.use is CoreUse.SHARING
+            core_use, is_shared = request.core_use, request.core_use is CoreUse.SHARING
             for task, placement, mask in zip(
                 tasks_of(request.shape), placements, cores, strict=True
             ):
                 freed = 0 if is_shared else mask & ~counted[placement.node]
                 counted[placement.node] |= freed
-                held.append((task, placement, freed.bit_count() * MILLI_PER_CORE, use))
+                footprints.append((task, placement, freed.bit_count() * MILLI_PER_CORE, core_use))
             ends_ms += [end_ms] * len(placements)
-        return held, ends_ms
+        return footprints, ends_ms
 
     def _cores_of_others(self, victims: Collection[int]) -> dict[int, list[int]]:
         """Return the cores that other jobs hold on the victims' nodes: unshared, then shared."""
@@ -332,7 +341,7 @@ class ClusterState:
         for node, masks in others.items():
             for job, cores in self.tasks_on[node]:
                 if job not in victims:
-                    masks[self.occupants[job].request.use is CoreUse.SHARING] |= cores
+                    masks[self.occupants[job].request.core_use is CoreUse.SHARING] |= cores
         return others
 
     def _note_booking(self, nodes: list[int], start_ms: int) -> None:

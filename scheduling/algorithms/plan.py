@@ -22,7 +22,7 @@ class Start(NamedTuple):
     placements: list[TaskPlacement]
     cores: Sequence[int]
     """A bit mask for each task."""
-    use: CoreUse
+    core_use: CoreUse
     strategy: str
     suspends: tuple[int, ...] = ()
     """The running jobs that it preempts by suspending them."""
@@ -44,8 +44,8 @@ class Reservation(NamedTuple):
 
     starts_at: float
     placements: list[TaskPlacement]
-    is_estimate: bool = True
-    """False if it follows a job that has no time limit."""
+    has_known_start: bool = True
+    """Whether `starts_at` can be told to users. It cannot behind a job that has no time limit."""
 
 
 class Eviction(NamedTuple):
@@ -54,7 +54,7 @@ class Eviction(NamedTuple):
     victim: int
     preemptor: WaitingJob
     cause: str
-    is_cancelled: bool = False
+    cancels_victim: bool = False
     """Otherwise the victim is requeued."""
     grace_s: int = 0
 
@@ -66,7 +66,7 @@ class Queue(NamedTuple):
     priority: Floats
     factors: Floats
     """[job, factor], weighted and in the order of Weights."""
-    families: Ints
+    parent_ids: Ints
     """Each job's parent, or 0."""
 
 
@@ -85,16 +85,16 @@ class Plan:
     wake_at: float = math.inf
     """When a reservation next comes due, which calls for a cycle even if nothing else happens."""
     search_room: Capacity | None = None
-    """What a search may use, with the starts that it re-places taken out."""
-    slots_in_use: Mapping[tuple[str, int], int] = field(default_factory=dict)
-    """How many jobs wait in the host class window, by type and class."""
+    """What a search may use: what is left, plus the room of the starts that it may move."""
+    waiting_by_host_class: Mapping[tuple[str, int], int] = field(default_factory=dict)
+    """How many waiting jobs count towards each host class's quota, by type and class."""
 
     @property
     def overlaps_runs(self) -> bool:
         """Whether a start may be on cores that are in use, so that some run must be suspended."""
-        return any(start.suspends or start.use is CoreUse.SHARING for start in self.starts)
+        return any(start.suspends or start.core_use is CoreUse.SHARING for start in self.starts)
 
     def estimate(self, job: int) -> float | None:
         """Return when the job is expected to start, if that can be told."""
         reservation = self.reservations.get(job)
-        return reservation.starts_at if reservation and reservation.is_estimate else None
+        return reservation.starts_at if reservation and reservation.has_known_start else None

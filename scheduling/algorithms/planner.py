@@ -6,9 +6,9 @@ from typing import Final, NamedTuple
 
 from scheduling.algorithms import reasons
 from scheduling.algorithms.admission import why_barred
-from scheduling.algorithms.backfill import Backfill, Option
+from scheduling.algorithms.backfill import Backfill, PlannedPlacement
 from scheduling.algorithms.cluster_state import ClusterState
-from scheduling.algorithms.host_classes.gate import ClassGate
+from scheduling.algorithms.host_classes.gate import HostClassGate
 from scheduling.algorithms.jobs.tasks import Shape, Totals, totals
 from scheduling.algorithms.jobs.waiting import Reason, WaitingJob
 from scheduling.algorithms.limits import AppliedLimit, Claims, LimitUsage, claims_on
@@ -67,7 +67,9 @@ class Planner:
         self.starts: list[Start] = []
         self._waiting: dict[int, Waiting | NoRoom] = {}
         self._preemption = Preemptor(self.state, self._best_fit)
-        self._class_gate = snapshot.classes and ClassGate(snapshot, snapshot.classes)
+        self._host_class_gate = snapshot.host_classes and HostClassGate(
+            snapshot, snapshot.host_classes
+        )
         # A strategy that searches does so after the cycle, starting from what best fit found.
         self._strategies = {
             name: self._best_fit if strategy.searches else strategy(snapshot.tuning)
@@ -83,7 +85,7 @@ class Planner:
         decision: Decision
         if job.id in self.state.occupants:
             decision = Waiting(reasons.SEARCHING)
-        elif reason := self.why_blocked(job, self._totals[job.shape]):
+        elif reason := self.why_blocked(job, self._totals[job.shape_id]):
             decision = Waiting(reason)
         elif job.partition in self.backfill.closed_partitions:
             decision = Waiting(reasons.BEHIND)
@@ -99,8 +101,10 @@ class Planner:
 
     def finish(self, queue: Queue) -> Plan:
         """Gather the decisions into a plan. No job can be considered after this."""
-        explains = self.snapshot.explains
-        waits = self._reasons() if explains else dict.fromkeys(self._waiting, reasons.NEXT_CYCLE)
+        wants_reasons = self.snapshot.wants_reasons
+        waits = (
+            self._reasons() if wants_reasons else dict.fromkeys(self._waiting, reasons.NEXT_CYCLE)
+        )
         capacity_left = self.state.capacity.copy()
         searched = [start.job.id for start in self.starts if awaits_search(start)]
         return Plan(
@@ -113,7 +117,9 @@ class Planner:
             capacity=capacity_left,
             wake_at=self.backfill.wake_at,
             search_room=self.state.release_for_search(searched) if searched else None,
-            slots_in_use=self._class_gate.window.used if self._class_gate else {},
+            waiting_by_host_class=self._host_class_gate.quota_use.used
+            if self._host_class_gate
+            else {},
         )
 
     def why_blocked(self, job: WaitingJob, asked: Totals) -> Reason | None:
@@ -133,9 +139,9 @@ class Planner:
 
     def class_variants(self, job: WaitingJob, shape: Shape) -> Sequence[WaitingJob]:
         """Return a copy of the job for each set of host classes to try, or else the job alone."""
-        if not (job.class_type and self._class_gate):
+        if not (job.class_type and self._host_class_gate):
             return (job,)
-        constraints = self._class_gate.constraints_to_try(job, shape)
+        constraints = self._host_class_gate.constraints_to_try(job, shape)
         return [job._replace(class_constraint=constraint) for constraint in constraints]
 
     def claims_of(self, job: WaitingJob, asked: Totals) -> Claims:
@@ -149,27 +155,27 @@ class Planner:
         return usage.first_full_limit(claims) or usage.earliest_room(claims, duration_ms, 0)[1]
 
     def _start_or_reserve(self, job: WaitingJob) -> Decision:
-        """Take the job past its limits and the host class window, and then look for room."""
+        """Check the job's limits and its host class's quota, and then look for room."""
         if len(self.starts) == self.snapshot.max_starts:
             equivalence = self.requests.equivalence_of(job)
             has_failed = equivalence in self._shortest_failed_ms
             return NoRoom(equivalence) if has_failed else Waiting(reasons.NEXT_CYCLE)
-        claims = self.claims_of(job, self._totals[job.shape])
+        claims = self.claims_of(job, self._totals[job.shape_id])
         if claims and (applied := self.blocking_limit(job, claims)):
             reason = reasons.at_limit(applied, self.limit_usage.usage_of(applied).used_now)
-            if not job.class_type and self.backfill.take_place_behind(applied):
+            if not job.class_type and self.backfill.try_reserve_behind_limit(applied):
                 self._reserve_soonest([job], claims)
             return Waiting(reason)
-        if not (job.class_type and self._class_gate):
+        if not (job.class_type and self._host_class_gate):
             return self._find_room((job,), claims)
 
-        if refusal := self._class_gate.why_refused(job):
+        if refusal := self._host_class_gate.why_refused(job):
             return Waiting(refusal)
-        if not (variants := self.class_variants(job, self.snapshot.shapes[job.shape])):
+        if not (variants := self.class_variants(job, self.snapshot.shapes[job.shape_id])):
             return Waiting(reasons.no_class(job.class_type))
         decision = self._find_room(variants, claims)
         if not isinstance(decision, Started):
-            self._class_gate.take_window_slot(job)
+            self._host_class_gate.count_towards_quota(job)
         return decision
 
     def _find_room(self, variants: Sequence[WaitingJob], claims: Claims) -> Decision:
@@ -178,7 +184,9 @@ class Planner:
         is_pinned = pin is not None and pin.node is not None
         for job in variants:
             equivalence = self.requests.equivalence_of(job)
-            duration_ms = self.snapshot.duration_ms(job.limit_s, job.partition, equivalence.use)
+            duration_ms = self.snapshot.duration_ms(
+                job.limit_s, job.partition, equivalence.core_use
+            )
             if is_pinned or duration_ms < self._shortest_failed_ms.get(equivalence, NEVER):
                 if started := self._start_on_free_room(job, claims):
                     return started
@@ -192,9 +200,11 @@ class Planner:
             request = self.requests.for_job(job)
             match self._preemption.make_room(job, request, equivalence):
                 case RoomNow(candidate, suspends):
-                    return self._start(Option(job, request, candidate), claims, "bestfit", suspends)
+                    return self._start(
+                        PlannedPlacement(job, request, candidate), claims, "bestfit", suspends
+                    )
                 case RoomLater(candidate, why_later):
-                    self._reserve(Option(job, request, candidate), claims)
+                    self._reserve(PlannedPlacement(job, request, candidate), claims)
                     return Waiting(why_later)
                 case NoVictims(why_not):
                     reason = why_not
@@ -204,7 +214,7 @@ class Planner:
     def _start_on_free_room(self, job: WaitingJob, claims: Claims) -> Started | None:
         """Start the job where its partition's strategy puts it, if there is room now."""
         request, name = self.requests.for_job(job), self.snapshot.partitions[job.partition].strategy
-        strategy, reserved = self._strategies[name], self.backfill.last_reservation(job)
+        strategy, reserved = self._strategies[name], self.backfill.previous_reservation(job)
         candidate = None
         if reserved and reserved.offset_ms == 0 and isinstance(strategy, BestFit):
             candidate = self.state.attempt_exactly(request, 0, reserved.placements)
@@ -212,23 +222,31 @@ class Planner:
         # Group by group, a strategy may miss the only arrangement that fits.
         if not candidate and len(request.shape) > 1 and not isinstance(strategy, BestFit):
             name, candidate = "bestfit", self.state.attempt(request, self._best_fit)
-        return self._start(Option(job, request, candidate), claims, name) if candidate else None
+        return (
+            self._start(PlannedPlacement(job, request, candidate), claims, name)
+            if candidate
+            else None
+        )
 
     def _start(
-        self, option: Option, claims: Claims, strategy: str, suspends: tuple[int, ...] = ()
+        self,
+        planned: PlannedPlacement,
+        claims: Claims,
+        strategy: str,
+        suspends: tuple[int, ...] = (),
     ) -> Started:
-        job, request, candidate = option
+        job, request, candidate = planned
         self.state.occupy(request, candidate)
         self.limit_usage.add(job.id, claims, 0, request.duration_ms)
-        if job.class_constraint and self._class_gate:
-            self._class_gate.bind_siblings(job, candidate.placements)
+        if job.class_constraint and self._host_class_gate:
+            self._host_class_gate.bind_siblings(job, candidate.placements)
         return Started(
             Start(
                 job=job,
                 constrained=request.constrained,
                 placements=candidate.placements,
                 cores=candidate.cores,
-                use=request.use,
+                core_use=request.core_use,
                 strategy=strategy,
                 suspends=suspends,
             )
@@ -236,15 +254,15 @@ class Planner:
 
     def _reserve_soonest(self, variants: Sequence[WaitingJob], claims: Claims) -> WaitingJob:
         """Reserve for the variant that can start first, and return it, or else the first one."""
-        if not (option := self.backfill.soonest(variants, claims)):
+        if not (planned := self.backfill.soonest(variants, claims)):
             return variants[0]
-        self._reserve(option, claims)
-        return option.job
+        self._reserve(planned, claims)
+        return planned.job
 
-    def _reserve(self, option: Option, claims: Claims) -> None:
-        job, request, candidate = option
-        if job.class_constraint and self._class_gate:
-            self._class_gate.bind_siblings(job, candidate.placements)
+    def _reserve(self, planned: PlannedPlacement, claims: Claims) -> None:
+        job, request, candidate = planned
+        if job.class_constraint and self._host_class_gate:
+            self._host_class_gate.bind_siblings(job, candidate.placements)
         self.backfill.reserve(request, candidate, claims)
 
     def _count_present_use(self) -> None:
@@ -259,21 +277,21 @@ class Planner:
                 time_s = run.limit_s or run.active_s(snapshot.now)
                 claims = claims_on(limits, totals(run.shape), time_s)
                 usage.add(run.job, claims, 0, snapshot.end_ms(run))
-        for start in snapshot.searching:
+        for start in snapshot.provisional_starts:
             if self.state.reoccupy(start):
                 end_ms = self.state.occupants[start.job.id].end_ms
                 usage.add(start.job.id, self.claims_of(start.job, totals(start.shape)), 0, end_ms)
 
     def _reasons(self) -> dict[int, Reason]:
         """Give each waiting job its reason, going by what is left after all the starts."""
-        explainer = reasons.Explainer(self.state, self._best_fit, self.requests.withheld)
+        explainer = reasons.Explainer(self.state, self._best_fit, self.requests.pinned_nodes)
 
         @cache
         def why_no_room(equivalence: EquivalenceClass) -> Reason:
             request = self.requests.for_equivalence(equivalence)
             code, text = explainer.why_waiting(request, self.requests.eligible(equivalence))
-            if equivalence.class_constraint and self._class_gate:
-                text += self._class_gate.describe(equivalence.class_constraint)
+            if equivalence.class_constraint and self._host_class_gate:
+                text += self._host_class_gate.describe(equivalence.class_constraint)
             return Reason(code, text)
 
         return {

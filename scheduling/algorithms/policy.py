@@ -33,9 +33,11 @@ class SchedulingPolicy:
     max_reservations: int = 1000
     backfills: bool = True
     preempt_by: str = "tier"
+    """What ranks jobs for preemption: "tier", "qos" or "off"."""
     slice_s: int | None = 30
     """None if jobs that share cores run together."""
     repack: str = "fewest"
+    """How jobs move between rows after one ends: to the "fewest" rows, or as "slurm" does."""
 
 
 class PartitionRules(NamedTuple):
@@ -44,7 +46,7 @@ class PartitionRules(NamedTuple):
     name: str
     strategy: str = "bestfit"
     tier: int = 1
-    factor: float = 0
+    priority_factor: float = 0
     oversubscribe: Oversubscribe = Oversubscribe()
     max_time_s: int | None = None
     default_time_s: int | None = None
@@ -54,7 +56,7 @@ class PartitionRules(NamedTuple):
     engine: str = "simulated"
 
     @property
-    def rows(self) -> int:
+    def row_count(self) -> int:
         return self.oversubscribe.rows
 
     @property

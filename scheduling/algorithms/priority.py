@@ -22,7 +22,7 @@ class PriorityInputs(NamedTuple):
     qos: Floats
     nice: Ints
     tier: Ints
-    families: Ints
+    parent_ids: Ints
     """The id of each job's array or verified job, or 0."""
 
 
@@ -35,7 +35,9 @@ def queue_order(snapshot: Snapshot) -> tuple[Ints, Queue]:
         if job_id in snapshot.slurm_waits:
             priority[position] = snapshot.slurm_waits[job_id].priority
     order = sort_order(inputs, priority)
-    return order, Queue(inputs.ids[order], priority[order], factors[order], inputs.families[order])
+    return order, Queue(
+        inputs.ids[order], priority[order], factors[order], inputs.parent_ids[order]
+    )
 
 
 def priority_inputs(snapshot: Snapshot) -> PriorityInputs:
@@ -51,12 +53,12 @@ def priority_inputs(snapshot: Snapshot) -> PriorityInputs:
     return PriorityInputs(
         ids=np.array(by_field["id"], dtype=np.int64),
         submitted_at=np.array(by_field["submitted_at"], dtype=float),
-        size=np.array([size_factors[shape] for shape in by_field["shape"]]),
-        partition=np.array([partition.factor for partition in partitions]),
+        size=np.array([size_factors[shape] for shape in by_field["shape_id"]]),
+        partition=np.array([partition.priority_factor for partition in partitions]),
         qos=np.array([qos_factors.get(qos, 0) for qos in by_field["qos"]]),
         nice=np.array(by_field["nice"], dtype=np.int64),
         tier=np.array([partition.tier for partition in partitions], dtype=np.int64),
-        families=np.array(by_field["parent"], dtype=np.int64),
+        parent_ids=np.array(by_field["parent"], dtype=np.int64),
     )
 
 

@@ -60,9 +60,9 @@ def at_limit(applied: AppliedLimit, used: int) -> Reason:
 class Explainer:
     """The source of reasons for jobs that found no room, going by what the cycle left free."""
 
-    def __init__(self, state: ClusterState, strategy: Strategy, withheld: Mask) -> None:
-        """Take `withheld` as the nodes that pinned jobs have to themselves."""
-        self.state, self.strategy, self.withheld = state, strategy, withheld
+    def __init__(self, state: ClusterState, strategy: Strategy, pinned_nodes: Mask) -> None:
+        """Take `pinned_nodes` as the nodes that pinned jobs have to themselves."""
+        self.state, self.strategy, self.pinned_nodes = state, strategy, pinned_nodes
         self.idle = Capacity(state.inventory)
 
     def why_waiting(self, request: PlacementRequest, eligible: Mask) -> Reason:
@@ -73,7 +73,7 @@ class Explainer:
         state, room = self.state, self.state.room(request)
         if candidate := state.place(request, self.strategy, room, 0):
             return self._why_held_back([placement.node for placement in candidate.placements])
-        if request.use is CoreUse.SHARING and np.any(request.constrained.allowed):
+        if request.core_use is CoreUse.SHARING and np.any(request.constrained.allowed):
             taken_by_choice = [
                 count_by_node(state.inventory, cores)
                 for cores, _ in state.shared_cores.cores_to_avoid(request, 0, ())
@@ -83,7 +83,9 @@ class Explainer:
             )
             room = room.with_cpu(np.minimum(room.cpu_milli, best_row_cpu_milli))
         partition = state.snapshot.partitions[request.partition].name
-        reason = _why_no_room(room, self.idle, request.shape, partition, eligible, self.withheld)
+        reason = _why_no_room(
+            room, self.idle, request.shape, partition, eligible, self.pinned_nodes
+        )
         if reason.code not in ("cores_busy", "no_room"):
             return reason
         return reason._replace(text=reason.text + self._sharing_note(request))
@@ -110,9 +112,9 @@ class Explainer:
     def _sharing_note(self, request: PlacementRequest) -> str:
         """Return a sentence on how core sharing narrows the job's choice, or an empty string."""
         nodes = request.nodes
-        if request.use is CoreUse.WHOLE_NODES:
+        if request.core_use is CoreUse.WHOLE_NODES:
             return " It takes whole nodes, so only idle ones count."
-        if request.use is CoreUse.SHARING:
+        if request.core_use is CoreUse.SHARING:
             return " Its cores must all come from one row, on nodes where every job shares."
         if self.state.sharers[nodes].any():
             return " Nodes on which jobs share cores do not count, as it does not."
@@ -120,15 +122,15 @@ class Explainer:
 
 
 def _why_no_room(
-    free: Capacity, idle: Capacity, shape: Shape, partition: str, eligible: Mask, withheld: Mask
+    free: Capacity, idle: Capacity, shape: Shape, partition: str, eligible: Mask, pinned_nodes: Mask
 ) -> Reason:
     """Return what keeps the first group that does not fit from fitting."""
     inventory = free.inventory
     constrained = constrain(inventory, shape, eligible)
     for group, allowed in zip(*constrained, strict=True):
-        room_if_idle = idle.room(group) * allowed
+        room_if_idle = idle.tasks_that_fit(group) * allowed
         suitable_up = (room_if_idle > 0) & inventory.is_up
-        usable, room = suitable_up & ~withheld, free.room(group)
+        usable, room = suitable_up & ~pinned_nodes, free.tasks_that_fit(group)
         if room_if_idle.sum() < group.size:
             return Reason("cannot_run", f"Cannot run now: it {why_never(idle, shape, partition)}.")
         if room_if_idle[suitable_up].sum() < group.size:
@@ -141,7 +143,7 @@ def _why_no_room(
             continue
         if room[suitable_up].sum() >= group.size or room_if_idle[usable].sum() < group.size:
             withheld_names = wording.listed(
-                [inventory.names[node] for node in (suitable_up & withheld).nonzero()[0]]
+                [inventory.names[node] for node in (suitable_up & pinned_nodes).nonzero()[0]]
             )
             return Reason(
                 "withheld",

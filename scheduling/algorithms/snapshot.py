@@ -29,6 +29,8 @@ OVERDUE_MS: Final = 1000
 
 
 class Maintenance(NamedTuple):
+    """A time for which some nodes are closed."""
+
     starts_at: float
     ends_at: float
     nodes: Mask
@@ -61,7 +63,8 @@ class Snapshot:
     """Changes whenever the nodes, the partitions or the policy do."""
     typical_tasks: TaskMix = ()
     max_starts: int | None = None
-    explains: bool = True
+    """Past this many starts, jobs are left to the next cycle."""
+    wants_reasons: bool = True
     """A replay has no use for reasons, which cost more than the rest of a small cycle."""
     running: Sequence[RunningJob] = ()
     rows: Mapping[int, Rows] = field(default_factory=dict)
@@ -74,13 +77,13 @@ class Snapshot:
     """Those that the cycle before made."""
     pins: Mapping[int, Pin] = field(default_factory=dict)
     """The pin of each waiting or running job that a pin rule matches."""
-    searching: Sequence[Start] = ()
+    provisional_starts: Sequence[Start] = ()
     """Waiting jobs whose room is held while a search looks for better nodes."""
     blocked: Mapping[int, Reason] = field(default_factory=dict)
     """Jobs that are held, or wait for other jobs. A blocked parent blocks its members."""
-    classes: HostClasses | None = None
+    host_classes: HostClasses | None = None
     siblings: Mapping[int, Siblings] = field(default_factory=dict)
-    """What the replicas of each verified job must know of each other."""
+    """For each verified job, how many replicas wait, and which nodes its others have used."""
     slurm_waits: Mapping[int, SlurmWait] = field(default_factory=dict)
 
     @cached_property
@@ -93,16 +96,16 @@ class Snapshot:
         """Convert seconds since the epoch into the planner's time: milliseconds from now."""
         return round((moment - self.now) * 1000)
 
-    def duration_ms(self, limit_s: int | None, partition: int, use: CoreUse) -> int:
+    def duration_ms(self, limit_s: int | None, partition: int, core_use: CoreUse) -> int:
         """Return the longest that a job with this time limit can hold its nodes.
 
         One that shares cores may sit out a slice of every other row for each slice that it runs.
         """
         if limit_s is None:
             return UNLIMITED_MS
-        if use is not CoreUse.SHARING or not (slice_s := self.policy.slice_s):
+        if core_use is not CoreUse.SHARING or not (slice_s := self.policy.slice_s):
             return limit_s * 1000
-        other_rows = self.partitions[partition].rows - 1
+        other_rows = self.partitions[partition].row_count - 1
         return (limit_s + math.ceil(limit_s / slice_s) * slice_s * other_rows) * 1000
 
     def end_ms(self, run: RunningJob) -> int:
@@ -114,14 +117,14 @@ class Snapshot:
         if run.limit_s is None:
             return UNLIMITED_MS - OVERDUE_MS
         left_ms = round((run.limit_s - run.active_s(self.now)) * 1000)
-        whole_ms = self.duration_ms(run.limit_s, run.partition, run.use)
+        whole_ms = self.duration_ms(run.limit_s, run.partition, run.core_use)
         return max(left_ms, self.offset_ms(run.started_at) + whole_ms)
 
     @cached_property
     def _ends_ms(self) -> dict[int, int]:
         ends_ms: dict[int, int] = {}
         # A job is suspended only for one that started later, whose end it must wait for.
-        for run in sorted(self.running, key=lambda run: -run.id):
+        for run in sorted(self.running, key=lambda run: -run.run_id):
             end_ms = self.left_ms(run)
             if run.displaced_by:
                 end_ms += max(ends_ms.get(job, 0) for job in run.displaced_by)

@@ -32,7 +32,7 @@ MIRRORED: Final = "mirrored"
 
 STATES: Final = [(state.value, state.value) for state in State]
 
-CORE_USES: Final = [(use.value, use.name.lower().replace("_", " ")) for use in CoreUse]
+CORE_USES: Final = list(zip(map(int, CoreUse), ["sole", "sharing", "whole nodes"], strict=True))
 
 
 class JobShape(models.Model):
@@ -90,7 +90,7 @@ class Job(models.Model):
     time_limit_s = models.PositiveIntegerField(null=True)
     nice = models.IntegerField(default=0)
     asked_use = models.PositiveSmallIntegerField(
-        "cores", choices=CORE_USES, default=CoreUse.SOLE.value
+        "cores", choices=CORE_USES, default=CoreUse.OWN_CORES.value
     )
     submitted_at = models.DateTimeField()
     state = models.CharField(

@@ -102,10 +102,13 @@ def stored_queue() -> StoredQueue:
     distinct_reasons = [Reason(*reason) for reason in cycle.reasons]
     reasons = [distinct_reasons[number] for number in arrays.pop("reason").tolist()]
     position = {job: place for place, job in enumerate(arrays["ids"].tolist(), start=1)}
-    families, first_indexes = np.unique(arrays["families"], return_index=True)
-    position |= dict(zip(families.tolist(), (first_indexes + 1).tolist(), strict=True))
+    arrays["parent_ids"] = arrays.pop("families")
+    parents, first_indexes = np.unique(arrays["parent_ids"], return_index=True)
+    position |= dict(zip(parents.tolist(), (first_indexes + 1).tolist(), strict=True))
     estimates = {
-        job: starts_at for job, starts_at, _, is_estimate in cycle.reservations if is_estimate
+        job: starts_at
+        for job, starts_at, _, has_known_start in cycle.reservations
+        if has_known_start
     }
     return StoredQueue(position, Queue(**arrays), reasons, estimates, slurm_waits())
 

@@ -118,7 +118,7 @@ class _LiveRunReader:
             if len(held_bays) < len(gpu_indexes) or core_mask >> nodes[node].cpus:
                 undersized_nodes[run_id].add(nodes[node].name)
         return {
-            run.id: _LiveRun(run, undersized_nodes[run.id])
+            run.run_id: _LiveRun(run, undersized_nodes[run.run_id])
             for run in _running_jobs(runs, placements, cores)
         }
 
@@ -180,7 +180,7 @@ def _running_jobs(
     shapes, uses = shapes_by_id(row.job__shape_id for row in rows), list(CoreUse)
     return [
         RunningJob(
-            id=row.id,
+            run_id=row.id,
             job=row.job_id,
             name=row.job__name,
             user=row.job__user__username,
@@ -192,7 +192,7 @@ def _running_jobs(
             shape=shapes[row.job__shape_id],
             placements=placements[row.id],
             cores=cores[row.id],
-            use=uses[row.use],
+            core_use=uses[row.use],
             started_at=row.started_at.timestamp(),
             suspended_s=row.suspended_s,
             suspended_at=row.suspended_at.timestamp() if row.suspended_at else None,

@@ -69,7 +69,7 @@ def partition_rules() -> dict[int, PartitionRules]:
             name=partition.name,
             strategy=strategies.get(partition_id, default_strategy),
             tier=partition.priority_tier,
-            factor=partition.priority_factor / largest_factor,
+            priority_factor=partition.priority_factor / largest_factor,
             oversubscribe=Oversubscribe.parse(partition.oversubscribe),
             max_time_s=partition.max_time_s,
             default_time_s=partition.default_time_s,

@@ -112,11 +112,11 @@ def _read_snapshot(
         limits=limits if limits.tree is standing.tree else SiteLimits(standing.tree, limits.qos),
         spent_gpu_milli_s=spent_gpu_time(),
         maintenance=[window for window in maintenance_windows() if window.ends_at > now],
-        reservations=_last_reservations(),
+        reservations=_previous_reservations(),
         pins=pins,
         blocked=blocked_jobs() | held_back_by_slurm(),
         slurm_waits=slurm_waits(),
-        classes=current_classes(),
+        host_classes=current_classes(),
         siblings=siblings,
     )
 
@@ -124,7 +124,7 @@ def _read_snapshot(
 def as_waiting(job: Job) -> WaitingJob:
     """Return a job that is not stored as the planner takes it."""
     waiting = _waiting_job(attrgetter(*WAITING_FIELDS)(job))
-    return waiting._replace(id=DRY_RUN_ID, shape=DRY_RUN_ID, parent=DRY_RUN_ID)
+    return waiting._replace(id=DRY_RUN_ID, shape_id=DRY_RUN_ID, parent=DRY_RUN_ID)
 
 
 @per_revision(JOBS, RUNS, TREE)
@@ -137,7 +137,7 @@ def backlog_of(states: Sequence[State]) -> Backlog:
     """Read the jobs in these states as if they waited. Arrays and verified jobs never run."""
     rows = Job.objects.filter(state__in=states, kind=Job.Kind.PLAIN).values_list(*WAITING_FIELDS)
     jobs = list(map(_waiting_job, rows))
-    return Backlog(jobs, shapes_by_id(job.shape for job in jobs))
+    return Backlog(jobs, shapes_by_id(job.shape_id for job in jobs))
 
 
 def _waiting_job(row: tuple[Any, ...]) -> WaitingJob:
@@ -169,14 +169,16 @@ def recent_task_mix() -> TaskMix:
     return typical_tasks(group for shape_id in recent for group in shapes[shape_id])
 
 
-def _last_reservations() -> dict[int, Reservation]:
+def _previous_reservations() -> dict[int, Reservation]:
     """Return the last cycle's reservations, unless the nodes have changed since."""
     cycle_on_same_nodes = LastCycle.objects.filter(nodes_revision=revision_of(NODES)[0])
     return {
         job: Reservation(
-            starts_at, [TaskPlacement(node, tuple(bays)) for node, bays in placements], is_estimate
+            starts_at,
+            [TaskPlacement(node, tuple(bays)) for node, bays in placements],
+            has_known_start,
         )
-        for job, starts_at, placements, is_estimate in cycle_on_same_nodes.values_list(
+        for job, starts_at, placements, has_known_start in cycle_on_same_nodes.values_list(
             "reservations", flat=True
         ).first()
         or ()

@@ -32,12 +32,12 @@ def jobs_now_refused() -> list[str]:
     jobs_by_cause = defaultdict(list)
     waiting, shapes = current_backlog()
     for job in waiting:
-        shape = shapes[job.shape]
+        shape = shapes[job.shape_id]
         if cause := barred(job, shape) or why_never(shape, partitions[job.partition].name):
             jobs_by_cause[f"Kept waiting, as it {cause}"].append(job.id)
     placed, shapes = backlog_of(PLACED)
     for job in placed:
-        if cause := barred(job, shapes[job.shape]):
+        if cause := barred(job, shapes[job.shape_id]):
             jobs_by_cause[f"Left to run on, although it {cause}"].append(job.id)
     for run in load.runs:
         name, nodes = partitions[run.partition].name, load.cluster.inventory.nodes

@@ -65,14 +65,14 @@ def admit(workload: Workload, site: Site) -> Arrivals:
                 continue
             job = WaitingJob(
                 id=len(arrivals.jobs) + 1,
-                shape=shape_ids.setdefault(shape, len(shape_ids) + 1),
+                shape_id=shape_ids.setdefault(shape, len(shape_ids) + 1),
                 partition=partition,
                 submitted_at=trace_job.submit_s,
                 association=terms.association,
                 nice=trace_job.nice,
                 qos=terms.qos,
                 limit_s=terms.limit_s,
-                asked_use=trace_job.use,
+                asked_core_use=trace_job.use,
             )
             cause = why_never_fits(shape, rules.name) or why_barred(
                 limits, rules, job, totals(shape)
@@ -80,7 +80,7 @@ def admit(workload: Workload, site: Site) -> Arrivals:
             if not cause:
                 arrivals.jobs.append(job)
                 arrivals.traced.append(trace_job)
-                arrivals.shapes[job.shape] = shape
+                arrivals.shapes[job.shape_id] = shape
                 break
             causes.append(cause)
         else:

@@ -36,7 +36,7 @@ class PendingQueue:
         self._tree_positions, jobs = tree_positions, all_jobs.waiting
         self._inputs = priority_inputs(all_jobs)
         by_shape = {key: totals(shape) for key, shape in all_jobs.shapes.items()}
-        self._totals = np.array([by_shape[job.shape] for job in jobs]).reshape(-1, 3)
+        self._totals = np.array([by_shape[job.shape_id] for job in jobs]).reshape(-1, 3)
         kinds: dict[tuple[int, ...], int] = {}
         self._kinds = np.array([kinds.setdefault(_kind(job), len(kinds)) for job in jobs])
         self._partitions = np.array([job.partition for job in jobs])
@@ -58,7 +58,7 @@ class PendingQueue:
 
     def add(self, job: WaitingJob) -> None:
         self._is_waiting[job.id - 1], self._waiting_rows = True, None
-        self._shape_counts[job.shape] += 1
+        self._shape_counts[job.shape_id] += 1
         self._newcomers.append(job.id - 1)
 
     def invalidate(self) -> None:
@@ -93,9 +93,9 @@ class PendingQueue:
         `free` is None if jobs may preempt, since any of them might then start.
         """
         backfills, rest, front = self._policy.backfills, order, 0
-        while len(rest) and (free is None or not planner.backfill.is_full):
+        while len(rest) and (free is None or not planner.backfill.is_at_max_reservations):
             (_, rest), front = self._offer_first(planner, rest), front + 1
-        self._is_front_whole_queue = not planner.backfill.is_full or not backfills
+        self._is_front_whole_queue = not planner.backfill.is_at_max_reservations or not backfills
         counted = 0
         while len(rest) and free is not None:
             if backfills:
@@ -110,12 +110,12 @@ class PendingQueue:
                 rest = rest[~is_alike | (self._limits_s[rest] < self._limits_s[first])]
         for start in planner.starts:
             self._is_waiting[start.job.id - 1], self._waiting_rows = False, None
-            self._shape_counts[start.job.shape] -= 1
-            if not self._shape_counts[start.job.shape]:
-                del self._shape_counts[start.job.shape]
+            self._shape_counts[start.job.shape_id] -= 1
+            if not self._shape_counts[start.job.shape_id]:
+                del self._shape_counts[start.job.shape_id]
         order = order if self._is_front_whole_queue else order[:front]
         # A reservation behind a job with no limit is made afresh in each cycle, and may move.
-        is_stable = all(made.is_estimate for made in planner.backfill.reservations.values())
+        is_stable = all(made.has_known_start for made in planner.backfill.reservations.values())
         self._front = order[self._is_waiting[order]] if is_stable else None
 
     def _offer_first(self, planner: Planner, rows: Ints) -> tuple[Decision, Ints]:
@@ -131,4 +131,4 @@ class PendingQueue:
 
 def _kind(job: WaitingJob) -> tuple[int, ...]:
     """Return what makes jobs alike: if one finds no room, none with as long a limit does."""
-    return job.shape, job.partition, job.asked_use
+    return job.shape_id, job.partition, job.asked_core_use

@@ -128,7 +128,7 @@ class Replay:
         while self._arrived < len(self.jobs) and self.jobs[self._arrived].submitted_at <= now:
             job, self._arrived = self.jobs[self._arrived], self._arrived + 1
             self.result.states[job.id] = State.PENDING
-            self._recent_shapes.appendleft(job.shape)
+            self._recent_shapes.appendleft(job.shape_id)
             self._pending.add(job)
         if now >= self._wake_at:
             self._pending.invalidate()
@@ -164,7 +164,7 @@ class Replay:
             partitions=self.site.partitions,
             policy=self.site.policy,
             max_starts=MAX_STARTS,
-            explains=False,
+            wants_reasons=False,
             limits=self._limits,
             **fields,
         )
@@ -246,7 +246,7 @@ class Replay:
         self._tell_engine(run)
 
     def _change(self, effect: RunChanged) -> None:
-        run, replayed = effect.run, self.result.runs[effect.run.id - 1]
+        run, replayed = effect.run, self.result.runs[effect.run.run_id - 1]
         self.running.runs[run.job] = run
         if effect.transition:
             self.result.states[run.job] = effect.transition.after
@@ -274,7 +274,7 @@ class Replay:
 
     def _tell_engine(self, run: RunningJob) -> None:
         launch = Launch(
-            run_id=run.id,
+            run_id=run.run_id,
             job_id=run.job,
             started_at=run.started_at,
             time_limit_s=run.limit_s,
@@ -283,13 +283,13 @@ class Replay:
             tasks=(),
         )
         desired = DesiredRun(launch, run.suspended_s, run.suspended_at, run.stop_by)
-        self._engine.reconcile({run.id: desired})
+        self._engine.reconcile({run.run_id: desired})
 
 
 def _as_running(run_id: int, start: Start, now: float) -> RunningJob:
     job = start.job
     return RunningJob(
-        id=run_id,
+        run_id=run_id,
         job=job.id,
         name="",
         user="",
@@ -301,6 +301,6 @@ def _as_running(run_id: int, start: Start, now: float) -> RunningJob:
         shape=start.shape,
         placements=start.placements,
         cores=list(start.cores),
-        use=start.use,
+        core_use=start.core_use,
         started_at=now,
     )

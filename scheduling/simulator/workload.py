@@ -23,7 +23,7 @@ class TraceJob(NamedTuple):
     partition: str = ""
     qos: str = ""
     nice: int = 0
-    use: int = CoreUse.SOLE
+    use: int = CoreUse.OWN_CORES
 
 
 @dataclass

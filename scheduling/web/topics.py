@@ -51,9 +51,11 @@ def placements_state() -> State:
     )
     notes: dict[int, dict[str, tuple[str, str]]] = defaultdict(dict)
     for run in load.runs:
-        for position, bays in run.placements if run.id in flagged else ():
+        for position, bays in run.placements if run.run_id in flagged else ():
             idle = (
-                bay for bay in bays if inventory.nodes[position].gpus[bay].index in flagged[run.id]
+                bay
+                for bay in bays
+                if inventory.nodes[position].gpus[bay].index in flagged[run.run_id]
             )
             notes[position] |= {str(bay): ("idle", "Held, but idle") for bay in idle}
     for (position, bay), process in load.outsiders.items():

@@ -50,7 +50,7 @@ def plan_for_one_component(inventory, pin, occupied, pinned_executors):
         tasks = TaskGroup(size=len(executors), cpu_milli=0, gpus=1, gpu_milli=1)
         placements = [TaskPlacement(pin.node, (ports.index(port),))] * tasks.size
         capacity.take_all([tasks] * tasks.size, placements)
-        held = (tasks,), placements, [0] * tasks.size, CoreUse.SOLE
+        held = (tasks,), placements, [0] * tasks.size, CoreUse.OWN_CORES
         running.append(RunningJob(-port, port, "", "", 0, "", 0, None, None, *held, started_at=0))
         if owner == PINNED and pinned_executors.intersection(executors):
             pins[port] = pin

@@ -83,7 +83,9 @@ def test_capacity_says_where_one_task_fits(seed):
 @given(seeds)
 def test_capacity_counts_how_many_fit(seed):
     cluster = Loaded(seed)
-    assert cluster.capacity.room(cluster.task).clip(max=ENOUGH).tolist() == cluster.each_node(room)
+    assert cluster.capacity.tasks_that_fit(cluster.task).clip(
+        max=ENOUGH
+    ).tolist() == cluster.each_node(room)
 
 
 @settings(max_examples=200)
@@ -109,7 +111,7 @@ def test_the_timeline_says_where_one_task_fits_throughout_an_interval(seed):
     ]
 
     def held(node, other, bays):
-        return other, TaskPlacement(node, bays), other.cpu_milli, CoreUse.SOLE
+        return other, TaskPlacement(node, bays), other.cpu_milli, CoreUse.OWN_CORES
 
     def present_at(node, moment):
         return [stay[1:3] for stay in stays if stay[0] == node and stay[3] <= moment < stay[4]]
@@ -129,6 +131,6 @@ def test_the_timeline_says_where_one_task_fits_throughout_an_interval(seed):
         same_bays = set.intersection(*(set(bays_that_suit(spec, load, task)) for load in loads))
         return all(fits(spec, load, task) for load in loads) and len(same_bays) >= task.gpus
 
-    assert timeline.fitting(task, CoreUse.SOLE, moments.start, moments.stop).tolist() == [
-        fits_throughout(node, spec) for node, spec in enumerate(cluster.nodes)
-    ]
+    assert timeline.nodes_that_fit(
+        task, CoreUse.OWN_CORES, moments.start, moments.stop
+    ).tolist() == [fits_throughout(node, spec) for node, spec in enumerate(cluster.nodes)]

@@ -86,7 +86,7 @@ def test_priority_is_the_weighted_factors_less_nice():
         [(TaskGroup(gpus=2),)],
         waiting=[WaitingJob(n, 0, 0, -age, nice=7, qos=1) for n, age in enumerate([50, 900])],
         fairshare=np.array([0.75, 0.75]),
-        partitions={0: PartitionRules("batch", factor=0.2)},
+        partitions={0: PartitionRules("batch", priority_factor=0.2)},
         policy=SchedulingPolicy(
             weights=Weights(fairshare=1000, age=100, size=40, partition=10, qos=30), max_age_s=100
         ),

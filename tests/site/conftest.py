@@ -18,7 +18,7 @@ from scheduling.models import POLICY, Job
 from scheduling.services.cycle.loop import Scheduler
 from scheduling.services.site.nodes import import_nodes
 from scheduling.services.site.shares import apply_share_changes
-from sharewood.daemon import PERIODIC_CHORES, new_engines
+from sharewood.daemon import PERIODIC_CHORES, make_engines
 from tests.site.transactions import RevisionGuard
 from tests.support import text
 
@@ -70,11 +70,11 @@ class Site:
         self.searcher = InlineThread()
         self.restart()
 
-    def restart(self, engines=new_engines, engine_thread=InlineThread):
-        def new_thread(name):
+    def restart(self, engines=make_engines, engine_thread=InlineThread):
+        def make_executor(name):
             return self.searcher if name == "search" else engine_thread()
 
-        self.scheduler = Scheduler(engines, PERIODIC_CHORES, new_thread, lambda: self.now)
+        self.scheduler = Scheduler(engines, PERIODIC_CHORES, make_executor, lambda: self.now)
 
     def engine(self, name):
         return self.scheduler.drivers[name].engine

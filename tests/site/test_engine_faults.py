@@ -1,8 +1,8 @@
 """The loop beside an engine that fails, or that is slow. Each engine has a real thread."""
 
 import threading
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import psutil
 import pytest
@@ -11,7 +11,8 @@ from cluster.models import NODES, EngineName, Node
 from cluster.services.nodes import save_nodes
 from live.revisions import bump
 from scheduling.models import QueuePolicy, Run
-from sharewood.daemon import new_engines
+from scheduling.services.cycle.driver import MAX_FAILURES
+from sharewood.daemon import make_engines
 from tests.support import eventually, node
 
 ENGINES = pytest.mark.parametrize("troubled", ["local", "simulated"])
@@ -19,21 +20,27 @@ PARTITIONS = {"local": "local", "simulated": "batch"}
 
 
 class Flaky:
-    """Fails every other call of each kind, before or after doing what it was told."""
+    """Fails the first time that it is told anything, and every other time that it is asked.
+
+    It fails either before or after doing its work.
+    """
 
     def __init__(self, engine, fails_late):
-        self.engine, self.fails_late, self.calls = engine, fails_late, Counter()
+        self.engine, self.fails_late, self.told, self.asked = engine, fails_late, set(), count()
 
-    def __getattr__(self, name):
-        def call(argument):
-            self.calls[name] += 1
-            fails = self.calls[name] % 2
-            result = getattr(self.engine, name)(argument) if self.fails_late or not fails else None
-            if fails:
-                raise RuntimeError("not now")
-            return result
+    def reconcile(self, desired):
+        is_new = repr(desired) not in self.told
+        self.told.add(repr(desired))
+        self._call(self.engine.reconcile, desired, fails=is_new)
 
-        return call
+    def observe(self, now):
+        return self._call(self.engine.observe, now, fails=next(self.asked) % 2)
+
+    def _call(self, method, argument, fails):
+        result = method(argument) if self.fails_late or not fails else None
+        if fails:
+            raise RuntimeError("not now")
+        return result
 
 
 class Stuck:
@@ -55,7 +62,7 @@ def site(site):
 
 
 def replace_engine(site, name, wrap):
-    engines = new_engines()
+    engines = make_engines()
     engines[name] = wrap(engines[name])
     site.restart(lambda: engines, lambda: ThreadPoolExecutor(1))
     return engines[name]
@@ -86,7 +93,7 @@ def test_an_engine_that_fails_each_call_once_loses_nothing(site, troubled, fails
     assert reaches(site, long, "cancelled")
 
     assert (Run.objects.count(), log(site, short)) == (2, "once\n" if troubled == "local" else "")
-    assert engine.calls["reconcile"] >= 4
+    assert len(engine.told) >= 3
 
 
 def test_a_suspension_and_a_resumption_that_fail_are_made_again(site, tmp_path):
@@ -158,3 +165,24 @@ def test_a_run_is_picked_up_after_its_node_was_renamed(site):
     bump(NODES)
     site.restart()
     assert reaches(site, job, "completed")
+
+
+def test_a_run_that_is_given_up_is_not_started_after_all(site, monkeypatch):
+    job, engine, calls = submit(site, "simulated"), site.engine("simulated"), []
+
+    def reconcile(desired):
+        calls.extend(filter(None, desired.values()))
+        raise RuntimeError("never")
+
+    monkeypatch.setattr(engine, "reconcile", reconcile)
+    assert reaches(site, job, "running")
+    assert reaches(site, job, "pending")
+    site.run(5)
+    assert len(calls) == MAX_FAILURES
+
+
+def test_a_chore_that_fails_stops_no_job(site, monkeypatch, caplog):
+    monkeypatch.setattr("tests.site.conftest.PERIODIC_CHORES", [lambda now: 1 / 0])
+    site.restart()
+    assert reaches(site, submit(site, "simulated"), "completed")
+    assert "A chore failed" in caplog.text

@@ -95,7 +95,7 @@ def test_metrics_are_for_prometheus_and_public_only_on_request(site, settings):
     families = text_string_to_metric_families(Client().get("/metrics").text)
 
     found = {
-        (own.name, *own.labels.values()): own.value for parent in families for own in parent.samples
+        (own.name, *own.labels.values()): own.value for family in families for own in family.samples
     }
     assert found["sharewood_gpus", "A100", "used"] == 3
     assert found["sharewood_jobs", "running"] == 1

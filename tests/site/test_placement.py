@@ -243,3 +243,20 @@ def test_fit_tests_run_before_the_write_lock_is_taken(site):
     depths = []
     submit_all(lambda _: depths.append(len(connection.atomic_blocks)) or [], "", site.now)
     assert depths == [len(connection.atomic_blocks)]
+
+
+def test_a_search_starts_nothing_on_room_that_someone_else_has_taken(site):
+    """Only Slurm can do that, so a second scheduler, which knows of no search, stands in for it."""
+    site.set(Policy, strategy="mixed")
+    site.searcher.is_paused = True
+    searched = site.submit("ann", [{"gpus": 1, "count": 5}], nice=10**6)
+    site.run()
+    intruder, first = site.submit("bob", [{"gpus": 4}], duration_s=500), site.scheduler
+    site.restart()
+    site.run()
+
+    site.scheduler = first
+    site.searcher.finish()
+    site.run()
+
+    assert states(site, [searched, intruder]) == ["pending", "running"]

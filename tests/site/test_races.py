@@ -101,7 +101,7 @@ class Race:
 
     def check(self):
         assert not Run.objects.filter(self.barred).exists()
-        assert not self.is_spared or self.site.states(self.victim) == ["running"]
+        assert not (self.is_spared and Run.objects.filter(job=self.victim).exclude(stop_by=None))
         assert set(Job.objects.values_list("hold", flat=True)) <= {"", "Held by boss."}
 
 

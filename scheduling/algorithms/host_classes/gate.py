@@ -13,7 +13,7 @@ from scheduling.algorithms.snapshot import Snapshot
 NO_SIBLINGS = Siblings()
 
 
-class ClassGate:
+class HostClassGate:
     """One cycle's state for jobs that need a host class.
 
     The window has a quota of slots for each class. A job that has to wait takes one, and once they
@@ -22,7 +22,7 @@ class ClassGate:
 
     def __init__(self, snapshot: Snapshot, classes: HostClasses) -> None:
         self.snapshot, self.classes = snapshot, classes
-        self.window = SlotWindow(classes.quotas)
+        self.quota_use = SlotWindow(classes.quotas)
         self._siblings = dict(snapshot.siblings)
         self._class_by_parent: dict[int, int] = {}
         self._class_constraints: dict[Hashable, list[ClassConstraint]] = {}
@@ -31,13 +31,13 @@ class ClassGate:
     def why_refused(self, job: WaitingJob) -> Reason | None:
         """Return why the window has no slot for the job, or None if it has one."""
         type_and_class = job.class_type, self._committed_class(job)
-        if type_and_class not in self._refusals and not self.window.has_room(*type_and_class):
+        if type_and_class not in self._refusals and not self.quota_use.has_room(*type_and_class):
             self._refusals[type_and_class] = self._window_full_reason(*type_and_class)
         return self._refusals.get(type_and_class)
 
-    def take_window_slot(self, job: WaitingJob) -> None:
+    def count_towards_quota(self, job: WaitingJob) -> None:
         """Take a slot for a job that waits. One that starts leaves the window at once."""
-        self.window.accept(job.class_type, self._committed_class(job))
+        self.quota_use.accept(job.class_type, self._committed_class(job))
 
     def constraints_to_try(self, job: WaitingJob, shape: Shape) -> list[ClassConstraint]:
         """Return the class constraints under which to try to place the job."""

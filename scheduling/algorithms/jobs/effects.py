@@ -99,9 +99,9 @@ def effects_of_plan(
         for run in filter(None, map(stoppable, start.suspends)):
             latest[run.job] = run._replace(displaced_by=(*run.displaced_by, start.job.id))
             effects.changed.append(RunChanged(latest[run.job]))
-    for victim, preemptor, cause, is_cancelled, grace_s in evictions:
+    for victim, preemptor, cause, cancels_victim, grace_s in evictions:
         if (evicted := stoppable(victim)) and _may_still_start(preemptor, snapshot, facts):
-            event = Event.CANCEL if is_cancelled else Event.EVICT
+            event = Event.CANCEL if cancels_victim else Event.EVICT
             transition = Transition(victim, _state_of(evicted), event, now, cause)
             latest[victim] = evicted._replace(stop_by=now + grace_s)
             effects.changed.append(RunChanged(latest[victim], transition))
@@ -173,7 +173,7 @@ def _where_placed(start: Start, inventory: Inventory) -> str:
 
 
 def _why_switched(run: RunningJob, suspensions: Suspensions) -> str:
-    """Word a suspension or a resumption. Of all its turns, only the first is worth a line."""
+    """Return the cause for the history. Turns after the first get none, and so are not listed."""
     if run.job in suspensions.displaced:
         return f"Preempted by job {wording.listed(list(map(str, run.displaced_by)))}."
     if run.displaced_by:

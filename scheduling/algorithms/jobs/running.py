@@ -9,7 +9,7 @@ from scheduling.algorithms.jobs.tasks import Shape, TaskPlacement
 class RunningJob(NamedTuple):
     """A job together with its live run, whether that is running, suspended or stopping."""
 
-    id: int
+    run_id: int
     """The run's id. A later start has a higher one."""
     job: int
     name: str
@@ -23,7 +23,7 @@ class RunningJob(NamedTuple):
     placements: list[TaskPlacement]
     cores: list[int]
     """A bit mask for each task."""
-    use: CoreUse
+    core_use: CoreUse
     started_at: float
     suspended_s: float = 0
     """The time spent in suspensions that have ended."""

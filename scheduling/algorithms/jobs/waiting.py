@@ -10,7 +10,7 @@ class WaitingJob(NamedTuple):
     """A pending job. Its shape, partition, association and QOS are given by their ids."""
 
     id: int
-    shape: int
+    shape_id: int
     partition: int
     submitted_at: float = 0
     association: int = 0
@@ -18,7 +18,7 @@ class WaitingJob(NamedTuple):
     qos: int | None = None
     attempts: int = 0
     limit_s: int | None = None
-    asked_use: int = CoreUse.SOLE
+    asked_core_use: int = CoreUse.OWN_CORES
     class_type: str = ""
     """The type of host class that it must keep to, if any."""
     class_number: int = 0

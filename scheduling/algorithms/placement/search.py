@@ -27,7 +27,9 @@ def awaits_search(start: Start) -> bool:
     """
     if start.job.parent and start.job.class_type:
         return False
-    is_movable = len(start.placements) > 1 and start.use is CoreUse.SOLE and not start.suspends
+    is_movable = (
+        len(start.placements) > 1 and start.core_use is CoreUse.OWN_CORES and not start.suspends
+    )
     return is_movable and STRATEGIES[start.strategy].searches
 
 

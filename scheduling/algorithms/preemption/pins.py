@@ -95,7 +95,7 @@ def fewest_victims(
         run for run in evictable if any(placement.node == node for placement in run.placements)
     ]
     victims = [
-        run.job for run in sorted(runs_on_node, key=lambda run: (len(run.placements), -run.id))
+        run.job for run in sorted(runs_on_node, key=lambda run: (len(run.placements), -run.run_id))
     ]
 
     def makes_room(jobs: Sequence[int]) -> bool:
@@ -119,7 +119,7 @@ def _fit_together(node_capacity: Capacity, groups: Shape) -> bool:
     for group in sorted(
         groups, key=lambda group: (not group.has_gpu_constraints, -group.gpu_milli)
     ):
-        if node_capacity.room(group)[0] < group.size:
+        if node_capacity.tasks_that_fit(group)[0] < group.size:
             return False
         for _ in range(group.size):
             node_capacity.take(group, TaskPlacement(0, bays_for(node_capacity, 0, group)))

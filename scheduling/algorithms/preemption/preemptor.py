@@ -87,8 +87,8 @@ class Preemptor:
         victims, candidate = choice
         for victim in victims:
             if victim.mode != SUSPEND:
-                cause, is_cancelled = f"Preempted by job {job.id}.", victim.mode == "cancel"
-                self._evict(Eviction(victim.run.job, job, cause, is_cancelled, victim.grace_s))
+                cause, cancels_victim = f"Preempted by job {job.id}.", victim.mode == "cancel"
+                self._evict(Eviction(victim.run.job, job, cause, cancels_victim, victim.grace_s))
         if cleared_ms := self._cleared_ms(candidate):
             return RoomLater(candidate._replace(offset_ms=cleared_ms), reasons.PREEMPTING)
         return self._suspend(request, candidate, victims)
@@ -137,7 +137,7 @@ class Preemptor:
     ) -> RoomNow | NoVictims:
         """Put off the ends of the victims that lend their cores, by as long as the job may run."""
         cores = across_cluster(self.state.inventory, candidate.placements, candidate.cores)
-        if request.use is CoreUse.SHARING and not self.state.shared_cores.has_row_for(
+        if request.core_use is CoreUse.SHARING and not self.state.shared_cores.has_row_for(
             request, cores
         ):
             return NoVictims()

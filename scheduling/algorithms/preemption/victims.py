@@ -55,7 +55,7 @@ def preemptible(snapshot: Snapshot) -> list[Victim]:
             lost_s = 0.01 if run.displaced_by else 1
         rank = rank_of(snapshot, run.partition, run.qos)
         victims.append(Victim(run, rank, size * lost_s, rules.preempt_mode, rules.grace_s))
-    return sorted(victims, key=lambda victim: (victim.cost, -victim.run.id))
+    return sorted(victims, key=lambda victim: (victim.cost, -victim.run.run_id))
 
 
 def cheapest_victims(

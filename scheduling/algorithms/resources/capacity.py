@@ -80,7 +80,7 @@ class Capacity:
             return fits & (self.largest_share >= task.gpu_milli)
         return fits & (self.idle_gpus >= task.gpus)
 
-    def room(self, task: TaskGroup) -> Ints:
+    def tasks_that_fit(self, task: TaskGroup) -> Ints:
         """Return how many such tasks each node could take."""
         room = self.gpu_room(task)
         if task.cpu_milli:

@@ -30,7 +30,7 @@ def pick_cores(
     busy: Sequence[int] | dict[int, int],
     tasks: Sequence[TaskGroup],
     placements: Sequence[TaskPlacement],
-    use: CoreUse = CoreUse.SOLE,
+    core_use: CoreUse = CoreUse.OWN_CORES,
 ) -> list[int]:
     """Return a mask of cores for each task. On a whole node, its last task gets those left over."""
     taken: dict[int, int] = {}
@@ -39,7 +39,7 @@ def pick_cores(
         before = taken.get(node, busy[node])
         picked.append(lowest_free(before, task.cpus))
         taken[node] = before | picked[-1]
-    if use is CoreUse.WHOLE_NODES:
+    if core_use is CoreUse.WHOLE_NODES:
         for node, last in {
             placement.node: task for task, placement in enumerate(placements)
         }.items():

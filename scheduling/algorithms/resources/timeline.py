@@ -22,7 +22,7 @@ MAX_KINDS_KEPT: Final = 160
 # follows, and then its free memory if any job asks for that.
 CPU, MEMORY, SHARERS, FIRST_GPU = range(4)
 
-Held = tuple[TaskGroup, TaskPlacement, int, CoreUse]
+TaskFootprint = tuple[TaskGroup, TaskPlacement, int, CoreUse]
 """A task, its slot, the thousandths of cores that it keeps from others, and how."""
 
 
@@ -31,7 +31,7 @@ class Timeline:
         self,
         present: Capacity,
         sharers: Ints,
-        held: Sequence[Held],
+        footprints: Sequence[TaskFootprint],
         ends: Sequence[int],
         *,
         with_gpu_memory: bool,
@@ -44,7 +44,9 @@ class Timeline:
             + [present.gpu_memory_mib.T] * with_gpu_memory
         )
         self.resources = len(now)
-        table = np.column_stack([[holding[1].node for holding in held], ends, self._amounts(held)])
+        table = np.column_stack(
+            [[holding[1].node for holding in footprints], ends, self._amounts(footprints)]
+        )
         table = table.astype(np.int64, copy=False)
         node, at, *amounts = table[np.lexsort((table[:, 1], table[:, 0]))].T
         is_new = np.ones(len(node), dtype=bool)
@@ -64,14 +66,16 @@ class Timeline:
         """When each node's first reservation or maintenance begins."""
         self._version = np.zeros(len(self.inventory), dtype=np.int64)
         self._until: dict[tuple[TaskGroup, CoreUse], tuple[Ints, Ints]] = {}
-        self._unbooked: list[tuple[Sequence[Held], int, int, int]] = []
+        self._unbooked: list[tuple[Sequence[TaskFootprint], int, int, int]] = []
 
-    def book(self, held: Sequence[Held], start: int, end: int, sign: int = 1) -> None:
+    def book(
+        self, footprints: Sequence[TaskFootprint], start: int, end: int, sign: int = 1
+    ) -> None:
         """Take what is held for the interval, or give it back if `sign` is -1.
 
         The work waits for the next question, since a cycle's last bookings get none.
         """
-        self._unbooked.append((held, start, end, sign))
+        self._unbooked.append((footprints, start, end, sign))
 
     def close(self, node: int, start: int, end: int) -> None:
         """Close the node for the interval, by taking far more memory than it has.
@@ -91,18 +95,18 @@ class Timeline:
         span = slice(steps[0], steps[-1] + 1) if len(steps) else slice(0)
         return self.free[:, nodes, span].min(axis=2, where=inside[:, span], initial=NEVER)
 
-    def fitting(self, task: TaskGroup, use: CoreUse, start: int, end: int) -> Mask:
-        lasts = self.until(task, use) >= end
+    def nodes_that_fit(self, task: TaskGroup, core_use: CoreUse, start: int, end: int) -> Mask:
+        lasts = self.until(task, core_use) >= end
         return np.any((self.starts <= start) & lasts, axis=1)
 
     def openings(
-        self, groups: Iterable[tuple[TaskGroup, Mask]], use: CoreUse, duration: int, after: int
+        self, groups: Iterable[tuple[TaskGroup, Mask]], core_use: CoreUse, duration: int, after: int
     ) -> Iterator[int]:
         """Yield, in order, the moments at which there may be room for all the groups."""
         self._catch_up()
         begins = np.maximum(self.starts, after) if after else self.starts
         lasting = [
-            (group, (self.until(group, use) - begins >= duration) & allowed[:, None])
+            (group, (self.until(group, core_use) - begins >= duration) & allowed[:, None])
             for group, allowed in groups
         ]
         if len(lasting) == 1 and lasting[0][0].size == 1:
@@ -121,32 +125,34 @@ class Timeline:
             has_room &= np.bincount(column, gained[real]).cumsum() >= group.size
         yield from times[has_room].tolist()
 
-    def until(self, task: TaskGroup, use: CoreUse) -> Ints:
+    def until(self, task: TaskGroup, core_use: CoreUse) -> Ints:
         """Return, by [node, step], when a task begun with the step would first be in the way."""
         self._catch_up()
-        kind = task._replace(role="", size=1, labels=(), nodes=(), bandwidth=0), use
+        kind = task._replace(role="", size=1, labels=(), nodes=(), bandwidth=0), core_use
         until, seen = self._until.pop(kind, None) or (self.starts.copy(), self._version - 1)
         if missing := self.starts.shape[1] - until.shape[1]:
             until = np.pad(until, [(0, 0), (0, missing)])
         if len(stale := np.flatnonzero(seen != self._version)):
             steps = int((self.starts[stale] < NEVER).sum(axis=1).max())
-            until[stale, :steps] = self._first_clash(task, use, stale, steps)
+            until[stale, :steps] = self._first_clash(task, core_use, stale, steps)
         if len(self._until) == MAX_KINDS_KEPT:
             del self._until[next(iter(self._until))]
         self._until[kind] = until, self._version.copy()
         return until
 
-    def _first_clash(self, task: TaskGroup, use: CoreUse, nodes: Ints, steps: int) -> Ints:
+    def _first_clash(self, task: TaskGroup, core_use: CoreUse, nodes: Ints, steps: int) -> Ints:
         starts, free = self.starts[nodes, :steps], self.free[:, nodes, :steps]
 
         def first(is_bad: Mask) -> Ints:
             backwards = np.where(is_bad, starts, NEVER)[..., ::-1]
             return np.minimum.accumulate(backwards, axis=-1)[..., ::-1]
 
-        whole = (use is not CoreUse.SOLE) * MILLI_PER_CORE * self.inventory.cpus[nodes, None]
+        whole = (
+            (core_use is not CoreUse.OWN_CORES) * MILLI_PER_CORE * self.inventory.cpus[nodes, None]
+        )
         cpu_milli = np.maximum(task.cpu_milli, whole)
         is_bad = (free[CPU] < cpu_milli) | (free[MEMORY] < task.memory_mib)
-        until = first(is_bad if use is CoreUse.SHARING else is_bad | (free[SHARERS] < 0))
+        until = first(is_bad if core_use is CoreUse.SHARING else is_bad | (free[SHARERS] < 0))
         if not task.gpus:
             return until
         if task.gpus > self.bays:
@@ -177,22 +183,25 @@ class Timeline:
             room = np.minimum(room, shares.sum(axis=0, where=usable) // task.gpus)
         return room
 
-    def _amounts(self, held: Sequence[Held]) -> Ints:
+    def _amounts(self, footprints: Sequence[TaskFootprint]) -> Ints:
         """Return what each task holds, by [task, resource]."""
         zeros, width = [0] * (self.resources - FIRST_GPU), self.resources
         amounts: list[int] = []
-        for number, (task, (_, bays), cpu_milli, use) in enumerate(held):
-            amounts += (cpu_milli, task.memory_mib, use is CoreUse.SHARING, *zeros)
+        for number, (task, (_, bays), cpu_milli, core_use) in enumerate(footprints):
+            amounts += (cpu_milli, task.memory_mib, core_use is CoreUse.SHARING, *zeros)
             for bay in bays:
                 amounts[number * width + FIRST_GPU + bay] = task.gpu_milli
                 if self.with_gpu_memory:
                     amounts[number * width + FIRST_GPU + self.bays + bay] = task.gpu_memory_mib
-        return np.array(amounts, dtype=np.int64).reshape(len(held), width)
+        return np.array(amounts, dtype=np.int64).reshape(len(footprints), width)
 
     def _catch_up(self) -> None:
         while self._unbooked:
-            held, start, end, sign = self._unbooked.pop()
-            nodes, amounts = [holding[1].node for holding in held], sign * self._amounts(held)
+            footprints, start, end, sign = self._unbooked.pop()
+            nodes, amounts = (
+                [holding[1].node for holding in footprints],
+                sign * self._amounts(footprints),
+            )
             if len(nodes) >= MANY_TASKS:
                 self._subtract_many(nodes, start, end, amounts)
                 continue

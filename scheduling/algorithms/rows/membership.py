@@ -59,7 +59,7 @@ def row_jobs(inventory: Inventory, runs: Iterable[RunningJob]) -> dict[int, dict
     """Return the running jobs that share cores, by partition and then by job."""
     members: dict[int, dict[int, RowJob]] = defaultdict(dict)
     for run in runs:
-        if run.use is CoreUse.SHARING:
+        if run.core_use is CoreUse.SHARING:
             cores = across_cluster(inventory, run.placements, run.cores)
             members[run.partition][run.job] = RowJob(run.job, cores, totals(run.shape).cpus)
     return members

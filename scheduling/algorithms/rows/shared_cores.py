@@ -67,7 +67,7 @@ class SharedCores:
             return
         used_in_any_row = reduce(or_, used_in_partition)
         unshared_choices = [(used_by_anyone, 0), (used_by_other_tiers | used_in_any_row, 0)]
-        ordinary_rows = used_in_partition[: self.partitions[request.partition].rows]
+        ordinary_rows = used_in_partition[: self.partitions[request.partition].row_count]
         yield from dict.fromkeys(
             unshared_choices
             + [(used_by_other_tiers | cores, row) for row, cores in enumerate(ordinary_rows)]
@@ -75,7 +75,7 @@ class SharedCores:
 
     def has_row_for(self, request: PlacementRequest, cores: int) -> bool:
         """Return whether a job with these cores would fit some row of its partition."""
-        return self.rows[request.partition].copy().add(RowJob(request.job, cores, 0))
+        return self.rows[request.partition].copy().add(RowJob(request.job_id, cores, 0))
 
     def add(self, request: PlacementRequest, candidate: Candidate, cores: int) -> None:
         """Put a starting job in its candidate's row, or else in the first that it fits.
@@ -84,10 +84,10 @@ class SharedCores:
         """
         rows = self.rows[request.partition]
         is_added = rows.add(
-            RowJob(request.job, cores, cores.bit_count()), [candidate.row, *range(rows.count)]
+            RowJob(request.job_id, cores, cores.bit_count()), [candidate.row, *range(rows.count)]
         )
         assert is_added, "a start that fits no row is refused before it gets here"
-        self.ends_ms[request.job] = request.duration_ms
+        self.ends_ms[request.job_id] = request.duration_ms
 
     def reserve(self, request: PlacementRequest, candidate: Candidate, cores: int) -> None:
         """Hold the cores in the candidate's row for as long as the job would run."""

@@ -28,9 +28,9 @@ from scheduling.selectors.jobs import as_time, job_statuses
 from scheduling.selectors.load import current_load
 from scheduling.selectors.rules import current_limits, current_policy, partition_billing
 from scheduling.selectors.snapshot import site_revision
-from scheduling.services.jobs.charging import charge_runs, credit_runs, spend_gpu_time
+from scheduling.services.jobs.charging import charge_runs, grant_node_credit, spend_gpu_time
 from scheduling.services.jobs.history import record_transitions
-from scheduling.services.jobs.members import commit_to_class
+from scheduling.services.jobs.members import bind_to_host_class
 
 
 @transaction.atomic
@@ -95,14 +95,14 @@ def commit_endings(endings: Sequence[Ending]) -> None:
     Job.objects.filter(id__in=retried).update(retried=F("retried") + 1)
     spend_gpu_time(job_of.keys())
     # A replica earns its credit only once it is found valid.
-    credit_runs(Run.objects.filter(id__in=job_of, outcome=Outcome.SUCCEEDED, digest=""))
+    grant_node_credit(Run.objects.filter(id__in=job_of, outcome=Outcome.SUCCEEDED, digest=""))
     Allocation.objects.filter(run__in=job_of).update(node=None)
     record_transitions([effect.transition for effect in ended])
 
 
 def _store_changes(changed: Sequence[RunChanged]) -> None:
     for run, _ in changed:
-        Run.objects.filter(id=run.id).update(
+        Run.objects.filter(id=run.run_id).update(
             suspended_s=run.suspended_s,
             suspended_at=as_time(run.suspended_at),
             displaced_by=run.displaced_by,
@@ -130,8 +130,8 @@ def _store_runs(starts: Sequence[Start], snapshot: Snapshot, now: datetime) -> N
             ),
             best_by_generation=start.best_by_generation,
             started_at=now,
-            use=start.use,
-            class_number=_class_number(start, snapshot),
+            use=start.core_use,
+            class_number=_host_class_number(start, snapshot),
             charged_until=now,
             gpu_milli_by_model=gpu_milli_by_model(inventory, start.shape, start.placements),
             **rates_of(start.allocated, billing[start.job.partition])._asdict(),
@@ -143,7 +143,7 @@ def _store_runs(starts: Sequence[Start], snapshot: Snapshot, now: datetime) -> N
     for run, start in zip(runs, starts, strict=True):
         if run.class_number != start.job.class_number:
             is_replica = start.job.parent in snapshot.siblings
-            commit_to_class(start.job.parent if is_replica else start.job.id, run.class_number)
+            bind_to_host_class(start.job.parent if is_replica else start.job.id, run.class_number)
 
 
 def _store_allocations(runs: Sequence[Run], starts: Sequence[Start]) -> None:
@@ -170,6 +170,6 @@ def _store_allocations(runs: Sequence[Run], starts: Sequence[Start]) -> None:
     )
 
 
-def _class_number(start: Start, snapshot: Snapshot) -> int:
-    class_type, classes = start.job.class_type, snapshot.classes
+def _host_class_number(start: Start, snapshot: Snapshot) -> int:
+    class_type, classes = start.job.class_type, snapshot.host_classes
     return classes.class_of(class_type, start.placements) if class_type and classes else 0

@@ -7,7 +7,7 @@ from concurrent.futures import Executor, Future
 from typing import Final, NamedTuple
 
 from cluster.engines.protocol import DesiredRun, Ending, Engine, Observation, is_disk_full
-from scheduling.selectors.launches import RunControls, desired_runs
+from scheduling.selectors.launches import DesiredRunState, desired_runs
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +15,7 @@ RETRY_S: Final = 1
 # A new run that the engine fails on this often, while it answers otherwise, is given up.
 MAX_FAILURES: Final = 3
 # An engine that answers this quickly is heard in the same step. A slower one is heard in a later.
-PROMPT_S: Final = 0.005
+OBSERVE_WAIT_S: Final = 0.005
 MAX_RUNS_PER_CALL: Final = 2000
 
 
@@ -27,11 +27,11 @@ class _Failure(NamedTuple):
 class EngineDriver:
     """Makes one engine's calls on a thread of its own, and repeats each until it has succeeded."""
 
-    def __init__(self, name: str, engine: Engine, thread: Executor, last_inherited: int) -> None:
+    def __init__(self, name: str, engine: Engine, executor: Executor, last_inherited: int) -> None:
         """Runs up to the id `last_inherited` may have been started by an earlier scheduler."""
-        self.name, self.engine, self._thread = name, engine, thread
+        self.name, self.engine, self._executor = name, engine, executor
         self._last_inherited = last_inherited
-        self._desired: Mapping[int, RunControls] = {}
+        self._desired: Mapping[int, DesiredRunState] = {}
         self._unsent: set[int] = set()
         """The runs whose latest change the engine has yet to be given."""
         self._unstarted: set[int] = set()
@@ -43,7 +43,7 @@ class EngineDriver:
         self._observing: Future[Observation] | None = None
         self._is_answering = True
 
-    def desire(self, live: Mapping[int, RunControls]) -> None:
+    def desire(self, live: Mapping[int, DesiredRunState]) -> None:
         """Take note of all the engine's live runs. Only those that have changed will be sent."""
         self._unstarted |= {
             run for run in live.keys() - self._desired.keys() if run > self._last_inherited
@@ -59,8 +59,10 @@ class EngineDriver:
         if self._reconciling and not self._reconciling.done():
             return {}
         hopeless = self._take_errors()
-        if due := sorted(run for run in self._unsent if self._is_due(run, now))[:MAX_RUNS_PER_CALL]:
-            self._reconciling = self._thread.submit(_reconcile, self.engine, desired_runs(due))
+        # One that is being given up must not be started after all.
+        unsent = sorted(self._unsent - hopeless.keys())
+        if due := [run for run in unsent if self._is_due(run, now)][:MAX_RUNS_PER_CALL]:
+            self._reconciling = self._executor.submit(_reconcile, self.engine, desired_runs(due))
             self._sent, self._sent_at = due, now
             self._unsent.difference_update(due)
         return hopeless
@@ -68,8 +70,8 @@ class EngineDriver:
     def endings(self, now: float) -> list[Ending]:
         """Ask the engine what has happened, and return the endings of live runs if it has said."""
         if not self._observing:
-            self._observing = self._thread.submit(self.engine.observe, now)
-            futures.wait([self._observing], PROMPT_S)
+            self._observing = self._executor.submit(self.engine.observe, now)
+            futures.wait([self._observing], OBSERVE_WAIT_S)
         if not self._observing.done():
             return []
         observed, self._observing = self._observing, None
@@ -85,7 +87,7 @@ class EngineDriver:
         return [ending for ending in endings if ending.run_id in self._desired]
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+        self._executor.shutdown(wait=False, cancel_futures=True)
 
     def _is_due(self, run: int, now: float) -> bool:
         return run not in self._failures or abs(now - self._failures[run].at) >= RETRY_S

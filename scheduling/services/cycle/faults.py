@@ -83,5 +83,5 @@ def _with_only(snapshot: Snapshot, positions: Sequence[int]) -> Snapshot:
         snapshot,
         waiting=jobs,
         fairshare=snapshot.fairshare[list(positions)],
-        shapes={job.shape: snapshot.shapes[job.shape] for job in jobs},
+        shapes={job.shape_id: snapshot.shapes[job.shape_id] for job in jobs},
     )

@@ -17,8 +17,8 @@ KEEP_ALIVE: Final = """
 class Leadership:
     """A file lock on SQLite, and an advisory lock on PostgreSQL.
 
-    That one belongs to the connection that commits the cycles, so a scheduler that has lost it
-    cannot commit either.
+    The advisory lock belongs to the connection that commits the cycles, so a scheduler that has
+    lost it cannot commit either.
     """
 
     def __init__(self) -> None:
@@ -36,6 +36,6 @@ class Leadership:
             cursor.execute("SELECT pg_try_advisory_lock(%s)", [SCHEDULER_LOCK])
             return cursor.fetchone()[0]
 
-    def give_up(self) -> None:
+    def release(self) -> None:
         self._file.release()
         connection.close()

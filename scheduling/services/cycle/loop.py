@@ -1,5 +1,6 @@
 """The scheduling cycle: observe, charge, snapshot, plan, commit, act."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +9,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Final
 
+from django.db import Error as DatabaseFailure
 from django.db import transaction
 from django.utils import timezone
 
@@ -19,7 +21,7 @@ from scheduling.algorithms.placement.search import awaits_search
 from scheduling.algorithms.planner import MAX_STARTS
 from scheduling.algorithms.slurm_reasons import without_slurm_starts
 from scheduling.models import JOBS, POLICY, Run
-from scheduling.selectors.launches import live_controls
+from scheduling.selectors.launches import desired_run_states
 from scheduling.selectors.snapshot import take_snapshot
 from scheduling.services.cycle.commit import commit_endings, commit_plan, update_suspensions
 from scheduling.services.cycle.driver import EngineDriver
@@ -28,8 +30,10 @@ from scheduling.services.cycle.queue import store_queue
 from scheduling.services.cycle.samples import sample_history
 from scheduling.services.cycle.searches import Searches
 from scheduling.services.jobs.charging import charge_runs
-from scheduling.services.jobs.parents import mark_verified_jobs_due, reconcile_parent_jobs
-from scheduling.services.jobs.verification import release_from_lost_classes
+from scheduling.services.jobs.parents import flag_verified_jobs_for_review, reconcile_parent_jobs
+from scheduling.services.jobs.verification import unbind_from_vanished_host_classes
+
+log = logging.getLogger(__name__)
 
 # Bounds one cycle's transaction, which makes submissions wait while it lasts.
 MAX_ENDINGS: Final = 2000
@@ -42,18 +46,21 @@ class Scheduler:
 
     def __init__(
         self,
-        new_engines: Callable[[], Mapping[str, Engine]],
+        make_engines: Callable[[], Mapping[str, Engine]],
         chores: Sequence[Callable[[datetime], None]],
-        new_thread: Callable[[str], Executor] = lambda name: ThreadPoolExecutor(1, name),
+        make_executor: Callable[[str], Executor] = lambda name: ThreadPoolExecutor(1, name),
         clock: Callable[[], datetime] = timezone.now,
     ) -> None:
-        """`chores` follow each charging of usage. The search and each engine get a `new_thread`."""
-        self._new_engines, self._chores = new_engines, chores
-        self._new_thread, self._clock = new_thread, clock
+        """`chores` are called whenever usage has been charged.
+
+        `make_executor` gives the searches, and each engine, a thread to run on.
+        """
+        self._make_engines, self._chores = make_engines, chores
+        self._make_executor, self._clock = make_executor, clock
         self.drivers: dict[str, EngineDriver] = {}
         # One search at a time: more would only take turns at the interpreter lock. Each one's
         # deadline counts from its cycle, so a line of them cannot build up.
-        self.searches = Searches(new_thread("search"))
+        self.searches = Searches(make_executor("search"))
         self.has_more_starts = False
         """Whether the last cycle stopped at MAX_STARTS, so that the next is due at once."""
         self._guard = FaultyJobGuard()
@@ -66,18 +73,17 @@ class Scheduler:
         self._add_new_engines()
 
     def step(self) -> bool:
-        """Hear from the engines, and run one cycle if anything has changed. Say whether it has."""
+        """Hear from the engines, and run a cycle if there is news. Return whether one ran."""
         now = self._clock()
         if self._planned_revisions is None:
             self._note_desired_runs()
         self._reconcile_engines(now)
-        has_news = self._observe(now) | self.searches.commit_finished(now)
+        has_news = self._store_endings(now) | self.searches.commit_finished(now)
         has_news |= now.timestamp() >= self._wake_at or self.has_more_starts
         is_charge_due = not self._charged_at or abs(now - self._charged_at) >= self._charge_period
         if is_charge_due:
             charge_runs(now)
-            for chore in self._chores:
-                chore(now)
+            self._do_chores(now)
         revisions, planned = revision_of(*PLAN_INPUTS), self._planned_revisions
         if not has_news and revisions == planned:
             return False
@@ -85,7 +91,7 @@ class Scheduler:
         self._planned_revisions = None
         nodes = PLAN_INPUTS.index(NODES)
         if not planned or planned[nodes] != revisions[nodes]:
-            mark_verified_jobs_due()
+            flag_verified_jobs_for_review()
             self._add_new_engines()
         self._run_cycle(now)
         if is_charge_due:
@@ -100,22 +106,34 @@ class Scheduler:
         for driver in self.drivers.values():
             driver.close()
 
-    def _observe(self, now: datetime) -> bool:
+    def _store_endings(self, now: datetime) -> bool:
         """Store the endings that the engines report. Say whether there were any."""
         reports = [driver.endings(now.timestamp()) for driver in self.drivers.values()]
         for endings in filter(None, reports):
             commit_endings(endings[:MAX_ENDINGS])
         return any(reports)
 
+    def _do_chores(self, now: datetime) -> None:
+        """Call each chore. One that fails waits for the next period, and stops no job."""
+        for chore in self._chores:
+            try:
+                chore(now)
+            except DatabaseFailure:
+                raise
+            except Exception:
+                log.exception("A chore failed, and will be tried again")
+
     def _run_cycle(self, now: datetime) -> None:
         began = time.monotonic()
         reconcile_parent_jobs(now)
-        release_from_lost_classes(now)
+        unbind_from_vanished_host_classes(now)
         # A job whose turn an ending has brought comes before those that start now.
         slice_ends_at = update_suspensions(now)
         snapshot = take_snapshot(now)
         self.searches.drop_outdated(snapshot)
-        snapshot = replace(snapshot, max_starts=MAX_STARTS, searching=self.searches.held_starts)
+        snapshot = replace(
+            snapshot, max_starts=MAX_STARTS, provisional_starts=self.searches.provisional_starts
+        )
         snapshot, plan = self._guard.plan(snapshot, now)
         plan = without_slurm_starts(plan, snapshot)
         with transaction.atomic():
@@ -133,9 +151,9 @@ class Scheduler:
 
     def _note_desired_runs(self) -> None:
         """Give each driver its engine's live runs, as they are committed."""
-        controls = live_controls()
+        states = desired_run_states()
         for name, driver in self.drivers.items():
-            driver.desire(controls[name])
+            driver.desire(states[name])
 
     def _reconcile_engines(self, now: datetime) -> None:
         """Pass on what has changed, and hold the jobs that an engine cannot start."""
@@ -145,7 +163,7 @@ class Scheduler:
 
     def _add_new_engines(self) -> None:
         """Make a driver for each engine that has none, such as a Slurm that was just attached."""
-        for name, engine in self._new_engines().items():
+        for name, engine in self._make_engines().items():
             if name not in self.drivers:
-                thread = self._new_thread(name)
-                self.drivers[name] = EngineDriver(name, engine, thread, self._last_inherited_run)
+                executor = self._make_executor(name)
+                self.drivers[name] = EngineDriver(name, engine, executor, self._last_inherited_run)

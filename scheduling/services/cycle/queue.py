@@ -25,6 +25,8 @@ def store_queue(plan: Plan, snapshot: Snapshot, now: datetime, seconds: float) -
     why = plan.waits | {start.job.id: SEARCHING for start in plan.starts if awaits_search(start)}
     is_waiting = np.isin(plan.queue.ids, list(why))
     columns = {name: column[is_waiting] for name, column in plan.queue._asdict().items()}
+    # The name under which release 0.1.0 stored them.
+    columns["families"] = columns.pop("parent_ids")
     numbers: dict[Reason, int] = {}
     reason = [numbers.setdefault(why[job], len(numbers)) for job in columns["ids"].tolist()]
     nodes_revision, _ = snapshot.site_revision
@@ -35,7 +37,9 @@ def store_queue(plan: Plan, snapshot: Snapshot, now: datetime, seconds: float) -
         reasons=list(numbers),
         reservations=[(job, *reservation) for job, reservation in plan.reservations.items()],
         nodes_revision=nodes_revision,
-        slots_in_use=[(*host_class, count) for host_class, count in plan.slots_in_use.items()],
+        slots_in_use=[
+            (*host_class, count) for host_class, count in plan.waiting_by_host_class.items()
+        ],
     ).save()
     for partition, rows in plan.rows.items():
         if partition in current_cluster().partitions:

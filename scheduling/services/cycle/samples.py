@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from cluster.algorithms.inventory import WHOLE_GPU
-from fairshare.services.usage import sample_standing, thin_out
+from fairshare.services.usage import sample_fairshare, thin_out
 from scheduling.models import LoadSample
 from scheduling.selectors.load import current_load
 from scheduling.selectors.snapshot import current_backlog
@@ -11,7 +11,7 @@ from scheduling.selectors.snapshot import current_backlog
 
 def sample_history(now: datetime) -> None:
     """Store a sample of the ranks and of the load, and thin out the old ones."""
-    sample_standing(now)
+    sample_fairshare(now)
     load = current_load()
     gpus = int(load.cluster.inventory.gpus.sum())
     LoadSample.objects.create(

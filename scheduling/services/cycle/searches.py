@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 class _Search(NamedTuple):
     snapshot: Snapshot
-    held_starts: list[Start]
+    provisional_starts: list[Start]
     """Where best fit put the jobs. That room stays theirs until the search ends."""
     result: Future[Plan]
 
@@ -26,19 +26,19 @@ class _Search(NamedTuple):
 class Searches:
     """The searches that are under way, oldest first."""
 
-    def __init__(self, thread: Executor) -> None:
-        self._thread = thread
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
         self._under_way: list[_Search] = []
 
     @property
-    def held_starts(self) -> list[Start]:
-        return [start for search in self._under_way for start in search.held_starts]
+    def provisional_starts(self) -> list[Start]:
+        return [start for search in self._under_way for start in search.provisional_starts]
 
     def begin(self, snapshot: Snapshot, plan: Plan) -> None:
         """Begin a search for those of the plan's starts whose strategy calls for one."""
         if starts := list(filter(awaits_search, plan.starts)):
             out_of_time = search_deadline(snapshot.policy)
-            result = self._thread.submit(with_search, snapshot, plan, out_of_time)
+            result = self._executor.submit(with_search, snapshot, plan, out_of_time)
             self._under_way.append(_Search(snapshot, starts, result))
 
     def drop_outdated(self, latest: Snapshot) -> None:
@@ -55,21 +55,26 @@ class Searches:
             return False
         search, latest = self._under_way.pop(0), take_snapshot(now)
         if search.snapshot.site_revision == latest.site_revision:
-            state = ClusterState(latest)
-            busy_cores = list(state.busy_cores)
-            starts = with_cores(self._best_that_fits(search, state), state.inventory, busy_cores)
-            commit_plan(starts, (), search.snapshot, now)
+            commit_plan(self._best_that_fits(search, latest), (), search.snapshot, now)
         return True
 
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        self._executor.shutdown(cancel_futures=True)
 
-    def _best_that_fits(self, search: _Search, state: ClusterState) -> list[Start]:
-        """Return the starts as the search placed them, or else as best fit did."""
+    def _best_that_fits(self, search: _Search, latest: Snapshot) -> list[Start]:
+        """Return the starts as the search placed them, or else as best fit did, or else none.
+
+        Other jobs have started meanwhile, perhaps just where the search wanted to go. Slurm may
+        even have put one of its own on the room that was kept.
+        """
+        choices = [search.provisional_starts]
         if error := search.result.exception():
             log.error("A search failed; its jobs start where best fit put them", exc_info=error)
-            return search.held_starts
-        improved = list(filter(awaits_search, search.result.result().starts))
-        # Other jobs have started meanwhile, perhaps just where the search wanted to go.
-        still_fit = all(map(state.reoccupy, self.held_starts + improved))
-        return improved if still_fit else search.held_starts
+        else:
+            choices.insert(0, list(filter(awaits_search, search.result.result().starts)))
+        for starts in choices:
+            state = ClusterState(latest)
+            busy_cores = list(state.busy_cores)
+            if all(map(state.reoccupy, self.provisional_starts + starts)):
+                return with_cores(starts, state.inventory, busy_cores)
+        return []

@@ -66,7 +66,7 @@ def spend_gpu_time(ended: Collection[int]) -> None:
     add_gpu_time(amounts)
 
 
-def credit_runs(runs: QuerySet[Run]) -> None:
+def grant_node_credit(runs: QuerySet[Run]) -> None:
     """Credit each node by its speed, and by the part of its GPUs or cores that the runs held."""
     cluster, mean_flops = current_cluster(), Census.current().mean_flops
     credit_by_node: dict[int, tuple[float, datetime]] = {}

@@ -37,6 +37,6 @@ def cancel_jobs(jobs: QuerySet[Job], cause: str, now: datetime) -> None:
     record_transitions(cancellations)
 
 
-def commit_to_class(job_id: int, number: int) -> None:
+def bind_to_host_class(job_id: int, number: int) -> None:
     """Set the host class of a job, or of a verified job and its live replicas. 0 releases it."""
     Job.objects.filter(Q(id=job_id) | Q(parent=job_id, state__in=LIVE)).update(class_number=number)

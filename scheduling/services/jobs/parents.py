@@ -43,7 +43,7 @@ def reconcile_parent_jobs(now: datetime) -> None:
             reconcile_verified_job(parent, now)
 
 
-def mark_verified_jobs_due() -> None:
+def flag_verified_jobs_for_review() -> None:
     """Mark the live verified jobs for reconciling. Once nodes change, a class may not hold them."""
     Job.objects.filter(kind=Job.Kind.VERIFIED, state__in=LIVE).update(needs_tending=True)
 

@@ -122,4 +122,4 @@ def _asked_use(request: JobRequest) -> CoreUse:
         raise ValidationError({"exclusive": "A job cannot both take whole nodes and share cores."})
     if request.exclusive:
         return CoreUse.WHOLE_NODES
-    return CoreUse.SHARING if request.oversubscribe else CoreUse.SOLE
+    return CoreUse.SHARING if request.oversubscribe else CoreUse.OWN_CORES

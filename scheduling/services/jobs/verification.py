@@ -16,9 +16,9 @@ from scheduling.algorithms.jobs.quorum import Replica, Verdict, judge, why_undec
 from scheduling.models import Disagreement, Job, Run
 from scheduling.selectors.classes import current_classes, nodes_of_replicas
 from scheduling.selectors.load import shapes_by_id
-from scheduling.services.jobs.charging import credit_runs
+from scheduling.services.jobs.charging import grant_node_credit
 from scheduling.services.jobs.history import record_event, record_transitions
-from scheduling.services.jobs.members import cancel_jobs, commit_to_class, create_members
+from scheduling.services.jobs.members import bind_to_host_class, cancel_jobs, create_members
 
 
 def reconcile_verified_job(parent: Job, now: datetime) -> None:
@@ -84,7 +84,7 @@ def _restart_or_fail(parent: Job, replicas: list[Replica], now: datetime) -> Non
 def _release_from_class(parent: Job, cause: str, now: datetime) -> None:
     name = current_classes().name(parent.class_type, parent.class_number)
     record_event(parent, Event.NOTE, f"Released from {name}. {cause}", now)
-    commit_to_class(parent.pk, 0)
+    bind_to_host_class(parent.pk, 0)
     parent.class_number = 0
 
 
@@ -95,7 +95,7 @@ def _validate(parent: Job, replicas: list[Job], canonical: str, now: datetime) -
             job.verdict = Verdict.VALID if job.run.digest == canonical else Verdict.OUTVOTED
             job.save(update_fields=["verdict"])
             if job.verdict == Verdict.VALID:
-                credit_runs(Run.objects.filter(pk=job.run.pk))
+                grant_node_credit(Run.objects.filter(pk=job.run.pk))
             else:
                 _record_disagreement(job, now)
     cancel_jobs(parent.members.filter(state=State.PENDING), "The others have a quorum.", now)
@@ -141,7 +141,7 @@ def clear_disagreements(nodes: list[Node], *, actor: User) -> None:
     bump(NODES, CLASSES)
 
 
-def release_from_lost_classes(now: datetime) -> None:
+def unbind_from_vanished_host_classes(now: datetime) -> None:
     """Release the reproducible jobs whose class has no node left that could run them."""
     committed = Job.objects.filter(state=State.PENDING, kind=Job.Kind.PLAIN, class_number__gt=0)
     committed = committed.exclude(parent__kind=Job.Kind.VERIFIED).order_by()

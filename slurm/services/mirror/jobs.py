@@ -168,7 +168,7 @@ class JobMirror:
                 strategy="Slurm",
                 network_cost=0,
                 started_at=began,
-                use=Oversubscribe.parse(job.partition.oversubscribe).use_for(CoreUse.SOLE),
+                use=Oversubscribe.parse(job.partition.oversubscribe).use_for(CoreUse.OWN_CORES),
                 gpu_milli_by_model=self._gpu_milli_by_model(places),
                 # On a mirror, usage is Slurm's own figure.
                 charged_until=None if self.link.is_mirror or record.ended_at else self.now,

@@ -58,7 +58,7 @@ class Batch:
             self.traffic[job.kinds, job.kinds] = traffic(constrained.shape)
 
         allowed = np.array([mask for constrained in jobs for mask in constrained.allowed])
-        room = np.array([capacity.room(kind) for kind in self.kinds])
+        room = np.array([capacity.tasks_that_fit(kind) for kind in self.kinds])
         self.limit = np.minimum(room * allowed, self.sizes[:, None])
         """[kind, node]: how many fit when nothing else of the batch is there."""
         self.need, self.free = _resources(capacity, self.kinds)

@@ -32,7 +32,7 @@ class BestFit(Strategy):
             if task.size == 1:
                 placement = fullest_placement(capacity, task, allowed)
                 return placement and PlacementResult([[placement]])
-            room = np.minimum(capacity.room(task) * allowed, task.size)
+            room = np.minimum(capacity.tasks_that_fit(task) * allowed, task.size)
             if room.sum() < task.size:
                 return None
             if not task.is_server and (placements := within_one_rack(capacity, task, room)):

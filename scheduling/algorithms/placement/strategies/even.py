@@ -42,7 +42,7 @@ class Even(Strategy):
 
 def _spread(capacity: Capacity, group: TaskGroup, allowed: Mask) -> list[int] | None:
     """Return a node for each of the group's tasks, or None if they do not all fit."""
-    inventory, room = capacity.inventory, capacity.room(group) * allowed
+    inventory, room = capacity.inventory, capacity.tasks_that_fit(group) * allowed
     if room.sum() < group.size:
         return None
     # Spreading never gets past as many nodes as there are tasks.
