@@ -13,7 +13,7 @@ from live.admin import SettingsAdmin
 from people.admin import ReadOnly
 from people.web.access import user_of
 from scheduling.models import Disagreement
-from scheduling.services.jobs.verification import clear_disagreements
+from scheduling.services.jobs.disagreements import clear_disagreements
 
 
 @admin.register(ClassPolicy)

@@ -1,5 +1,6 @@
 """Acting on the judgement of replicas, and letting go of classes that have no nodes left."""
 
+from scheduling.services.jobs.disagreements import record_disagreement
 from datetime import datetime
 
 from django.db import transaction
@@ -97,7 +98,7 @@ def _validate(parent: Job, replicas: list[Job], canonical: str, now: datetime) -
             if job.verdict == Verdict.VALID:
                 grant_node_credit(Run.objects.filter(pk=job.run.pk))
             else:
-                _record_disagreement(job, now)
+                record_disagreement(job, now)
     cancel_jobs(parent.members.filter(state=State.PENDING), "The others have a quorum.", now)
     if not any(job.state in PLACED for job in replicas):
         verdicts = [job.verdict for job in replicas]
@@ -105,40 +106,6 @@ def _validate(parent: Job, replicas: list[Job], canonical: str, now: datetime) -
         outvoted = verdicts.count(Verdict.OUTVOTED)
         against = f", against {outvoted}" if outvoted else ""
         record_event(parent, Outcome.SUCCEEDED, f"Validated by {agreed}{against}.", now)
-
-
-def _record_disagreement(replica: Job, now: datetime) -> None:
-    """Record an outvoted replica against its nodes, and drain any that has too many strikes."""
-    max_strikes, node_names = ClassPolicy.current().strikes, replica.node_names
-    record_event(replica, Event.NOTE, "Outvoted: its result differs from the quorum's.", now)
-    for node in Node.objects.filter(name__in=node_names):
-        gpus = {
-            gpu for task in replica.placements if task.node_name == node.name for gpu in task.gpus
-        }
-        node.disagreements.create(
-            at=now, replica=replica, gpus=sorted(gpus), is_alone=len(node_names) == 1
-        )
-        count = node.disagreements.filter(is_alone=True, is_cleared=False).count()
-        if 0 < max_strikes <= count and node.state == Node.State.UP:
-            reason = f"Outvoted {wording.counted(count, 'time')}, last in job {replica.parent_id}."
-            Node.objects.filter(pk=node.pk).update(
-                state=Node.State.DRAINED, reason=reason, is_quarantined=True
-            )
-            audit(actor=None, subject="nodes", summary=f"Drained {node}. {reason}")
-            bump(NODES)
-    bump(CLASSES)
-
-
-@transaction.atomic
-def clear_disagreements(nodes: list[Node], *, actor: User) -> None:
-    """Clear the nodes' disagreements, and resume any node that was drained for them."""
-    Disagreement.objects.filter(node__in=nodes).update(is_cleared=True)
-    quarantined = Node.objects.filter(id__in=[node.pk for node in nodes], is_quarantined=True)
-    quarantined.filter(state=Node.State.DRAINED).update(state=Node.State.UP, reason="")
-    quarantined.update(is_quarantined=False)
-    names = ", ".join(node.name for node in nodes)
-    audit(actor=actor, subject="nodes", summary=f"Cleared the disagreements of {names}.")
-    bump(NODES, CLASSES)
 
 
 def unbind_from_vanished_host_classes(now: datetime) -> None:
