@@ -10,7 +10,6 @@ from django.urls import URLPattern, path
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
-from cluster.selectors import current_cluster
 from fairshare.selectors.standing import current_standing
 from live.admin import BumpsRevision, LabelledRows, SettingsAdmin
 from people.web.access import user_of
@@ -25,6 +24,7 @@ from scheduling.models import (
     Retention,
 )
 from scheduling.selectors.comparison import compare_strategies
+from scheduling.selectors.pins import rule_status
 from scheduling.services.site.policy import switch_strategy
 
 
@@ -131,13 +131,7 @@ class PinRuleAdmin(BumpsRevision):
 
     def status(self, rule: PinRule) -> str:
         """Say which node a rule pins to, or why it can have no effect."""
-        if rule.account and rule.account.is_removed:
-            return f"Warning: account {rule.account} has been removed, so no job matches."
-        inventory = current_cluster().inventory
-        labelled = (inventory.with_label(rule.label) & inventory.is_up).nonzero()[0]
-        if len(labelled):
-            return f"{rule.mode}, on {min(inventory.names[node] for node in labelled)}"
-        return f"Warning: no node that is up has the label {rule.label}." if rule.pk else "New"
+        return rule_status(rule) if rule.pk else "New"
 
 
 @admin.register(Retention)

@@ -40,6 +40,7 @@ class NoRoom(NamedTuple):
     """The job waits for room. Its reason is worked out at the end, once for all like it."""
 
     equivalence: EquivalenceClass
+    has_limit: bool
 
 
 Decision = Started | Waiting | NoRoom
@@ -159,7 +160,11 @@ class Planner:
         if len(self.starts) == self.snapshot.max_starts:
             equivalence = self.requests.equivalence_of(job)
             has_failed = equivalence in self._shortest_failed_ms
-            return NoRoom(equivalence) if has_failed else Waiting(reasons.NEXT_CYCLE)
+            return (
+                NoRoom(equivalence, bool(job.limit_s))
+                if has_failed
+                else Waiting(reasons.NEXT_CYCLE)
+            )
         claims = self.claims_of(job, self._totals[job.shape_id])
         if claims and (applied := self.blocking_limit(job, claims)):
             reason = reasons.at_limit(applied, self.limit_usage.usage_of(applied).used_now)
@@ -172,7 +177,7 @@ class Planner:
         if refusal := self._host_class_gate.why_refused(job):
             return Waiting(refusal)
         if not (variants := self.class_variants(job, self.snapshot.shapes[job.shape_id])):
-            return Waiting(reasons.no_class(job.class_type))
+            return Waiting(reasons.no_class(job.class_type, self.snapshot))
         decision = self._find_room(variants, claims)
         if not isinstance(decision, Started):
             self._host_class_gate.count_towards_quota(job)
@@ -209,7 +214,9 @@ class Planner:
                 case NoVictims(why_not):
                     reason = why_not
         soonest = self._reserve_soonest(variants, claims)
-        return Waiting(reason) if reason else NoRoom(self.requests.equivalence_of(soonest))
+        if reason:
+            return Waiting(reason)
+        return NoRoom(self.requests.equivalence_of(soonest), bool(soonest.limit_s))
 
     def _start_on_free_room(self, job: WaitingJob, claims: Claims) -> Started | None:
         """Start the job where its partition's strategy puts it, if there is room now."""
@@ -287,14 +294,16 @@ class Planner:
         explainer = reasons.Explainer(self.state, self._best_fit, self.requests.pinned_nodes)
 
         @cache
-        def why_no_room(equivalence: EquivalenceClass) -> Reason:
+        def why_no_room(equivalence: EquivalenceClass, has_limit: bool) -> Reason:
             request = self.requests.for_equivalence(equivalence)
-            code, text = explainer.why_waiting(request, self.requests.eligible(equivalence))
+            code, text = explainer.why_waiting(
+                request, self.requests.eligible(equivalence), has_limit
+            )
             if equivalence.class_constraint and self._host_class_gate:
                 text += self._host_class_gate.describe(equivalence.class_constraint)
             return Reason(code, text)
 
         return {
-            job: wait.reason if isinstance(wait, Waiting) else why_no_room(wait.equivalence)
+            job: wait.reason if isinstance(wait, Waiting) else why_no_room(*wait)
             for job, wait in self._waiting.items()
         }

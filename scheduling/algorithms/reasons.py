@@ -8,8 +8,9 @@ from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU, Mask
 from cluster.algorithms.oversubscribe import CoreUse
 from scheduling.algorithms import wording
 from scheduling.algorithms.admission import why_never
+from scheduling.algorithms.availability import Closure, GpuState, describe_closures
 from scheduling.algorithms.cluster_state import ClusterState
-from scheduling.algorithms.jobs.tasks import Shape, TaskGroup
+from scheduling.algorithms.jobs.tasks import TaskGroup
 from scheduling.algorithms.jobs.waiting import Reason
 from scheduling.algorithms.limits import AppliedLimit, amount_in_words
 from scheduling.algorithms.placement.strategies.base import Strategy, constrain
@@ -17,16 +18,18 @@ from scheduling.algorithms.preemption.pins import Pin
 from scheduling.algorithms.requests import PlacementRequest
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.resources.cores import count_by_node
+from scheduling.algorithms.snapshot import Snapshot
 
 NEXT_CYCLE: Final = Reason("next_cycle", "Waiting for the scheduler's next cycle.")
 BEHIND: Final = Reason("behind", "A job ahead of it waits for room, and backfill is off.")
 SEARCHING: Final = Reason("searching", "It has room, and a search is choosing its best nodes.")
 PREEMPTING: Final = Reason("preempting", "It starts once the jobs that it preempts have stopped.")
+DOWN: Final = Closure(GpuState.DOWN, "")
 
 
 def no_special_node(pin: Pin) -> Reason:
-    """Return the reason of a pinned job for which no node with the pin's label is up."""
-    return Reason("pin", f"{pin.no_node_text}.")
+    """Return the reason of a job whose pin rule is required, and cannot be met just now."""
+    return Reason("pin", f"{pin.unmet}.")
 
 
 def special_node_full(node: str) -> Reason:
@@ -43,10 +46,12 @@ def awaiting_evictions(node: str) -> Reason:
     return Reason("evicting", f"It is pinned to {node}, and starts once other jobs have stopped.")
 
 
-def no_class(class_type: str) -> Reason:
+def no_class(class_type: str, snapshot: Snapshot) -> Reason:
     """Return the reason of a job that no host class of its type can hold."""
+    text = f"Cannot run now: no {class_type} class has the nodes that it needs."
+    closed = describe_closures(snapshot.capacity.inventory, snapshot.closures)
     return Reason(
-        "cannot_run", f"Cannot run now: no {class_type} class has the nodes that it needs."
+        "cannot_run", f"{text} Closed: {wording.first_few(closed, 3)}." if closed else text
     )
 
 
@@ -65,14 +70,14 @@ class Explainer:
         self.state, self.strategy, self.pinned_nodes = state, strategy, pinned_nodes
         self.idle = Capacity(state.inventory)
 
-    def why_waiting(self, request: PlacementRequest, eligible: Mask) -> Reason:
+    def why_waiting(self, request: PlacementRequest, eligible: Mask, has_limit: bool) -> Reason:
         """Return why the request cannot start on the eligible nodes.
 
         `request` has no duration, so that it asks only about this moment.
         """
         state, room = self.state, self.state.room(request)
         if candidate := state.place(request, self.strategy, room, 0):
-            return self._why_held_back([placement.node for placement in candidate.placements])
+            return self._why_held_back([node for node, _ in candidate.placements], has_limit)
         if request.core_use is CoreUse.SHARING and np.any(request.constrained.allowed):
             taken_by_choice = [
                 count_by_node(state.inventory, cores)
@@ -82,31 +87,25 @@ class Explainer:
                 state.all_cpu_milli - np.min(taken_by_choice, axis=0) * MILLI_PER_CORE
             )
             room = room.with_cpu(np.minimum(room.cpu_milli, best_row_cpu_milli))
-        partition = state.snapshot.partitions[request.partition].name
-        reason = _why_no_room(
-            room, self.idle, request.shape, partition, eligible, self.pinned_nodes
-        )
+        reason = self._why_no_room(room, request, eligible)
         if reason.code not in ("cores_busy", "no_room"):
             return reason
         return reason._replace(text=reason.text + self._sharing_note(request))
 
-    def _why_held_back(self, nodes: list[int]) -> Reason:
+    def _why_held_back(self, nodes: list[int], has_limit: bool) -> Reason:
         """Return whether maintenance or a reservation keeps a job off nodes that have room now."""
-        snapshot = self.state.snapshot
+        snapshot, first_booking_ms = self.state.snapshot, self.state.timeline.first_booking
         for window in snapshot.maintenance:
-            if (
-                window.nodes[nodes].any()
-                and snapshot.offset_ms(window.starts_at)
-                <= self.state.timeline.first_booking[nodes].min()
-            ):
-                when = (
-                    "are closed"
-                    if window.starts_at <= snapshot.now
-                    else "would close before its limit"
-                )
-                return Reason(
-                    "maintenance", f"Nodes that have room {when} for maintenance: {window.reason}."
-                )
+            closing = sorted({node for node in nodes if window.nodes[node]})
+            if closing and snapshot.offset_ms(window.starts_at) <= first_booking_ms[nodes].min():
+                names = wording.first_few([self.state.inventory.names[node] for node in closing])
+                if window.starts_at <= snapshot.now:
+                    cause = f"Nodes that have room, such as {names}, are closed"
+                elif has_limit:
+                    cause = f"Nodes that have room, such as {names}, would close before its limit"
+                else:
+                    cause = f"It has no time limit, so it might still run when {names} must close"
+                return Reason("maintenance", f"{cause} for maintenance: {window.reason}.")
         return Reason("reserved", "There is room now, but it would delay a job that is ahead.")
 
     def _sharing_note(self, request: PlacementRequest) -> str:
@@ -120,41 +119,33 @@ class Explainer:
             return " Nodes on which jobs share cores do not count, as it does not."
         return ""
 
-
-def _why_no_room(
-    free: Capacity, idle: Capacity, shape: Shape, partition: str, eligible: Mask, pinned_nodes: Mask
-) -> Reason:
-    """Return what keeps the first group that does not fit from fitting."""
-    inventory = free.inventory
-    constrained = constrain(inventory, shape, eligible)
-    for group, allowed in zip(*constrained, strict=True):
-        room_if_idle = idle.tasks_that_fit(group) * allowed
-        suitable_up = (room_if_idle > 0) & inventory.is_up
-        usable, room = suitable_up & ~pinned_nodes, free.tasks_that_fit(group)
-        if room_if_idle.sum() < group.size:
-            return Reason("cannot_run", f"Cannot run now: it {why_never(idle, shape, partition)}.")
-        if room_if_idle[suitable_up].sum() < group.size:
-            nodes_down = wording.counted(int(((room_if_idle > 0) & ~suitable_up).sum()), "node")
-            return Reason(
-                "nodes_down",
-                f"{_needs_text(group)} It waits for {nodes_down}, down or drained.",
-            )
-        if room[usable].sum() >= group.size:
-            continue
-        if room[suitable_up].sum() >= group.size or room_if_idle[usable].sum() < group.size:
-            withheld_names = wording.listed(
-                [inventory.names[node] for node in (suitable_up & pinned_nodes).nonzero()[0]]
-            )
-            return Reason(
-                "withheld",
-                f"{_needs_text(group)} Pinned jobs have {withheld_names} to themselves.",
-            )
-        if room[usable].any():
-            return Reason(
-                "no_room", f"{_needs_text(group)} There is room for {room[usable].sum()} now."
-            )
-        return _why_none_fits(free, group, usable)
-    return Reason("no_room", "Each group of its tasks has room now, but not all of them at once.")
+    def _why_no_room(self, free: Capacity, request: PlacementRequest, eligible: Mask) -> Reason:
+        """Return what keeps the first group that does not fit from fitting."""
+        inventory, snapshot, shape = free.inventory, self.state.snapshot, request.shape
+        for group, allowed in zip(*constrain(inventory, shape, eligible), strict=True):
+            room_if_idle, needs = self.idle.tasks_that_fit(group) * allowed, _needs_text(group)
+            suitable_up = (room_if_idle > 0) & inventory.is_up
+            usable, room = suitable_up & ~self.pinned_nodes, free.tasks_that_fit(group)
+            if room_if_idle.sum() < group.size:
+                cause = why_never(self.idle, shape, snapshot.partitions[request.partition].name)
+                return Reason("cannot_run", f"Cannot run now: it {cause}.")
+            if room_if_idle[suitable_up].sum() < group.size:
+                not_up = ((room_if_idle > 0) & ~suitable_up).nonzero()[0].tolist()
+                closures = {node: snapshot.closures.get(node, DOWN) for node in not_up}
+                awaited = wording.first_few(describe_closures(inventory, closures), most=3)
+                return Reason("nodes_down", f"{needs} It waits for {awaited}.")
+            if room[usable].sum() >= group.size:
+                continue
+            if room[suitable_up].sum() >= group.size or room_if_idle[usable].sum() < group.size:
+                withheld = (suitable_up & self.pinned_nodes).nonzero()[0]
+                names = wording.first_few([inventory.names[node] for node in withheld])
+                return Reason("withheld", f"{needs} Pinned jobs have {names} to themselves.")
+            if room[usable].any():
+                return Reason("no_room", f"{needs} There is room for {room[usable].sum()} now.")
+            return _why_none_fits(free, group, usable)
+        return Reason(
+            "no_room", "Each group of its tasks has room now, but not all of them at once."
+        )
 
 
 def _why_none_fits(free: Capacity, group: TaskGroup, usable: Mask) -> Reason:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Final, NamedTuple
 
-from cluster.algorithms.inventory import Floats, Mask
+from cluster.algorithms.inventory import Floats
 from cluster.algorithms.oversubscribe import CoreUse
+from scheduling.algorithms.availability import Closure, Maintenance
 from scheduling.algorithms.host_classes.classes import HostClasses, Siblings
 from scheduling.algorithms.jobs.running import RunningJob
 from scheduling.algorithms.jobs.tasks import Shape
@@ -26,15 +27,6 @@ from scheduling.algorithms.rows.rows import Rows
 UNLIMITED_MS: Final = 2000 * 365 * 86400 * 1000
 # How far from now a job that should already have ended is expected to end.
 OVERDUE_MS: Final = 1000
-
-
-class Maintenance(NamedTuple):
-    """A time for which some nodes are closed."""
-
-    starts_at: float
-    ends_at: float
-    nodes: Mask
-    reason: str
 
 
 class SlurmWait(NamedTuple):
@@ -73,6 +65,8 @@ class Snapshot:
     spent_gpu_milli_s: Mapping[tuple[int, int | None], float] = field(default_factory=dict)
     """The GPU time of ended runs, by association and QOS."""
     maintenance: Sequence[Maintenance] = ()
+    closures: Mapping[int, Closure] = field(default_factory=dict)
+    """Why each node that takes no new job just now does not."""
     reservations: Mapping[int, Reservation] = field(default_factory=dict)
     """Those that the cycle before made."""
     pins: Mapping[int, Pin] = field(default_factory=dict)

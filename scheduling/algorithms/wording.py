@@ -1,5 +1,7 @@
 """Quantities and requests, in words."""
 
+from collections.abc import Sequence
+
 from cluster.algorithms.inventory import WHOLE_GPU
 from scheduling.algorithms.jobs.tasks import Shape, TaskGroup
 
@@ -50,6 +52,13 @@ def needs(task: TaskGroup) -> str:
 def listed(parts: list[str]) -> str:
     """Join the parts as “a, b and c”."""
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def first_few(names: Sequence[object], most: int = 6) -> str:
+    """List the names, and past a few only count them: “a, b and 40 more”."""
+    if len(names) <= most:
+        return listed(list(map(str, names)))
+    return listed([*map(str, names[: most - 1]), f"{len(names) - most + 1:,} more"])
 
 
 def request(shape: Shape) -> str:

@@ -130,7 +130,10 @@ class PinRule(models.Model):
 
     @property
     def role_names(self) -> frozenset[str]:
-        return frozenset(role.strip().lower() for role in self.roles.split(",")) - {""}
+        """The roles, where “parameter server” means what it does on the Submit page."""
+        roles = frozenset(" ".join(role.lower().split()) for role in self.roles.split(",")) - {""}
+        is_spelled_out = not roles.isdisjoint({"parameter server", "parameter servers"})
+        return roles | {tasks.PARAMETER_SERVER} if is_spelled_out else roles
 
 
 class PriorityPolicy(SingleRow):

@@ -6,20 +6,39 @@ from cluster.algorithms.inventory import WHOLE_GPU, Mask
 from fairshare.algorithms.explanation import path_to, what_holds_back
 from fairshare.selectors.standing import current_standing, shown_places
 from people.models import User
-from scheduling.selectors.load import Load
+from scheduling.algorithms.availability import CLOSED, Availability, GpuState
 
 
 class GpuUse(NamedTuple):
-    """How many GPUs of a model or a partition are used, free and down."""
+    """How many GPUs of a model or a partition are in each state."""
 
     name: str
-    used: float
-    free: float
-    down: float
+    by_state: dict[GpuState, float]
+
+    @property
+    def used(self) -> float:
+        return self.by_state[GpuState.HELD]
+
+    @property
+    def free(self) -> float:
+        return self.by_state[GpuState.FREE]
+
+    @property
+    def reserved(self) -> float:
+        return self.by_state[GpuState.RESERVED]
+
+    @property
+    def withheld(self) -> float:
+        return self.by_state[GpuState.WITHHELD]
+
+    @property
+    def down(self) -> float:
+        """Those on nodes that are down, drained or in maintenance."""
+        return sum(self.by_state[state] for state in CLOSED)
 
     @property
     def total(self) -> int:
-        return round(self.used + self.free + self.down)
+        return round(sum(self.by_state.values()))
 
 
 class AssociationRank(NamedTuple):
@@ -32,29 +51,26 @@ class AssociationRank(NamedTuple):
     text: str
 
 
-def gpu_use(load: Load, name: str, bays: Mask) -> GpuUse:
-    """Count the use of the GPUs in these bays. What runs on a drained node still counts as used."""
-    unused = (load.capacity.gpu_milli * bays).sum(axis=1) / WHOLE_GPU
-    is_up = load.cluster.inventory.is_up
-    return GpuUse(name, bays.sum() - unused.sum(), unused[is_up].sum(), unused[~is_up].sum())
+def gpu_use(availability: Availability, name: str, bays: Mask) -> GpuUse:
+    """Count the GPUs in these bays by state."""
+    counts = {
+        state: int(milli[bays].sum()) / WHOLE_GPU for state, milli in availability.milli.items()
+    }
+    return GpuUse(name, counts)
 
 
-def use_by_model(load: Load) -> list[GpuUse]:
-    inventory = load.cluster.inventory
-    models = sorted(inventory.models)
-    return [gpu_use(load, model or "unnamed", inventory.gpus_of([model])) for model in models]
-
-
-def use_by_partition(load: Load) -> list[GpuUse]:
-    inventory = load.cluster.inventory
+def use_by_model(availability: Availability) -> list[GpuUse]:
+    inventory = availability.capacity.inventory
     return [
-        gpu_use(
-            load,
-            partition.name,
-            inventory.has_gpu & inventory.in_partition(partition.name)[:, None],
-        )
-        for partition in load.cluster.partitions.values()
+        gpu_use(availability, model or "unnamed", inventory.gpus_of([model]))
+        for model in sorted(inventory.models)
     ]
+
+
+def use_in_partition(availability: Availability, partition: str) -> GpuUse:
+    inventory = availability.capacity.inventory
+    bays = inventory.has_gpu & inventory.in_partition(partition)[:, None]
+    return gpu_use(availability, partition, bays)
 
 
 def standing_of(user: User) -> list[AssociationRank]:

@@ -1,32 +1,55 @@
 """Which jobs the admins' pin rules apply to."""
 
+import math
 from fnmatch import fnmatchcase
+from functools import cache
+from operator import attrgetter
+from typing import Final, NamedTuple
+
+from django.utils import timezone
 
 from cluster.selectors import current_cluster
 from fairshare.algorithms.tree import Tree
+from scheduling.algorithms import wording
+from scheduling.algorithms.availability import describe_closures
 from scheduling.algorithms.jobs.lifecycle import LIVE
-from scheduling.algorithms.jobs.tasks import Shape
-from scheduling.algorithms.preemption.pins import Pin, special_node, with_fit_checked
-from scheduling.models import Job, PinRule
-from scheduling.selectors.load import shapes_by_id
-from scheduling.selectors.rules import idle_cluster
+from scheduling.algorithms.jobs.tasks import PARAMETER_SERVER, Shape
+from scheduling.algorithms.preemption.pins import Pin, pin_as_placed, pin_to_node
+from scheduling.models import Job, JobShape, PinRule
+from scheduling.selectors.closures import current_closures
+from scheduling.selectors.load import current_load, shapes_by_id
+from scheduling.selectors.rules import idle_cluster, maintenance_windows
+
+RECENT_SHAPES: Final = 1000
+
+
+class _Subject(NamedTuple):
+    """What a pin rule asks of a job."""
+
+    id: int | None
+    name: str
+    user_id: int
+    association_id: int
+    partition_id: int
+    time_limit_s: int | None
 
 
 class PinRules:
     """The pin rules, read once. The first that matches a job gives its pin."""
 
-    def __init__(self, tree: Tree) -> None:
-        self.tree = tree
-        self.cluster = current_cluster()
-        self.idle = idle_cluster()
-        self.rules = list(PinRule.objects.all())
-        self._pins: dict[tuple[int, int], Pin] = {}
+    def __init__(self, tree: Tree, now: float | None = None) -> None:
+        self.tree, self.now = tree, timezone.now().timestamp() if now is None else now
+        self.rules = [(rule, _unplaced_pin(rule)) for rule in PinRule.objects.all()]
+        if self.rules:
+            self.cluster, self.idle = current_cluster(), idle_cluster()
+            self.runs = {run.job: run for run in current_load().runs}
+            self.maintenance = [w for w in maintenance_windows() if w.ends_at > self.now]
+            self._closing = cache(self._closing_before)
 
     def of_job(self, job: Job) -> Pin | None:
         if job.parent_or_self.kind == Job.Kind.VERIFIED or job.slurm_id:
             return None
-        owner = (job.user_id, job.association_id)
-        return self._first_match(job.name, *owner, job.partition_id, job.shape.groups)
+        return self._pin(_subject(job), job.shape.groups)
 
     def of_live_jobs(self) -> dict[int, Pin]:
         """Return the pin of each live job that has one, by job id."""
@@ -34,47 +57,86 @@ class PinRules:
             return {}
         # Replicas need nodes of their own, so they are never pinned.
         jobs = Job.objects.filter(state__in=LIVE, kind=Job.Kind.PLAIN, slurm_id="")
-        rows = jobs.exclude(parent__kind=Job.Kind.VERIFIED).values_list(
-            "id", "name", "user_id", "association_id", "partition_id", "shape_id"
-        )
+        rows = jobs.exclude(parent__kind=Job.Kind.VERIFIED).values_list(*_Subject._fields, "shape")
         shapes = shapes_by_id(row[-1] for row in rows)
         return {
-            job: pin
-            for job, name, user, association, partition, shape in rows
-            if (pin := self._first_match(name, user, association, partition, shapes[shape]))
+            row[0]: pin for row in rows if (pin := self._pin(_Subject(*row[:-1]), shapes[row[-1]]))
         }
 
-    def _first_match(
-        self, name: str, user: int, association: int, partition: int, shape: Shape
-    ) -> Pin | None:
-        for rule in self.rules:
+    def warnings_for(self, job: Job) -> list[str]:
+        """Return a warning if a rule matches the job, and does not pin it."""
+        if not job.is_live or job.slurm_id:
+            return []
+        if job.parent_or_self.kind == Job.Kind.VERIFIED:
+            pin = self._first_match(_subject(job), job.shape.groups)
+            cause = "as replicas need nodes of their own"
+            return [f"Pin rule “{pin.rule}” does not pin this job, {cause}."] if pin else []
+        if not (pin := self.of_job(job)) or not pin.unmet:
+            return []
+        waits = pin.is_required and job.pk not in self.runs
+        return [f"{pin.unmet}, so {'it waits' if waits else 'it is placed like any other job'}."]
+
+    def _pin(self, job: _Subject, shape: Shape) -> Pin | None:
+        if not (pin := self._first_match(job, shape)):
+            return None
+        if run := self.runs.get(job.id or 0):
+            return pin_as_placed(self.cluster.inventory, pin, run)
+        ends_at = self.now + (job.time_limit_s or math.inf)
+        windows = sum(window.starts_at < ends_at for window in self.maintenance)
+        partition = self.cluster.partitions[job.partition_id].name
+        return pin_to_node(self.idle, shape, pin, partition, self._closing(windows, pin.label))
+
+    def _first_match(self, job: _Subject, shape: Shape) -> Pin | None:
+        for rule, pin in self.rules:
             if (
-                rule.user_id in (None, user)
-                and fnmatchcase(name, rule.name_pattern or "*")
-                and (rule.account_id is None or self._is_below(association, rule.account_id))
-                and any(map((pin := self._pin_in_partition(rule, partition)).covers, shape))
+                rule.user_id in (None, job.user_id)
+                and fnmatchcase(job.name, rule.name_pattern or "*")
+                and (rule.account_id is None or self._is_below(job.association_id, rule.account_id))
+                and any(map(pin.covers, shape))
             ):
-                return with_fit_checked(
-                    self.idle, shape, pin, self.cluster.partitions[partition].name
-                )
+                return pin
         return None
 
     def _is_below(self, association: int, account: int) -> bool:
         return association in self.tree.entries and account in self.tree.ancestors(association)
 
-    def _pin_in_partition(self, rule: PinRule, partition: int) -> Pin:
-        if (rule.pk, partition) not in self._pins:
-            partition_name = self.cluster.partitions[partition].name
-            node = special_node(self.cluster.inventory, rule.label, partition_name)
-            is_required = rule.mode == PinRule.Mode.REQUIRED
-            pin = Pin(rule.name, rule.role_names, rule.label, is_required, node)
-            self._pins[rule.pk, partition] = pin
-        return self._pins[rule.pk, partition]
+    def _closing_before(self, windows: int, label: str) -> tuple[tuple[int, str], ...]:
+        """Return the labelled nodes that the first so many windows close, each with the reason."""
+        labelled = self.cluster.inventory.with_label(label)
+        return tuple(
+            (node, window.reason)
+            for window in reversed(self.maintenance[:windows])
+            for node in (window.nodes & labelled).nonzero()[0].tolist()
+        )
 
-    def warnings_for(self, job: Job) -> list[str]:
-        """Return a warning if the job is pinned to a label that no node which is up has."""
-        pin = self.of_job(job) if job.is_live else None
-        if not pin or pin.node is not None or pin.misfit:
-            return []
-        outcome = "it waits for one" if pin.is_required else "it is placed like any other job"
-        return [f"{pin.no_node_text}, so {outcome}."]
+
+def rule_status(rule: PinRule) -> str:
+    """Say what the rule does just now, or warn of why it does nothing."""
+    if rule.account and rule.account.is_removed:
+        return f"Warning: account {rule.account} has been removed, so no job matches."
+    inventory, closures = current_cluster().inventory, current_closures(timezone.now().timestamp())
+    labelled = inventory.with_label(rule.label).nonzero()[0].tolist()
+    if not (names := [inventory.names[node] for node in labelled if node not in closures]):
+        closed = describe_closures(inventory, {node: closures[node] for node in labelled})
+        but = f" It is on {wording.listed(closed)}." if closed else ""
+        return f"Warning: no node that is up has the label {rule.label}.{but}"
+    recent = JobShape.objects.order_by("-id")[:RECENT_SHAPES]
+    roles = {
+        "worker",
+        PARAMETER_SERVER,
+        *(group.role for shape in recent for group in shape.groups),
+    }
+    if rule.role_names and rule.role_names.isdisjoint(roles):
+        return (
+            f"Warning: no recent job has such a role. Jobs have {wording.first_few(sorted(roles))}."
+        )
+    return f"{rule.mode}, on {min(names)}"
+
+
+def _subject(job: Job) -> _Subject:
+    return _Subject._make(attrgetter(*_Subject._fields)(job))
+
+
+def _unplaced_pin(rule: PinRule) -> Pin:
+    is_required = rule.mode == PinRule.Mode.REQUIRED
+    return Pin(rule.name, rule.role_names, rule.label, is_required, node=None)

@@ -13,13 +13,13 @@ from fairshare.models import TREE, Qos, SharePolicy
 from fairshare.selectors.standing import current_tree
 from live.revisions import per_revision
 from scheduling.algorithms.admission import why_never
+from scheduling.algorithms.availability import Maintenance
 from scheduling.algorithms.jobs.billing import billing_for
 from scheduling.algorithms.jobs.tasks import Shape
 from scheduling.algorithms.limits import QosRules, SiteLimits
 from scheduling.algorithms.placement.strategies.base import Tuning
 from scheduling.algorithms.policy import PartitionRules, SchedulingPolicy
 from scheduling.algorithms.resources.capacity import Capacity
-from scheduling.algorithms.snapshot import Maintenance
 from scheduling.models import POLICY, PartitionStrategy, Policy, PriorityPolicy, QueuePolicy
 
 MAX_FIT_TESTS_CACHED: Final = 10_000

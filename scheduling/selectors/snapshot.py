@@ -17,7 +17,7 @@ from live.revisions import per_revision, read_consistently, revision_of
 from scheduling.algorithms.host_classes.classes import Siblings
 from scheduling.algorithms.jobs.dependencies import After, why_blocked
 from scheduling.algorithms.jobs.lifecycle import LIVE, State
-from scheduling.algorithms.jobs.tasks import Shape, TaskPlacement
+from scheduling.algorithms.jobs.tasks import Shape, TaskGroup, TaskPlacement
 from scheduling.algorithms.jobs.waiting import Reason, WaitingJob
 from scheduling.algorithms.limits import SiteLimits
 from scheduling.algorithms.placement.fragmentation import RECENT_JOBS, TaskMix, typical_tasks
@@ -32,6 +32,7 @@ from scheduling.models import (
     LastCycle,
 )
 from scheduling.selectors.classes import current_classes, waiting_siblings
+from scheduling.selectors.closures import current_closures
 from scheduling.selectors.load import current_load, shapes_by_id
 from scheduling.selectors.pins import PinRules
 from scheduling.selectors.rows import sharing_rows
@@ -89,7 +90,7 @@ def _read_snapshot(
     # The jobs are read before what blocks them, so that none is seen without its hold.
     jobs, shapes = backlog or current_backlog()
     load, policy, limits = current_load(), current_policy(), current_limits()
-    pin_rules = PinRules(standing.tree)
+    pin_rules = PinRules(standing.tree, now)
     pins, siblings = pin_rules.of_live_jobs(), waiting_siblings()
     if dry_run:
         jobs = [*jobs, as_waiting(dry_run)]
@@ -112,7 +113,8 @@ def _read_snapshot(
         limits=limits if limits.tree is standing.tree else SiteLimits(standing.tree, limits.qos),
         spent_gpu_milli_s=spent_gpu_time(),
         maintenance=[window for window in maintenance_windows() if window.ends_at > now],
-        reservations=_previous_reservations(),
+        closures=current_closures(now),
+        reservations=previous_reservations(),
         pins=pins,
         blocked=blocked_jobs() | held_back_by_slurm(),
         slurm_waits=slurm_waits(),
@@ -169,7 +171,18 @@ def recent_task_mix() -> TaskMix:
     return typical_tasks(group for shape_id in recent for group in shapes[shape_id])
 
 
-def _previous_reservations() -> dict[int, Reservation]:
+@per_revision(JOBS)
+def task_mix_by_partition() -> dict[int, TaskMix]:
+    """Return the usual tasks among each partition's part of the recent jobs."""
+    recent = list(Job.objects.order_by("-id").values_list("partition", "shape")[:RECENT_JOBS])
+    shapes = shapes_by_id(shape for _, shape in recent)
+    groups: dict[int, list[TaskGroup]] = defaultdict(list)
+    for partition, shape in recent:
+        groups[partition] += shapes[shape]
+    return {partition: typical_tasks(tasks) for partition, tasks in groups.items()}
+
+
+def previous_reservations() -> dict[int, Reservation]:
     """Return the last cycle's reservations, unless the nodes have changed since."""
     cycle_on_same_nodes = LastCycle.objects.filter(nodes_revision=revision_of(NODES)[0])
     return {

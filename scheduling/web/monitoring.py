@@ -1,5 +1,6 @@
 """What monitoring systems ask for."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
@@ -18,15 +19,16 @@ from prometheus_client.registry import Collector
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from cluster.models import Node, SlurmLink
+from cluster.models import SlurmLink
 from fairshare.selectors.standing import current_standing
 from live.hub import hub
 from people.web.fields import AnyAccept
+from scheduling.algorithms.availability import CLOSED
 from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.models import LastCycle
+from scheduling.selectors.availability import current_availability
 from scheduling.selectors.health import has_stalled, last_cycle_at
 from scheduling.selectors.listing import counts_by_state
-from scheduling.selectors.load import current_load
 from scheduling.selectors.overview import use_by_model
 
 STARTED_AT: Final = timezone.now()
@@ -60,19 +62,17 @@ class SiteCollector(Collector):
     """The site's Prometheus gauges, read afresh at each scrape."""
 
     def collect(self) -> Iterator[Metric]:
-        load, counts, standing = current_load(), counts_by_state(), current_standing()
+        load, availability = current_availability()
+        counts, standing = counts_by_state(), current_standing()
         yield _gauge("jobs", "Jobs", ["state"], {(state,): counts.get(state, 0) for state in State})
-        states = [node.state for node in load.cluster.nodes]
-        yield _gauge(
-            "nodes",
-            "Nodes",
-            ["state"],
-            {(state,): states.count(state) for state in Node.State.values},
-        )
+        closed = Counter(closure.state for closure in availability.closures.values())
+        nodes = {("up",): len(load.cluster.nodes) - closed.total()}
+        nodes |= {(state,): closed[state] for state in CLOSED}
+        yield _gauge("nodes", "Nodes", ["state"], nodes)
         gpus = {
             (use.name, state): getattr(use, state)
-            for use in use_by_model(load)
-            for state in ("used", "free", "down")
+            for use in use_by_model(availability)
+            for state in ("used", "free", "reserved", "withheld", "down")
         }
         yield _gauge("gpus", "GPUs", ["model", "state"], gpus)
         tree = standing.tree

@@ -13,9 +13,11 @@ from cluster.selectors import current_cluster
 from fairshare.models import Qos
 from fairshare.selectors.standing import current_tree
 from people.web.access import user_of
+from scheduling.algorithms.availability import describe_closures
 from scheduling.algorithms.jobs.lifecycle import LIVE, Event, allows
 from scheduling.models import Job, LoadSample, Policy
 from scheduling.selectors import listing
+from scheduling.selectors.availability import current_availability
 from scheduling.selectors.classes import current_classes
 from scheduling.selectors.jobs import (
     jobs_in_full,
@@ -26,8 +28,12 @@ from scheduling.selectors.jobs import (
     stored_queue,
     warnings_for,
 )
-from scheduling.selectors.load import current_load
-from scheduling.selectors.overview import gpu_use, standing_of, use_by_model, use_by_partition
+from scheduling.selectors.overview import (
+    gpu_use,
+    standing_of,
+    use_by_model,
+    use_in_partition,
+)
 from scheduling.selectors.pins import PinRules
 from scheduling.web.diagram import diagram
 
@@ -48,15 +54,18 @@ class QueueFilter(forms.Form):
 
 def overview(request: HttpRequest) -> HttpResponse:
     """Show the Overview page: the cluster's load, and the user's standing and latest jobs."""
-    user, load = user_of(request), current_load()
+    user, (load, availability) = user_of(request), current_availability()
     user_jobs = jobs_in_full().filter(user=user, parent=None).order_by("-id")
     shown = list(user_jobs.filter(state__in=LIVE)[:OWN_JOBS_SHOWN])
     shown += user_jobs.exclude(state__in=LIVE)[: OWN_JOBS_SHOWN - len(shown)]
+    partitions = load.cluster.partitions.values()
+    by_partition = [use_in_partition(availability, partition.name) for partition in partitions]
     context = {
         "nodes": len(load.cluster.nodes),
-        "gpus": gpu_use(load, "all", load.cluster.inventory.has_gpu),
+        "gpus": gpu_use(availability, "all", load.cluster.inventory.has_gpu),
+        "closed": describe_closures(load.cluster.inventory, availability.closures),
         "counts": _counts_by_view(),
-        "uses": [("model", use_by_model(load)), ("partition", use_by_partition(load))],
+        "uses": [("model", use_by_model(availability)), ("partition", by_partition)],
         "samples": list(LoadSample.objects.values("at", "gpus_used", "gpus", "waiting")),
         "standing": standing_of(user),
         **_table_context(shown),

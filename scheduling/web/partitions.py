@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Final, NamedTuple
 
 from django.core.paginator import Paginator
@@ -10,14 +11,19 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from cluster.models import MaintenanceWindow, Node
+from cluster.algorithms.inventory import Inventory, Mask
+from cluster.models import Node
+from scheduling.algorithms import wording
+from scheduling.algorithms.availability import Availability, Closure, GpuStatus
 from scheduling.algorithms.jobs.running import RunningJob
 from scheduling.algorithms.rows.time_slices import SliceState
 from scheduling.models import PartitionRows, QueuePolicy
+from scheduling.selectors.availability import current_availability
 from scheduling.selectors.jobs import as_time
-from scheduling.selectors.load import Load, current_load
+from scheduling.selectors.load import Load
+from scheduling.selectors.overview import use_in_partition
 from scheduling.selectors.rows import sharing_rows
-from scheduling.selectors.rules import current_policy
+from scheduling.selectors.rules import current_policy, maintenance_windows
 
 NODES_PER_PAGE: Final = 64
 # Steps of the golden angle keep the colours of neighbouring ids far apart.
@@ -46,19 +52,31 @@ class Strip(NamedTuple):
     """One node's drawing: its rows, and the blocks in them."""
 
     node: Node
+    closure: Closure | None
+    gpus: list[GpuStatus]
     rows: int
     blocks: list[Block]
 
 
+class Window(NamedTuple):
+    """A maintenance window, with its nodes in words."""
+
+    reason: str
+    nodes: str
+    starts_at: datetime | None
+    ends_at: datetime | None
+
+
 def partitions(request: HttpRequest) -> HttpResponse:
     """Show the list of partitions, and who holds the cores of the chosen one."""
-    load, policy = current_load(), QueuePolicy.current()
+    (load, availability), policy = current_availability(), QueuePolicy.current()
     inventory, by_id = load.cluster.inventory, load.cluster.partitions
     rows = sharing_rows(load, current_policy())
     members = {key: inventory.in_partition(by_id[key].name).nonzero()[0].tolist() for key in by_id}
     requested = (key for key in by_id if by_id[key].name == request.GET.get("name"))
     key = next(requested, None) or next(iter([*rows, *by_id]), 0)
     page = Paginator(members.get(key, []), NODES_PER_PAGE).get_page(request.GET.get("page"))
+    layout = rows[key].jobs() if key in rows else [[]]
     stored = PartitionRows.objects.filter(pk=key).first()
     context = {
         "listed": [
@@ -66,6 +84,7 @@ def partitions(request: HttpRequest) -> HttpResponse:
                 partition,
                 len(members[partition_id]),
                 sum(run.partition == partition_id for run in load.runs),
+                use_in_partition(availability, partition.name),
             )
             for partition_id, partition in sorted(
                 by_id.items(), key=lambda pair: -pair[1].priority_tier
@@ -76,13 +95,35 @@ def partitions(request: HttpRequest) -> HttpResponse:
         "policy": policy,
         "slice_ends_at": stored and as_time(SliceState(*stored.turns).ends_at),
         "page": page,
-        "strips": _strips(load, key, rows[key].jobs() if key in rows else [[]], list(page)),
-        "windows": MaintenanceWindow.objects.filter(ends_at__gt=timezone.now()),
+        "strips": _strips(load, availability, key, layout, list(page)),
+        "windows": _coming_windows(inventory),
     }
     return render(request, "partitions.html", context)
 
 
-def _strips(load: Load, partition: int, layout: list[list[int]], nodes: list[int]) -> list[Strip]:
+def _coming_windows(inventory: Inventory) -> list[Window]:
+    """List the maintenance that is under way or still to come."""
+
+    def names(nodes: Mask) -> str:
+        listed = wording.first_few([inventory.names[node] for node in nodes.nonzero()[0]])
+        return "all nodes" if nodes.all() else listed or "no node"
+
+    return [
+        Window(
+            window.reason, names(window.nodes), as_time(window.starts_at), as_time(window.ends_at)
+        )
+        for window in maintenance_windows()
+        if window.ends_at > timezone.now().timestamp()
+    ]
+
+
+def _strips(
+    load: Load,
+    availability: Availability,
+    partition: int,
+    layout: list[list[int]],
+    nodes: list[int],
+) -> list[Strip]:
     """Build each node's strip. `layout` has the job ids in each of the partition's rows."""
     row_of = {job: row for row, jobs in enumerate(layout) for job in jobs}
     held: dict[int, dict[int, int]] = {node: defaultdict(int) for node in nodes}
@@ -103,6 +144,8 @@ def _strips(load: Load, partition: int, layout: list[list[int]], nodes: list[int
     return [
         Strip(
             load.cluster.nodes[node],
+            availability.why_unavailable(node),
+            availability.gpus[node],
             max([len(layout), *(block.row + 1 for block in node_blocks)]),
             node_blocks,
         )

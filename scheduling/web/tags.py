@@ -1,5 +1,6 @@
 """Filters that every template may use."""
 
+from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from django.utils.html import format_html
 
 from cluster.engines.protocol import STANDARD_OUTPUT
 from scheduling.algorithms import wording
+from scheduling.algorithms.availability import GpuStatus
 from scheduling.selectors.jobs import name_for
 
 register = template.Library()
@@ -60,3 +62,11 @@ def state_badge(state: str) -> str:
 @register.filter
 def percent_of(part: float, whole: float) -> str:
     return f"{100 * part / whole if whole else 0:.1f}%"
+
+
+@register.filter
+def gpu_states(gpus: Iterable[GpuStatus]) -> str:
+    """Count a node's GPUs by state: “2 held, 1 reserved for job 7, 1 free”."""
+    return ", ".join(
+        f"{count} {label}" for label, count in Counter(gpu.label for gpu in gpus).items()
+    )

@@ -65,13 +65,19 @@ def nodes(rows: Iterable[Row]) -> str:
         outsiders = [
             f"GPU {gpu['index']}: {gpu['outsider']}" for gpu in node["gpus"] if gpu["outsider"]
         ]
+        kept = Counter(
+            f"reserved for job {gpu['reserved_for']}" if gpu["reserved_for"] else gpu["reason"]
+            for gpu in node["gpus"]
+            if gpu["state"] in ("reserved", "withheld")
+        )
+        notes = [f"{count} {why[0].lower()}{why[1:].rstrip('.')}" for why, count in kept.items()]
         return (
             *(node["name"], node["state"], ",".join(node["partitions"])),
             f"{node['free_cpus']}/{node['cpus']}",
             f"{node['free_memory_mib'] / 1024:.0f}/{node['memory_mib'] / 1024:.0f}",
             f"{node['free_gpus']:g}/{len(node['gpus'])}",
             ", ".join(models) or "none",
-            "; ".join(filter(None, [node["reason"], *outsiders])),
+            "; ".join(filter(None, [node["reason"], *notes, *outsiders])),
         )
 
     free = ("FREE CORES", "FREE GIB", "FREE GPUS")

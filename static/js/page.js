@@ -29,6 +29,7 @@ if (byId("refetch")) subscribe(byId("refetch").dataset.topic, refetch);
 
 subscribe("status", ({ status }) => {
   byId("strategy").textContent = status.strategy;
+  byId("other-strategies").textContent = status.other_strategies && `(${status.other_strategies})`;
   if (status.cycle_at) byId("cycle").dateTime = status.cycle_at;
   if (status.slurm_read_at) byId("slurm-read").dateTime = status.slurm_read_at;
   byId("slurm").hidden = !status.slurm_mode;

@@ -5,7 +5,7 @@ import { subscribe } from "./live.js";
 
 const WHOLE_GPU = 1000;
 const DENSE_ABOVE_NODES = 200;
-const JOBS_LISTED = 8;
+const LISTED = 8;
 const PALETTE = [
   ...["#3f83d8", "#ef8f2f", "#35a56b", "#d9534f", "#9668d6", "#2bb8c4"],
   ...["#e57fbb", "#c9b32c", "#97684a", "#8fb7ee", "#9bcf6b", "#7d8894"],
@@ -15,7 +15,7 @@ const map = byId("map");
 const tooltip = byId("tooltip");
 const colours = new Map();
 const views = new Map();
-let state = { nodes: {}, jobs: {} };
+let state = { nodes: {}, jobs: {}, closed: {} };
 let drawnLayout = "";
 let pickedJob = param("job");
 
@@ -70,53 +70,71 @@ function nodeRow([name, node]) {
   return element;
 }
 
-function matchingJobs() {
+/** The jobs and nodes that were clicked or searched for, or null. */
+function matching() {
   const text = byId("find").value.trim().toLowerCase();
-  if (!text) return pickedJob ? new Set([pickedJob]) : null;
-  const matches = ([id, [name, user, account, tasks]]) =>
-    id === text ||
-    [name, user, account].some((word) => word.toLowerCase().includes(text)) ||
+  if (!text && !pickedJob) return null;
+  const wantedId = text || pickedJob;
+  const matches = ([id, [name, user, account, tasks, parent]]) =>
+    [id, String(parent ?? id)].includes(wantedId) ||
+    (text && [name, user, account].some((word) => word.toLowerCase().includes(text))) ||
     tasks.some(([node]) => node.toLowerCase() === text);
-  return new Set(Object.entries(state.jobs).filter(matches).map(([id]) => id));
+  const names = Object.keys(state.nodes);
+  const exactly = names.filter((name) => name.toLowerCase() === text);
+  const keepsRoom = (name) => state.nodes[name].statuses.some(([, , job]) => job && String(job) === wantedId);
+  return {
+    wantedId,
+    jobs: new Set(Object.entries(state.jobs).filter(matches).map(([id]) => id)),
+    nodes: new Set(exactly.length ? exactly : names.filter((name) => text && !Number(text) && name.toLowerCase().includes(text))),
+    reservedOn: names.filter(keepsRoom),
+  };
 }
 
 function paint() {
-  const picked = matchingJobs();
+  const picked = matching();
   const heldBy = new Map();
   for (const view of views.values()) view.holders = view.cells.map(() => []);
   for (const [id, [, , account, tasks]] of Object.entries(state.jobs)) {
     for (const [node, bays, milli] of tasks) {
-      for (const bay of bays) views.get(node)?.holders[bay]?.push([id, milli, picked?.has(id)]);
+      for (const bay of bays) views.get(node)?.holders[bay]?.push([id, milli, picked?.jobs.has(id)]);
       heldBy.set(account, (heldBy.get(account) ?? 0) + (bays.length * milli) / WHOLE_GPU);
     }
   }
   showSummary(heldBy);
-  for (const [name, view] of views) paintNode(view, state.nodes[name]);
+  for (const [name, view] of views) paintNode(view, state.nodes[name], picked?.nodes.has(name), picked?.wantedId);
+  const closed = Object.keys(state.closed).sort(byName);
+  byId("closed").hidden = closed.length === 0;
+  fill(byId("closed"), closed.map((text) => h("li", {}, text)));
   map.classList.toggle("picking", picked !== null);
   showPicked(picked);
 }
 
-function paintNode(view, node) {
+function paintNode(view, node, isFound, wantedId) {
   const isPinned = node.withheld_for.some((id) => id in state.jobs);
-  const look = JSON.stringify([view.holders, node, isPinned]);
+  const isReserving = node.statuses.some(([, , job]) => job);
+  const look = JSON.stringify([view.holders, node, isPinned, isFound, isReserving && wantedId]);
   if (look === view.painted) return;
   view.painted = look;
-  view.element.classList.toggle("unavailable", node.state !== "up");
-  view.element.classList.toggle("withheld", node.withheld_for.length > 0);
+  view.element.classList.toggle("unavailable", ["down", "drained"].includes(node.state));
+  view.element.classList.toggle("maintenance", node.state === "maintenance");
+  view.element.classList.toggle("withheld", node.state === "withheld");
   view.note.textContent = [
-    view.cells.length === 0 && `${node.cpus - node.free_cpus} of ${node.cpus} cores`,
-    node.withheld_for.length > 0 && (isPinned ? "pinned" : "withheld"),
-    node.state !== "up" && `${node.state} ${node.reason}`.trim(),
+    view.cells.length === 0 && `${node.used_cpus} of ${node.cpus} cores`,
+    node.state === "withheld" && isPinned ? "pinned" : node.why,
   ].filter(Boolean).join(", ");
   view.holders.forEach((holders, bay) => {
     let top = 0;
     const bands = holders.map(([id, milli]) => `${colourOf(state.jobs[id][2])} 0 ${(top += milli / 10)}%`);
     const cell = view.cells[bay];
+    const [gpuState, , reservedFor] = node.statuses[bay];
+    cell.dataset.state = gpuState;
+    cell.classList.toggle("reserved", gpuState === "reserved");
     cell.style.setProperty("--held", top ? `linear-gradient(to top, ${bands}, transparent 0)` : null);
     cell.classList.toggle("stranded", node.stranded[bay] > 0);
     cell.classList.toggle("held", top > 0);
     for (const mark of ["idle", "outsider"]) cell.classList.toggle(mark, node.notes[bay]?.[0] === mark);
-    cell.classList.toggle("picked", holders.some(([, , isPicked]) => isPicked));
+    const isKept = Boolean(reservedFor) && String(reservedFor) === wantedId;
+    cell.classList.toggle("picked", Boolean(isFound) || isKept || holders.some(([, , isPicked]) => isPicked));
   });
 }
 
@@ -136,20 +154,34 @@ function showSummary(heldBy) {
 
 function showPicked(picked) {
   byId("picked").hidden = picked === null;
-  const ids = [...(picked ?? [])].filter((id) => id in state.jobs);
-  const item = (id) => {
+  if (picked === null) return;
+  const item = (lead, rest) => h("li", {}, lead, h("span", { className: "muted" }, ` ${rest}`));
+  const link = (id, text) => h("a", { id: `picked-${id}`, href: `/jobs/${id}/` }, text);
+  const jobItem = (id) => {
     const [name, user, account, tasks] = state.jobs[id];
     const nodes = [...new Set(tasks.map(([node]) => node))].join(", ");
-    const link = h("a", { id: `picked-${id}`, href: `/jobs/${id}/` }, `Job ${id}: ${name}`);
-    return h("li", {}, link, h("span", { className: "muted" }, ` ${user} in ${account}, on ${nodes}`));
+    return item(link(id, `Job ${id}: ${name}`), `${user} in ${account}, on ${nodes}`);
   };
-  const rest = ids.length - JOBS_LISTED;
+  const { wantedId, jobs, nodes, reservedOn } = picked;
+  const rest = Math.max(0, jobs.size - LISTED) + Math.max(0, nodes.size - LISTED);
+  const items = [
+    ...[...jobs].slice(0, LISTED).map(jobItem),
+    ...[...nodes].sort(byName).slice(0, LISTED).map((name) => item(h("b", {}, name), aboutNode(state.nodes[name]))),
+    reservedOn.length > 0 && item(link(wantedId, `Job ${wantedId}`), `waits, with GPUs reserved on ${reservedOn.join(", ")}`),
+  ].filter(Boolean);
   fill(
     byId("picked"),
-    h("ul", { className: "list" }, ids.slice(0, JOBS_LISTED).map(item)),
+    h("ul", { className: "list" }, items),
     rest > 0 && h("p", { className: "muted" }, `and ${number(rest)} more`),
-    ids.length === 0 && h("p", { className: "muted" }, "No such job is running."),
+    items.length === 0 && h("p", { className: "muted" }, "No node or running job matches."),
   );
+}
+
+function aboutNode(node) {
+  if (node.why) return node.why;
+  const free = node.statuses.filter(([gpuState]) => gpuState === "free").length;
+  const gpus = node.gpus.length ? ` and ${free} of ${counted(node.gpus.length, "GPU")}` : "";
+  return `up, with ${node.cpus - node.used_cpus} of ${counted(node.cpus, "core")}${gpus} free`;
 }
 
 function under(target) {
@@ -165,11 +197,10 @@ function describe({ name, bay, holders }) {
     return `Job ${id}: ${job}, ${user} in ${account}${milli < WHOLE_GPU ? `, ${milli / 10}%` : ""}`;
   });
   return [
-    `${name}${bay < 0 ? "" : `, ${node.gpus[bay] || "GPU"}`}: ${node.state}, ${node.free_cpus} of ${node.cpus} cores free`,
+    `${name}${bay < 0 ? "" : `, ${node.gpus[bay] || "GPU"}`}: ${aboutNode(node)}`,
     ...jobs,
-    node.notes[bay]?.[1] ?? (jobs.length === 0 && bay >= 0 && "Free"),
+    node.notes[bay]?.[1] ?? node.statuses[bay]?.[1],
     node.stranded[bay] && `${node.stranded[bay] / 10}% is stranded: none of the usual tasks fits it`,
-    node.withheld_for.length && `Withheld for pinned job ${node.withheld_for.slice(0, JOBS_LISTED).join(", ")}`,
   ].filter(Boolean).join("\n");
 }
 
@@ -185,7 +216,8 @@ map.onpointermove = ({ target, clientX, clientY }) => {
 map.onpointerleave = () => (tooltip.hidden = true);
 map.onclick = ({ target }) => {
   // On a shared GPU, each click picks the next of its jobs.
-  const ids = under(target).holders.map(([id]) => id);
+  const { name, bay, holders } = under(target);
+  const ids = [...holders.map(([id]) => id), state.nodes[name]?.statuses[bay]?.[2]].filter(Boolean).map(String);
   pickedJob = ids[ids.indexOf(pickedJob) + 1] ?? null;
   byId("find").value = "";
   setParams({ job: pickedJob, q: null });

@@ -9,7 +9,7 @@ from django.utils import timezone
 from rest_framework.test import APIClient
 
 from cluster.models import NODES as NODES_REVISION
-from cluster.models import Partition
+from cluster.models import MaintenanceWindow, Node, Partition
 from fairshare.selectors.standing import current_standing, current_tree
 from fairshare.services.tree import changes_in_file
 from live.revisions import bump
@@ -94,6 +94,18 @@ class Site:
         vars(row).update(fields)
         row.save()
         bump(NODES_REVISION, POLICY)
+
+    def close(self, *names, state="drained", reason=""):
+        Node.objects.filter(name__in=names).update(state=state, reason=reason)
+        bump(NODES_REVISION)
+
+    def maintain(self, *names, starts_in_s=0, lasts_s=3600, reason="upgrade"):
+        starts_at = self.now + timedelta(seconds=starts_in_s)
+        window = MaintenanceWindow.objects.create(
+            reason=reason, starts_at=starts_at, ends_at=starts_at + timedelta(seconds=lasts_s)
+        )
+        window.nodes.set(Node.objects.filter(name__in=names))
+        bump(NODES_REVISION)
 
     def limit(self, name, **options):
         reply = self.client("boss").patch(

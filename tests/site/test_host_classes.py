@@ -109,6 +109,49 @@ def test_a_mismatch_with_no_node_to_spare_is_inconclusive(site):
     assert not Disagreement.objects.exists()
 
 
+def finish(site, run, digest):
+    engine = site.engine("simulated")
+    engine._expected.pop(run.pk, None)
+    engine._ended[run.pk] = Ending(
+        run.pk, site.now.timestamp(), Outcome.SUCCEEDED, 0, digest=digest
+    )
+    site.run()
+
+
+def test_two_quick_wrong_results_do_not_beat_three_right_ones(site):
+    site.add_nodes(HEAD + nodes("c", 1, "A100"))
+    job = site.submit("ann", replicas=5, duration_s=900)
+    site.run()
+    runs = list(Run.objects.order_by("id"))
+    for run, digest in zip(runs, ["bad", "bad", "good", "good", "good"], strict=True):
+        assert site.states(job) == ["running"]
+        finish(site, run, digest)
+    site.run()
+    assert "Validated by 3 replicas, against 2." in history(site, job)
+    outvoted = Job.objects.filter(verdict="outvoted").values_list("runs__digest", flat=True)
+    assert list(outvoted) == ["bad", "bad"]
+
+
+def test_replicas_go_to_a_class_that_has_enough_nodes_up(site):
+    site.close("a1", "a2", "a3")
+    job = site.submit("ann", replicas=2)
+    site.run()
+    assert set(Allocation.objects.values_list("node_name", flat=True)) == {"b0", "b1"}
+    site.run(61)
+    assert site.states(job) == ["completed"]
+
+
+def test_replicas_commit_to_no_class_while_none_has_enough_nodes_up(site):
+    site.close("a1", "a2", "a3", "b1", reason="fans")
+    job = site.submit("ann", replicas=2)
+    site.run()
+    assert "Closed: a1, a2, a3 and b1 (drained: fans)." in site.job(job)["reason"]["text"]
+    site.close("b1", state="up")
+    site.run()
+    site.run(61)
+    assert site.states(job) == ["completed"]
+
+
 def test_every_replica_is_charged_and_cancelling_reaches_them_all(site):
     job = site.submit("ann", replicas=3, duration_s=900)
     site.run()

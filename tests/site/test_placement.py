@@ -6,7 +6,8 @@ from fairshare.models import Association
 from live.revisions import bump
 from scheduling.models import POLICY, PartitionStrategy, PinRule, Policy
 from scheduling.services.jobs.submission import submit_all
-from scheduling.web.topics import placements_state
+from scheduling.web.placements import placements_state
+from scheduling.web.topics import status_state
 
 BENCH = [{"role": "measure", "gpus": 2}, {"role": "worker", "gpus": 1, "count": 2}]
 
@@ -117,7 +118,7 @@ def test_nobody_is_evicted_for_a_job_whose_other_tasks_have_no_room(site, rule):
 
 
 def test_pinned_tasks_that_the_node_could_never_hold_are_refused(site, rule):
-    rule()
+    rule(mode="required")
     body = {"name": "bench-1", "tasks": [{"role": "measure", "gpus": 3, "count": 2}]}
     assert "falls under pin rule “timing”" in site.client("ann").post("/api/v1/jobs/", body).text
 
@@ -132,6 +133,75 @@ def test_a_label_that_no_node_has_warns_on_the_rule_and_on_the_job(site, rule, m
     assert "labelled name=gone" in boss.get(f"/jobs/{job}/").text
     for page in ("", f"{stored.pk}/change/"):
         assert "Warning: no node" in boss.get(f"/admin/scheduling/pinrule/{page}").text
+
+
+def test_a_preferred_rule_gives_way_to_a_job_that_its_node_cannot_hold(site, rule):
+    site.add_nodes("name,cpus,memory_mib,gpus,gpu_model\nn4,32,65536,4,T4\n")
+    rule()
+    job = site.submit("ann", [{"role": "measure", "gpus": 1, "gpu_models": ["T4"]}], name="bench-1")
+    site.run()
+    assert nodes_of(site, job) == ["n4"]
+    assert "placed like any other job" in site.job(job)["warnings"][0]
+    assert placements_state()["nodes"]["n2"]["withheld_for"] == []
+
+
+def test_draining_a_pinned_jobs_node_withholds_no_other(site, rule):
+    site.add_nodes("name,cpus,memory_mib,gpus,gpu_model,labels\nn4,32,65536,4,A100,fast\n")
+    rule()
+    pinned = site.submit("ann", BENCH, name="bench-1", duration_s=900)
+    site.run()
+    site.close("n2")
+    other = site.submit("bob", [{"gpus": 4, "nodes": ["n4"]}])
+    site.run()
+    assert states(site, [pinned, other]) == ["running", "running"]
+
+
+@pytest.mark.parametrize("starts_in_s", [-60, 600], ids=["under way", "before its limit"])
+def test_maintenance_of_the_special_node_is_named_and_only_a_required_rule_waits(
+    site, rule, starts_in_s
+):
+    stored = rule(mode="required")
+    site.maintain("n2", starts_in_s=starts_in_s, reason="new fans")
+    job = site.submit("ann", BENCH, name="bench-1", time_limit_s=3600)
+    site.run()
+    assert "wants n2, which maintenance (new fans) closes" in site.job(job)["reason"]["text"]
+
+    PinRule.objects.filter(pk=stored.pk).update(mode="preferred")
+    bump(POLICY)
+    site.run()
+    assert states(site, [job]) == ["running"]
+    assert "n2" not in nodes_of(site, job)
+
+
+def test_a_rule_knows_a_role_as_submit_spells_it(site, rule):
+    rule(roles="Parameter server")
+    job = site.submit("ann", [{"role": "ps"}, {"gpus": 1}], name="bench-1")
+    site.run()
+    assert nodes_of(site, job)[0] == "n2" != nodes_of(site, job)[1]
+
+
+def test_a_rule_for_a_role_that_no_job_has_says_so(site, rule):
+    rule(roles="maesure")
+    site.submit("ann", BENCH, name="bench-1")
+    page = site.client("boss").get("/admin/scheduling/pinrule/").text
+    assert "no recent job has such a role. Jobs have measure, ps and worker." in page
+
+
+def test_a_verified_job_is_warned_that_it_is_not_pinned(site, rule):
+    columns = "name,cpus,memory_mib,gpus,gpu_model,driver,cpu_arch"
+    site.add_nodes(f"{columns}\nv1,8,8,4,A100,570.1,x86_64\nv2,8,8,4,A100,570.1,x86_64\n")
+    rule()
+    job = site.submit("ann", BENCH[:1], name="bench-1", replicas=2)
+    assert "does not pin this job" in site.job(job)["warnings"][0]
+
+
+def test_the_top_strip_names_a_partition_that_has_its_own_strategy(site):
+    assert status_state()["status"]["other_strategies"] == ""
+    PartitionStrategy.objects.create(
+        policy=Policy.objects.create(), partition=Partition.objects.get(), strategy="even"
+    )
+    bump(POLICY)
+    assert status_state()["status"]["other_strategies"] == "batch uses even"
 
 
 def test_a_partition_may_have_a_strategy_of_its_own(site):
@@ -206,7 +276,7 @@ def test_a_pinned_job_that_names_no_partition_goes_to_the_one_with_its_node(site
 
 def test_a_later_rule_that_a_waiting_job_can_never_meet_says_so(site, rule):
     job = site.submit("ann", [{"role": "measure", "gpus": 4, "count": 2}], name="bench-1")
-    rule()
+    rule(mode="required")
     site.run()
     assert site.job(job)["reason"]["code"] == "cannot_run"
 

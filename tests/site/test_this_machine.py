@@ -13,7 +13,7 @@ from scheduling.models import Run
 from scheduling.selectors.jobs import log_of
 from scheduling.services.site.machine import register_this_machine
 from scheduling.services.site.watching import GpuMonitor
-from scheduling.web.topics import placements_state
+from scheduling.web.placements import placements_state
 from tests.site.conftest import SHARES
 from tests.support import eventually
 

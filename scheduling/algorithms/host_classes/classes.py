@@ -78,12 +78,24 @@ class HostClasses:
         """
         feasible = self.open_to(shape, partition, class_type, number, siblings)
         if len(feasible) > 1 and siblings.waiting > 1:
-            # Only a class with a node to spare can settle a mismatch.
-            one_more = siblings._replace(waiting=siblings.waiting + 1)
-            feasible = self.open_to(shape, partition, class_type, number, one_more) or feasible
+            feasible = self._able_to_finish(shape, partition, class_type, siblings)
         if feasible and task_count(shape) == 1:
             return [ClassConstraint(class_type, tuple(feasible), siblings.nodes)]
         return [ClassConstraint(class_type, (candidate,), siblings.nodes) for candidate in feasible]
+
+    def _able_to_finish(
+        self, shape: Shape, partition: str, class_type: str, siblings: Siblings
+    ) -> list[int]:
+        """Return the classes whose nodes that are up could hold all the replicas.
+
+        The first replica commits the rest, and a node that is not up may never come back.
+        """
+        avoided = siblings.nodes.union((~self.idle.inventory.is_up).nonzero()[0].tolist())
+        # Only a class with a node to spare can settle a mismatch.
+        for count in (siblings.waiting + 1, siblings.waiting):
+            if classes := self.feasible(shape, partition, class_type, Siblings(count, avoided)):
+                return classes
+        return []
 
     def _feasible_classes(
         self, shape: Shape, partition: str, class_type: str, siblings: Siblings

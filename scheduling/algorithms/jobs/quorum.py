@@ -1,4 +1,8 @@
-"""Judging a verified job's replicas, as BOINC's validator and transitioner do."""
+"""Judging a verified job's replicas, after BOINC's validator and transitioner.
+
+Here the quorum is the number that must agree. BOINC accepts a majority of the quorum, which would
+let two results beat three.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -49,10 +53,8 @@ def judge(replicas: Sequence[Replica], target: int, quorum: int, canonical: str 
     """
     digests = [replica.digest for replica in replicas if replica.state == State.COMPLETED]
     states = Counter(replica.state for replica in replicas)
-    if len(digests) >= quorum and not canonical:
-        votes = Counter(digests)
-        canonical = next((digest for digest in digests if votes[digest] > quorum // 2), "")
-    if canonical:
+    running = sum(states[state] for state in PLACED)
+    if canonical := canonical or _winner(digests, quorum, running):
         return Judgement(canonical)
 
     # As many results as were asked for, with no agreement, call for one more.
@@ -64,6 +66,15 @@ def judge(replicas: Sequence[Replica], target: int, quorum: int, canonical: str 
     binding_states = (*PLACED, State.COMPLETED, State.TIMEOUT, State.CANCELLED)
     releases = states[State.FAILED] > 0 and not any(states[state] for state in binding_states)
     return Judgement(more=to_issue, releases=releases)
+
+
+def _winner(digests: Sequence[str], quorum: int, running: int) -> str:
+    """Return the digest that has a quorum of its own, and that no rival could still equal.
+
+    Replicas that wait are cancelled once there is a winner, but those that run get their vote.
+    """
+    (leader, votes), (_, rival_votes), *_ = [*Counter(digests).most_common(2), ("", 0), ("", 0)]
+    return leader if votes >= quorum and votes > rival_votes + running else ""
 
 
 def why_undecided(replicas: Sequence[Replica]) -> str:

@@ -4,7 +4,7 @@ The measure builds on Fragmentation Gradient Descent (Weng et al., USENIX ATC '2
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Final
 
 import numpy as np
@@ -43,6 +43,20 @@ def stranded_milli(capacity: Capacity, mix: TaskMix) -> Ints:
     for task in gpu_tasks:
         is_stranded &= ~(capacity.usable_gpus(task) & capacity.fits(task)[:, None])
     return capacity.gpu_milli * is_stranded
+
+
+def stranded_in_partitions(capacity: Capacity, mixes: Mapping[str, TaskMix]) -> Ints:
+    """[node, bay]: what is stranded for each of a node's partitions that gets jobs with GPUs.
+
+    Where none does, nobody wants the GPUs, so they are merely idle.
+    """
+    is_wanted, is_usable = (np.zeros_like(capacity.inventory.has_gpu) for _ in range(2))
+    for partition, mix in mixes.items():
+        if any(task.gpus for task, _ in mix):
+            members = capacity.inventory.in_partition(partition)[:, None]
+            is_wanted |= members
+            is_usable |= members & (stranded_milli(capacity, mix) == 0)
+    return capacity.gpu_milli * (is_wanted & ~is_usable)
 
 
 class Usability:

@@ -1,13 +1,13 @@
 """Storm's pinning: which nodes a pinned job's groups may use, and whom to evict for it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from itertools import chain, combinations, islice
 from typing import Final, NamedTuple
 
 from cluster.algorithms.inventory import Inventory, Mask
 from scheduling.algorithms.jobs.running import RunningJob
-from scheduling.algorithms.jobs.tasks import Shape, TaskGroup, TaskPlacement, totals
+from scheduling.algorithms.jobs.tasks import Shape, TaskGroup, TaskPlacement, tasks_of, totals
 from scheduling.algorithms.placement.strategies.base import ConstrainedShape, Tuning, constrain
 from scheduling.algorithms.placement.strategies.bestfit import BestFit
 from scheduling.algorithms.resources.capacity import Capacity
@@ -28,21 +28,63 @@ class Pin(NamedTuple):
     node: int | None
     """The special node, which the pinned tasks must run on, if there is one."""
     misfit: str | None = None
-    """Why the job could never start on it. No node is then withheld."""
-
-    @property
-    def no_node_text(self) -> str:
-        """The words for when no node with the label is up."""
-        return f"Pin rule “{self.rule}” wants a node labelled {self.label}, and none is up here"
+    """Why the job could never start under a rule that is required. No node is then withheld."""
+    unmet: str = ""
+    """Why the rule cannot be met just now, as the start of a sentence."""
 
     def covers(self, group: TaskGroup) -> bool:
         return not self.roles or group.role in self.roles
 
 
-def special_node(inventory: Inventory, label: str, partition: str) -> int | None:
+def special_node(
+    inventory: Inventory, label: str, partition: str, avoid: Collection[int] = ()
+) -> int | None:
     """Return the partition's first node by name that has the label and is up."""
     labelled = inventory.with_label(label) & inventory.in_partition(partition) & inventory.is_up
-    return min(labelled.nonzero()[0].tolist(), key=inventory.names.__getitem__, default=None)
+    nodes = set(labelled.nonzero()[0].tolist()).difference(avoid)
+    return min(nodes, key=inventory.names.__getitem__, default=None)
+
+
+@lru_cache(maxsize=1024)
+def pin_to_node(
+    idle: Capacity, shape: Shape, pin: Pin, partition: str, closing: tuple[tuple[int, str], ...]
+) -> Pin:
+    """Give a waiting job's pin its special node, or say why it has none.
+
+    `closing` has each node that maintenance closes before the job's limit, with the reason. A rule
+    that is required waits for such a node if there is no other. One that is preferred gives way,
+    as it does for a job that the node could never hold.
+    """
+    inventory, reasons, rule = idle.inventory, dict(closing), f"Pin rule “{pin.rule}”"
+    if (first := special_node(inventory, pin.label, partition)) is None:
+        return pin._replace(unmet=f"{rule} wants a node labelled {pin.label}, and none is up here")
+    clear = special_node(inventory, pin.label, partition, avoid=reasons)
+    node = first if clear is None else clear
+    name, pin = inventory.names[node], pin._replace(node=node)
+    constrained = constrain_pinned(inventory, shape, pin, inventory.in_partition(partition))
+    if not BestFit(Tuning()).place(idle, [constrained]):
+        cause = f"does not fit with its pinned tasks on {name} and its others elsewhere"
+        if pin.is_required:
+            return pin._replace(node=None, misfit=f"falls under pin rule “{pin.rule}”, and {cause}")
+        return pin._replace(node=None, unmet=f"{rule} applies, but the job {cause}")
+    if clear is None:
+        cause = f"which maintenance ({reasons[node]}) closes before the job would end"
+        unmet = f"{rule} wants {name}, {cause}"
+        return pin._replace(node=node if pin.is_required else None, unmet=unmet)
+    return pin
+
+
+def pin_as_placed(inventory: Inventory, pin: Pin, run: RunningJob) -> Pin:
+    """Give a running job's pin the node that its pinned tasks are on, if that has the label.
+
+    Whatever becomes of that node, no other is withheld for a job that will not move.
+    """
+    tasks = zip(tasks_of(run.shape), run.placements, strict=True)
+    node, *others = {placement.node for task, placement in tasks if pin.covers(task)}
+    if not others and inventory.with_label(pin.label)[node]:
+        return pin._replace(node=node)
+    unmet = f"Pin rule “{pin.rule}” wants a node labelled {pin.label}, and the job did not get one"
+    return pin._replace(unmet=unmet)
 
 
 def constrain_pinned(
@@ -63,22 +105,6 @@ def constrain_pinned(
             for group, if_pinned, if_unpinned in masks
         ),
     )
-
-
-@lru_cache(maxsize=1024)
-def with_fit_checked(idle: Capacity, shape: Shape, pin: Pin, partition: str) -> Pin:
-    """Return the pin as it is if the job could ever start under it, or else marked a misfit."""
-    if pin.node is None:
-        return pin
-    inventory = idle.inventory
-    constrained = constrain_pinned(inventory, shape, pin, inventory.in_partition(partition))
-    if BestFit(Tuning()).place(idle, [constrained]):
-        return pin
-    misfit = (
-        f"falls under pin rule “{pin.rule}”, and does not fit with its pinned tasks on "
-        f"{inventory.names[pin.node]} and its others elsewhere"
-    )
-    return pin._replace(node=None, misfit=misfit)
 
 
 def fewest_victims(

@@ -98,6 +98,8 @@ class Preemptor:
     ) -> RoomLater | NoVictims:
         """Evict the fewest jobs that make room for the pinned tasks, and never a pinned one."""
         state, name = self.state, self.state.inventory.names[node]
+        if pin.unmet:
+            return NoVictims(reasons.no_special_node(pin))
         exempt = self._stopping | self.snapshot.pins.keys()
         evictable = [
             run for run in self.snapshot.running if run.job not in exempt and not run.is_mirrored
