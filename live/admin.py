@@ -40,7 +40,9 @@ class SettingsAdmin(BumpsRevision):
         return False
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: Any = None) -> Any:
-        return self.model._default_manager.get_or_create(pk=1)[0]
+        row = self.model.current()
+        row.pk = 1
+        return row
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         return redirect(f"admin:{self.opts.app_label}_{self.opts.model_name}_change", 1)

@@ -54,6 +54,7 @@ def save_nodes(specs: Sequence[NodeSpec], *, engine: str) -> SavedNodes:
     return SavedNodes([spec.name for spec in added], [spec.name for spec in changed])
 
 
+@transaction.atomic
 def nodes_changed() -> None:
     """Finish any transaction that wrote to nodes, GPUs or partitions."""
     bump(NODES)

@@ -181,6 +181,18 @@ def test_a_run_that_is_given_up_is_not_started_after_all(site, monkeypatch):
     assert len(calls) == MAX_FAILURES
 
 
+def test_an_array_whose_elements_cannot_be_launched_is_held_once_with_the_cause(site, monkeypatch):
+    def reconcile(desired):
+        if any(desired.values()):
+            raise NotADirectoryError(20, "Not a directory", "/runs/7")
+
+    monkeypatch.setattr(site.engine("simulated"), "reconcile", reconcile)
+    array = site.submit("boss", [{}], partition="batch", array="1-3")
+    hold = eventually(lambda: site.run(1) or site.job(array)["hold"])
+    assert "Not a directory: '/runs/7'" in hold
+    assert [event["cause"] for event in site.job(array)["history"]].count(hold) == 1
+
+
 def test_a_chore_that_fails_stops_no_job(site, monkeypatch, caplog):
     monkeypatch.setattr("tests.site.conftest.PERIODIC_CHORES", [lambda now: 1 / 0])
     site.restart()

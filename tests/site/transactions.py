@@ -7,6 +7,8 @@ from pathlib import Path
 from django.apps import apps
 from django.db import connection
 
+from scheduling.models import IDLE_GPUS
+
 ROOT = Path(__file__).parents[2]
 SOURCE = tuple(
     f"{ROOT / app}/"
@@ -25,6 +27,7 @@ SUBJECTS = {
     "policy": "Policy PartitionStrategy PinRule PriorityPolicy QueuePolicy",
     "jobs": "Job JobEvent Dependency",
     "runs": "Job JobEvent Run Allocation",
+    IDLE_GPUS: "Run",
     "queue": "LastCycle",
     "lab": "Experiment",
 }

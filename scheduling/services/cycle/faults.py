@@ -56,10 +56,11 @@ def give_up_run(run_id: int, engine: str, error: Exception, now: datetime) -> No
 @transaction.atomic
 def _hold(job_id: int, what_failed: str, error: Exception, now: datetime) -> None:
     log.error("Job %s is held, as the %s failed on it", job_id, what_failed, exc_info=error)
-    cause = (
-        f"Held, as the {what_failed} failed on it: {repr(error)[:300]}. Release it to try again."
-    )
-    set_hold(Job.objects.get(pk=job_id), cause, None, now)
+    said = f"{type(error).__name__}: {error}"[:300]
+    cause = f"Held, as the {what_failed} failed on it: {said}. Release it to try again."
+    # Several members of one job may be given up together.
+    if not (job := Job.objects.get(pk=job_id)).hold:
+        set_hold(job, cause, None, now)
     bump(JOBS)
 
 

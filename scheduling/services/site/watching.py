@@ -81,10 +81,10 @@ class GpuMonitor:
             * (since_sample.total_seconds() if index in run.idle_gpus else idle_s[index])
             for index in flagged
         )
-        Run.objects.filter(pk=run.pk).update(
-            idle_gpus=flagged, idle_gpu_s=F("idle_gpu_s") + max(0, wasted_s)
-        )
+        stored = Run.objects.filter(pk=run.pk)
+        stored.update(idle_gpu_s=F("idle_gpu_s") + max(0, wasted_s))
         if flagged != run.idle_gpus:
+            stored.update(idle_gpus=flagged)
             bump(IDLE_GPUS)
 
 
