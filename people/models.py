@@ -1,11 +1,24 @@
 """Users and the audit log."""
 
-from django.contrib.auth.models import AbstractUser
+from typing import ClassVar
+
+from django.contrib.auth.models import AbstractUser, UserManager
 from django.db import models
 from django.utils import timezone
 
 
+class Logins(UserManager["User"]):
+    """The users that have not been deleted."""
+
+    use_in_migrations = False
+
+    def get_queryset(self) -> models.QuerySet["User"]:
+        return super().get_queryset().filter(deleted_name="")
+
+
 class User(AbstractUser):
+    """A login. A deleted one keeps an emptied row for as long as history points to it."""
+
     can_run = models.BooleanField(
         "may run commands",
         default=False,
@@ -21,6 +34,11 @@ class User(AbstractUser):
     oidc_subject = models.TextField(
         "identity at the provider", blank=True, help_text="Empty it to let them be linked afresh."
     )
+    deleted_name = models.CharField(
+        max_length=150, blank=True, editable=False, help_text="Its name when it was deleted."
+    )
+
+    objects: ClassVar[Logins] = Logins()
 
     class Meta:
         constraints = [
@@ -28,8 +46,12 @@ class User(AbstractUser):
                 fields=["oidc_subject"],
                 condition=~models.Q(oidc_subject=""),
                 name="one_user_per_identity",
+                violation_error_message="Another login has that identity at the provider.",
             )
         ]
+
+    def get_username(self) -> str:
+        return f"{self.deleted_name} (deleted)" if self.deleted_name else self.username
 
     @property
     def is_admin(self) -> bool:

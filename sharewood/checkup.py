@@ -9,9 +9,11 @@ from django.conf import settings
 from django.utils import timezone
 from requests import RequestException
 
+from cluster.engines.accounts import why_not_allowed
 from cluster.models import Node, SlurmLink
 from fairshare.selectors.standing import current_tree
 from people.models import User
+from people.selectors import active_admins
 from scheduling.algorithms import wording
 from scheduling.selectors.health import has_stalled, last_cycle_at
 from sharewood.logins import provider
@@ -29,7 +31,7 @@ class Finding(NamedTuple):
 
 def examine() -> list[Finding]:
     """Check the site's files, scheduling and access, and return what is wrong."""
-    return [*_check_files(), *_check_scheduling(), *_check_access()]
+    return [*_check_files(), *_check_scheduling(), *_check_access(), *_check_unix_users()]
 
 
 def _check_files() -> Iterator[Finding]:
@@ -66,7 +68,7 @@ def _check_scheduling() -> Iterator[Finding]:
 
 def _check_access() -> Iterator[Finding]:
     users = User.objects.filter(is_active=True)
-    if not users.filter(is_superuser=True).exists():
+    if not active_admins().exists():
         yield Finding("There is no admin.", "Run: sharewood adduser NAME --admin")
     if not settings.PUBLIC_URL.startswith("https:"):
         is_shared = bool(settings.PUBLIC_URL or os.environ.get("SHAREWOOD_HOSTS"))
@@ -89,3 +91,12 @@ def _check_access() -> Iterator[Finding]:
             )
         if not settings.OIDC_CLIENT_ID:
             yield Finding("The login provider has no client id.", "Set SHAREWOOD_OIDC_CLIENT_ID.")
+
+
+def _check_unix_users() -> Iterator[Finding]:
+    for user in User.objects.filter(is_active=True).exclude(unix_user="").order_by("username"):
+        if cause := why_not_allowed(user.unix_user, settings.JOB_UIDS):
+            yield Finding(
+                f"The jobs of {user} cannot run as {user.unix_user}. {cause}",
+                "Change or empty their Unix account in the admin panel, or see SHAREWOOD_UIDS.",
+            )

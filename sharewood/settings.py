@@ -54,6 +54,8 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 # What applies a share edit on a mirror. It is named here, as `scheduling` may not import `slurm`.
 SHARES_WRITE_BACK = "slurm.services.write_back.write_back"
+# Likewise what tells the share tree of a renamed or deleted login, for `people` to call.
+FOLLOW_LOGIN = "fairshare.services.logins.follow_login"
 
 INSTALLED_APPS = [
     "slurm",
@@ -90,6 +92,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
 ]
+CSRF_FAILURE_VIEW = "sharewood.guards.stale_form"
 ROOT_URLCONF = "sharewood.urls"
 TEMPLATES = [
     {

@@ -7,7 +7,7 @@ import threading
 
 import click
 
-from sharewood.cli.common import opened_site
+from sharewood.cli.common import opened_site, warn
 from sharewood.cli.connection import DEFAULT_URL
 
 port_option = click.option(
@@ -87,10 +87,13 @@ def scheduler() -> None:
 def adduser(name: str, admin: bool, can_run: bool, account: str | None, unix_user: str) -> None:
     """Add a login, or open that of an imported user."""
     with opened_site():
+        from django.conf import settings
         from django.contrib.auth.password_validation import validate_password
         from django.db import transaction
 
+        from cluster.engines.accounts import why_not_allowed
         from fairshare.services.tree import add_member
+        from people.selectors import working_tokens
         from people.services import enable_login
 
         password = _ask_password() if sys.stdin.isatty() else ""
@@ -103,6 +106,10 @@ def adduser(name: str, admin: bool, can_run: bool, account: str | None, unix_use
             add_member(user=user, account=account)
         how = "a password or a token" if user.has_usable_password() else "a token"
         click.echo(f"{name} can log in, with {how}.")
+        if unix_user and (cause := why_not_allowed(unix_user, settings.JOB_UIDS)):
+            warn([f"{cause} No job can run as it. See SHAREWOOD_UIDS."])
+        if password and (tokens := working_tokens(user).count()):
+            warn([f"API tokens that still work: {tokens}. The Account page can revoke them."])
 
 
 @click.command()

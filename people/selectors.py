@@ -1,0 +1,42 @@
+"""Reads of logins and their tokens.
+
+Every app imports `people`, so the two models that it reads from others are found by label.
+"""
+
+from django.apps import apps
+from django.db.models import QuerySet
+from django.template.defaultfilters import pluralize
+from django.utils import timezone
+from knox.models import AuthToken
+
+from people.models import User
+
+
+def active_admins() -> QuerySet[User]:
+    return User.objects.filter(is_active=True, is_superuser=True)
+
+
+def working_tokens(user: User) -> QuerySet[AuthToken]:
+    """Return the user's tokens that have not expired, newest first."""
+    tokens = AuthToken.objects.filter(user=user).exclude(expiry__lt=timezone.now())
+    return tokens.order_by("-created")
+
+
+def why_name_is_fixed(user: User) -> str | None:
+    """Return why the login can be neither renamed nor deleted, or None if it can.
+
+    Jobs, reports and the share tree all know a user by name.
+    """
+    if jobs := user.jobs.count():
+        return f"{user} has {jobs:,} job{pluralize(jobs)} on record."
+    if apps.get_model("scheduling.UsageTotal").objects.filter(association__user=user).exists():
+        return f"{user} has usage in the reports."
+    associations = user.associations.filter(is_removed=False)
+    if accounts := sorted(set(associations.values_list("parent__name", flat=True))):
+        return f"{user} is in the share tree, under {', '.join(accounts)}. Remove them there first."
+    return None
+
+
+def slurm_mode() -> str:
+    """Return `mirror` or `manage`, or nothing if no Slurm is attached."""
+    return apps.get_model("cluster.SlurmLink").current().mode
