@@ -9,7 +9,9 @@ from django.conf import settings
 from django.core.exceptions import DisallowedHost, RequestDataTooBig
 from django.db import DataError, InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect
 from django.template.loader import render_to_string
+from django.utils.http import url_has_allowed_host_and_scheme
 from rest_framework.throttling import SimpleRateThrottle
 
 from cluster.formats.text import MAX_FILE_MIB
@@ -18,14 +20,21 @@ Handler = Callable[[HttpRequest], HttpResponse]
 
 MAX_BODY_MIB: Final = 2.5
 NON_PAGE_PATHS: Final = ("/api/", "/healthz", "/metrics")
+LOGIN_PATHS: Final = ("/login/", "/admin/login/")
 UNSTORABLE: Final = "It holds a character or a number that cannot be stored."
 
 
-def refusal(request: HttpRequest, status: int, text: str) -> HttpResponse:
-    """Return an error as JSON or as a page, without the database, which may be what failed."""
+def refusal(
+    request: HttpRequest, status: int, text: str, *, advice: str = "", back: str = ""
+) -> HttpResponse:
+    """Return an error as JSON or as a page, without the database, which may be what failed.
+
+    A page also gives the advice, and a link to the address in `back`.
+    """
     if request.path.startswith(NON_PAGE_PATHS):
         return JsonResponse({"detail": text}, status=status)
-    return HttpResponse(render_to_string("refusal.html", {"text": text}), status=status)
+    context = {"text": text, "advice": advice, "back": back}
+    return HttpResponse(render_to_string("refusal.html", context), status=status)
 
 
 def limit_size(respond: Handler) -> Handler:
@@ -85,6 +94,31 @@ def locked_out(request: HttpRequest, *_: Any) -> HttpResponse:
     tries, minutes = settings.AXES_FAILURE_LIMIT, settings.AXES_COOLOFF_TIME.seconds // 60
     text = f"The limit is {tries} wrong passwords. Try again in {minutes} minutes."
     return refusal(request, 429, text)
+
+
+def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    """Answer a form that fails the CSRF check, as every open one does after a login."""
+    name = request.user.get_username()
+    if name and request.path in LOGIN_PATHS and request.POST.get("username") == name:
+        return redirect(_local_url(request, request.POST.get("next", "")) or "/")
+    if reason.startswith(("Origin", "Referer")):
+        text = "This form did not come from the site's own address."
+        advice = "If the site is behind a proxy, an admin can set SHAREWOOD_PUBLIC_URL."
+    else:
+        text = "This form is out of date."
+        advice = (
+            f"This browser has since logged in as {name}."
+            if name
+            else "Someone has logged in or out in another tab, or this browser keeps no cookies."
+        )
+    back = _local_url(request, request.headers.get("Referer", ""))
+    return refusal(request, 403, text, advice=f"Nothing was changed. {advice}", back=back)
+
+
+def _local_url(request: HttpRequest, url: str) -> str:
+    """Return the URL if it is a path or an address of this site, and otherwise nothing."""
+    is_local = url_has_allowed_host_and_scheme(url, request.get_host())
+    return url if is_local and url.startswith(("/", "http://", "https://")) else ""
 
 
 def database_failure(error: BaseException | None) -> tuple[int, str] | None:

@@ -79,7 +79,7 @@ def test_wrong_passwords_are_throttled_for_a_while(site, ann, route):
 
 def test_a_token_is_stored_hashed_expires_and_can_be_revoked(site, ann):
     brief = sharewood("token", "ann", "--days", 1).stdout.strip()
-    page = site.client("ann").post("/account/", {"issue": ""}, format="multipart").text
+    page = site.client("ann").post("/account/", {"issue": ""}, "multipart", follow=True).text
     own = re.search(r'id="new-token">(\w+)', page)[1]
     assert own not in str(list(ann.auth_token_set.values()))
 
@@ -98,7 +98,7 @@ def test_a_new_password_logs_other_browsers_out(site, ann):
         "new_password2": "battery staple",
     }
 
-    assert "is changed" in here.post("/account/", fields, format="multipart").text
+    assert "is changed" in here.post("/account/", fields, format="multipart", follow=True).text
 
     assert [client.get("/api/v1/me/").status_code for client in (here, there)] == [200, 401]
 
