@@ -45,6 +45,8 @@ class ProxyLogin(RemoteUserMiddleware):
             request.META.pop(self.header, None)
         super().process_request(request)
         if (name := request.META.get(self.header)) and not request.user.is_authenticated:
+            # Django drops the cause of a backend's refusal, and this raises it again.
+            _admit_user(name)
             raise PermissionDenied(NO_ACCESS.format(name))
 
 
@@ -125,8 +127,10 @@ def _user_for_claims(claims: dict[str, Any], logged_in_as: str) -> User:
     subject = f"{settings.OIDC_ISSUER} {claims['sub']}"
     if linked := User.objects.filter(oidc_subject=subject).first():
         return _admit_user(linked.username)
-    name = claims.get(settings.OIDC_NAME_CLAIM, "")
-    if settings.OIDC_NAME_CLAIM == "email" and not claims.get("email_verified"):
+    name = claims.get(settings.OIDC_NAME_CLAIM) or ""
+    # Some providers send "true" and "false" as text.
+    is_verified = str(claims.get("email_verified")).lower() in ("true", "1")
+    if settings.OIDC_NAME_CLAIM == "email" and not is_verified:
         raise PermissionDenied("The login provider has not verified your address.")
     user = _admit_user(logged_in_as or str(name))
     if user.oidc_subject:
