@@ -67,7 +67,7 @@ class JobMetadata:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """What a run is started with. None of it changes afterwards."""
+    """What a run is started with. Only its time limit may change afterwards."""
 
     run_id: int
     job_id: int

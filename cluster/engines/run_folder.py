@@ -35,6 +35,7 @@ class RunFolder:
         """Holds the supervisor's process id."""
         self.stop = path / "stop"
         self.pause = path / "pause"
+        self.limit = path / "limit"
         self.log = path / "log"
         self.work = path / "work"
 
@@ -96,6 +97,10 @@ class RunFolder:
         """Return the time by which the run must stop, or None if no stop was asked for."""
         return self.read(self.stop.name)
 
+    def read_limit(self) -> int | None:
+        """Return the run's time limit in seconds, as it was last set, or None if it has none."""
+        return self.read(self.limit.name)
+
     def read(self, name: str) -> Any:
         """Return the JSON in one of the run's files, or None if there is no such file."""
         path = self.path / name
@@ -112,7 +117,11 @@ class RunFolder:
             return LogPart(b"", 0)
 
     def write_controls(self, desired: DesiredRun) -> None:
-        """Set the files that tell whoever watches the run to pause it, or to stop it."""
+        """Set the files that tell whoever watches the run to pause or stop it, and its limit."""
+        if desired.launch.time_limit_s != self.read_limit():
+            self.write(self.limit.name, desired.launch.time_limit_s)
+            # The web process that has taken a new limit looks here to see that it has arrived.
+            self.limit.chmod(0o644)
         if desired.stop_by is not None:
             self.write_stop(desired.stop_by)
         if desired.suspended_at is None:

@@ -99,6 +99,13 @@ class Job(models.Model):
     attempts = models.PositiveIntegerField(default=0)
     retries = models.PositiveSmallIntegerField(default=0)
     retried = models.PositiveSmallIntegerField(default=0)
+    timeout_requeues = models.PositiveSmallIntegerField(
+        default=0, help_text="How often it may run again after reaching its time limit."
+    )
+    timeouts_requeued = models.PositiveSmallIntegerField(default=0)
+    begin_at = models.DateTimeField(null=True, help_text="It does not start before this.")
+    notify = models.JSONField(default=list, help_text="The events that its owner is told of.")
+    changes = models.PositiveIntegerField(default=0, help_text="How often it has been changed.")
     may_requeue = models.BooleanField(default=False, help_text="If a run is lost.")
     hold = models.TextField(blank=True, help_text="Why it is held, if it is.")
     held_by = models.ForeignKey(User, null=True, on_delete=models.SET_NULL, related_name="+")
@@ -218,6 +225,9 @@ class Run(OfEngine, models.Model):
     suspended_s = models.FloatField("suspended before that (s)", default=0)
     displaced_by = models.JSONField(default=list, help_text="The jobs that it is suspended for.")
     stop_by = models.DateTimeField(null=True, help_text="Set once it has been told to end.")
+    has_fixed_limit = models.BooleanField(
+        default=False, help_text="Its supervisor is too old to learn of a new time limit."
+    )
     gpu_milli = models.PositiveIntegerField("thousandths of GPUs")
     cpus = models.PositiveIntegerField("core count")
     gpu_milli_by_model = models.JSONField(default=dict)
@@ -296,6 +306,7 @@ class Dependency(models.Model):
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="dependencies")
     condition = models.CharField(max_length=20)
     on = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="dependants")
+    index = models.PositiveIntegerField(null=True, help_text="If only that element is awaited.")
 
     class Meta:
         ordering = ["id"]

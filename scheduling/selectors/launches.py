@@ -12,15 +12,17 @@ from cluster.selectors import current_cluster, first_cores
 from scheduling.algorithms.jobs.arrays import Array
 from scheduling.models import MIRRORED, Allocation, Job, Run
 
-DesiredRunState = tuple[float, datetime | None, datetime | None]
-"""All that may change about a live run: `suspended_s`, `suspended_at` and `stop_by`."""
+DesiredRunState = tuple[float, datetime | None, datetime | None, int | None]
+"""All that may change about a live run: `suspended_s`, `suspended_at`, `stop_by` and its limit."""
 
 
 def desired_run_states() -> dict[str, dict[int, DesiredRunState]]:
     """Return the controls of every live run, by engine and id."""
     states: dict[str, dict[int, DesiredRunState]] = defaultdict(dict)
     live = Run.objects.filter(ended_at=None).exclude(engine=MIRRORED)
-    for row in live.values_list("engine", "id", "suspended_s", "suspended_at", "stop_by"):
+    for row in live.values_list(
+        "engine", "id", "suspended_s", "suspended_at", "stop_by", "job__time_limit_s"
+    ):
         states[row[0]][row[1]] = row[2:]
     return states
 

@@ -149,6 +149,10 @@ class SubmissionSerializer(StrictSerializer):
     dependency = serializers.CharField(max_length=20_000)
     retries = serializers.IntegerField(min_value=0, max_value=MAX_RETRIES)
     requeue = serializers.BooleanField(help_text="Run again if a run is lost.")
+    requeue_on_timeout = serializers.IntegerField(
+        min_value=0, max_value=MAX_RETRIES, help_text="Run again this often at the time limit."
+    )
+    begin = serializers.DateTimeField(help_text="Start no earlier than this.")
     hold = serializers.BooleanField()
 
     host_class = serializers.CharField(help_text=f"One of {', '.join(ClassType)}.")

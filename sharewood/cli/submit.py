@@ -15,13 +15,12 @@ from cluster.formats.slurm.values import parse_mib, parse_signal, parse_time_s
 from cluster.formats.text import Source
 from scheduling.formats.sbatch_options import is_batch_script, read_options
 from sharewood.cli import tables
-from sharewood.cli.client import Log
 from sharewood.cli.common import json_option, warn
 from sharewood.cli.connection import Connection
+from sharewood.cli.logs import Log
+from sharewood.cli.surroundings import surroundings
 
 MAX_SCRIPT: Final = 1_000_000
-# The token is a secret, and the rest describe the job that is submitting, if it is one.
-LEFT_BEHIND: Final = ("SHAREWOOD_TOKEN", "SHAREWOOD_INDEX", "SHAREWOOD_REPLICA", "SLURM_")
 
 
 def _parsed_by(parse: Callable[[str], Any]) -> Callable[..., Any]:
@@ -136,10 +135,7 @@ def _build_request(
     """Build the API's request from the command's words and options."""
     # What is left out falls to the script's own lines.
     request = {name: value for name, value in options.items() if value is not False and value != ()}
-    request["folder"] = str(Path.cwd())
-    request["environment"] = {
-        name: value for name, value in os.environ.items() if not name.startswith(LEFT_BEHIND)
-    }
+    request |= surroundings()
     if signal:
         request["warning_signal"], request["warning_s"] = signal
     script, (model, count) = _read_script(words[0]), gpus or ("", 0)

@@ -128,7 +128,7 @@ class SlurmRun:
         """Release, suspend, resume, signal or cancel the job, as its controls and limit require."""
         job, state, exec_spec = row.job, row.state, self.launch.exec_spec
         stop_by, is_paused = self.folder.read_stop(), self.folder.pause.exists()
-        left_s = (self.launch.time_limit_s or float("inf")) - row.used_s
+        left_s = (self.folder.read_limit() or float("inf")) - row.used_s
         if state != "PENDING":
             self._record_first_time("slurm-began")
             self._copy_log()

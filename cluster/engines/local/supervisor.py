@@ -1,6 +1,7 @@
 """The process that runs one job's tasks, apart from the server so that it outlives a restart."""
 
 import contextlib
+import math
 import os
 import resource
 import signal
@@ -58,18 +59,22 @@ class Supervisor:
         if self._wait_while_paused() and self.folder.stop.exists():
             return self._ending(Outcome.STOPPED)
         processes, exec_spec = self.launcher.start(), self.launch.exec_spec
-        ends_at = time.monotonic() + (self.launch.time_limit_s or float("inf"))
-        memory_checked_at, warning = 0.0, exec_spec.warning_signal
+        limit_s = self.launch.time_limit_s or math.inf
+        counted_from, memory_checked_at, was_due = time.monotonic(), 0.0, False
         while not (ending := self._poll_tasks(processes)):
             now = time.monotonic()
             if self.folder.stop.exists():
                 return self._ending(Outcome.STOPPED)
-            if now > ends_at:
+            limit_s = self.folder.read_limit() or limit_s
+            left_s = counted_from + limit_s - now
+            if left_s < 0:
                 return self._ending(Outcome.TIMED_OUT)
-            if warning and now > ends_at - exec_spec.warning_s:
+            # A limit that is extended after its warning brings another.
+            is_due = bool(exec_spec.warning_signal) and left_s < exec_spec.warning_s
+            if is_due and not was_due:
                 for process in processes.values():
-                    process.send_signal(signal.Signals[warning])
-                warning = ""
+                    process.send_signal(signal.Signals[exec_spec.warning_signal])
+            was_due = is_due
             if self.limit_mib and now > memory_checked_at + MEMORY_POLL_S:
                 memory_checked_at = now
                 if (
@@ -78,7 +83,7 @@ class Supervisor:
                     signal_all(descendants(), signal.SIGKILL)
                     cause = f"It ran out of memory: it used {used_mib} MiB of {self.limit_mib} MiB."
                     return self._ending(Outcome.OUT_OF_MEMORY, cause)
-            ends_at += self._wait_while_paused()
+            counted_from += self._wait_while_paused()
             self.streams.copy(POLL_S)
         return ending
 

@@ -45,6 +45,10 @@ class JobRequest:
     hold: bool = False
     warnings: Sequence[str] = ()
     """What was passed over in reading the request."""
+    requeue_on_timeout: int = 0
+    begin: datetime | None = None
+    notify: Sequence[str] | None = None
+    """None stands for the owner's defaults."""
 
     @property
     def has_command(self) -> bool:
@@ -57,13 +61,16 @@ STORED_AS: Final = {
     **{name: name for name in ("retries", "replicas", "quorum", "array")},
     "host_class": "class_type",
     "requeue": "may_requeue",
+    "requeue_on_timeout": "timeout_requeues",
+    "begin": "begin_at",
+    "notify": "notify",
 }
 # What a member copies from its parent. It reads the command there, and is no parent itself.
 MEMBER_FIELDS: Final = (
     *(
         name
         for name in STORED_AS.values()
-        if name not in ("command", "replicas", "quorum", "array")
+        if name not in ("command", "replicas", "quorum", "array", "begin_at", "notify")
     ),
     *("user_id", "association_id", "partition_id", "qos_id", "shape_id"),
     *("asked_use", "submitted_at", "class_number"),
@@ -75,7 +82,9 @@ def job_for(
 ) -> Job:
     """Make the unsaved job that an admitted request stands for."""
     command = request.command.replace("\r\n", "\n")
-    request = replace(request, command=command, time_limit_s=terms.limit_s)
+    request = replace(
+        request, command=command, time_limit_s=terms.limit_s, notify=list(request.notify or ())
+    )
     return Job(
         **{stored: getattr(request, name) for name, stored in STORED_AS.items()},
         **_fields_of_parent(request),

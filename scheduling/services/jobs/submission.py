@@ -37,6 +37,14 @@ from scheduling.services.jobs.history import record_submissions
 from scheduling.services.jobs.requests import JobRequest, request_of
 
 ADMISSION_RULES: Final = (NODES, TREE, POLICY)
+# How the fields that release 0.1.0 lacked are spelled in a request that leaves them out.
+ADDED_DEFAULTS: Final = (
+    "requeue_on_timeout=0",
+    "begin=None",
+    "notify=None",
+    "excluded_nodes=()",
+    "index=None",
+)
 
 
 def submit_job(request: JobRequest, *, user: User, now: datetime, key: str = "") -> Job:
@@ -83,6 +91,8 @@ def _jobs_under_key(key: str, requests: Sequence[JobRequest], user: User) -> lis
 def _digest(requests: Sequence[JobRequest]) -> str:
     """Hash the requests as release 0.1.0 spelled them, since its receipts outlive an upgrade."""
     spelled = ascii(list(requests)).replace("exec_spec=ExecSpec(", "recipe=Recipe(")
+    for default in ADDED_DEFAULTS:
+        spelled = spelled.replace(f", {default}", "")
     return hashlib.sha256(spelled.encode()).hexdigest()
 
 
