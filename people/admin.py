@@ -23,7 +23,7 @@ from people.services import (
     check_deletion,
     deactivate,
     delete_logins,
-    invitation_path,
+    invite_user,
     rename_login,
     revoke_tokens,
 )
@@ -111,10 +111,9 @@ class UserAdmin(Audited, DjangoUserAdmin):
 
     @admin.action(description="Make links for them to set a password")
     def invite(self, request: HttpRequest, users: QuerySet[User]) -> HttpResponse:
+        site_url, actor = request.build_absolute_uri("/"), user_of(request)
         links = {
-            user: user.is_active
-            and request.build_absolute_uri(invitation_path(user=user, actor=user_of(request)))
-            for user in users
+            user: user.is_active and invite_user(user, site_url, actor=actor) for user in users
         }
         context = {**self.admin_site.each_context(request), "title": "Links", "links": links}
         return render(request, "admin/people/user/links.html", context)
@@ -125,6 +124,8 @@ class UserAdmin(Audited, DjangoUserAdmin):
 
     def save_model(self, request: HttpRequest, obj: User, form: Any, change: bool) -> None:
         obj.is_staff = obj.is_superuser
+        if "email" in form.changed_data:
+            obj.has_unconfirmed_email = False
         super().save_model(request, obj, form, change)
         if not obj.is_active:
             deactivate([obj.pk])

@@ -1,10 +1,12 @@
 """Users and the audit log."""
 
-from typing import ClassVar
+from typing import ClassVar, Final
 
 from django.contrib.auth.models import AbstractUser, UserManager
 from django.db import models
 from django.utils import timezone
+
+MAX_WEBHOOK_URL: Final = 2000
 
 
 class Logins(UserManager["User"]):
@@ -37,6 +39,12 @@ class User(AbstractUser):
     deleted_name = models.CharField(
         max_length=150, blank=True, editable=False, help_text="Its name when it was deleted."
     )
+
+    has_unconfirmed_email = models.BooleanField(
+        default=False, help_text="They set it themselves, and have not shown that it is theirs."
+    )
+    webhook_url = models.CharField(max_length=MAX_WEBHOOK_URL, blank=True, help_text="A secret.")
+    notify = models.JSONField(default=list, blank=True, help_text="For jobs that do not say.")
 
     objects: ClassVar[Logins] = Logins()
 

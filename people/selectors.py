@@ -4,6 +4,7 @@ Every app imports `people`, so the two models that it reads from others are foun
 """
 
 from django.apps import apps
+from django.conf import settings
 from django.db.models import QuerySet
 from django.template.defaultfilters import pluralize
 from django.utils import timezone
@@ -35,6 +36,15 @@ def why_name_is_fixed(user: User) -> str | None:
     if accounts := sorted(set(associations.values_list("parent__name", flat=True))):
         return f"{user} is in the share tree, under {', '.join(accounts)}. Remove them there first."
     return None
+
+
+def why_unreachable(user: User) -> list[str]:
+    """Return a warning if the user's notices would not be mailed, unless they chose a webhook."""
+    if user.webhook_url and not user.email:
+        return []
+    if not settings.HAS_MAIL_SERVER:
+        return ["This site has no mail server, so notices and --mail-type send no mail."]
+    return [] if user.email else ["Notices need a mail address or a webhook. Set one on Account."]
 
 
 def slurm_mode() -> str:

@@ -5,7 +5,7 @@ import pwd
 import uuid
 from collections.abc import Collection, Iterable
 from datetime import timedelta
-from typing import Final
+from typing import Final, NamedTuple
 
 from django.conf import settings
 from django.contrib.auth import SESSION_KEY
@@ -16,6 +16,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import ProtectedError, QuerySet
 from django.urls import reverse
+from django.utils import timezone
 from django.utils.http import urlsafe_base64_encode
 from django.utils.module_loading import import_string
 from knox.models import AuthToken
@@ -205,12 +206,21 @@ def deactivate(ids: Collection[int]) -> None:
             session.delete()
 
 
-def invitation_path(*, user: User, actor: User | None) -> str:
-    """Return the path at which the user can set a password: once, and within three days."""
+class Invitation(NamedTuple):
+    link: str
+    remark: str
+    """Whether it is being mailed, if the site has a mail server."""
+
+
+@transaction.atomic
+def invite_user(user: User, site_url: str, *, actor: User | None) -> Invitation:
+    """Make, and if possible mail, a link that sets a password: once, and within three days."""
     _check_is_active(user)
     audit(actor=actor, subject="people", summary=f"Made a link for {user} to set a password.")
     key = urlsafe_base64_encode(str(user.pk).encode())
-    return reverse("welcome", args=[key, default_token_generator.make_token(user)])
+    path = reverse("welcome", args=[key, default_token_generator.make_token(user)])
+    link = site_url.rstrip("/") + path
+    return Invitation(link, import_string(settings.MAIL_INVITATION)(user, link, timezone.now()))
 
 
 def _check_is_active(user: User) -> None:

@@ -31,6 +31,7 @@ from cluster.engines.run_folder import RunFolder
 from cluster.models import Node
 from fairshare.models import Association
 from live.revisions import all_revisions, bump
+from notices.services.announcing import keep_cursor_within_history
 from people.models import User
 from people.services import audit
 from scheduling.models import RESTORED, Run
@@ -76,6 +77,7 @@ def restore_backup(path: Path, *, replace: bool) -> None:
                 _check_no_job_is_orphaned(is_this_home)
                 subjects, ids_before = all_revisions(), last_ids()
                 _copy_rows(COPY, "default")
+                keep_cursor_within_history()
                 bump(*subjects, *all_revisions(), RESTORED)
                 audit(actor=None, subject="site", summary=f"Restored the backup {path.name}.")
                 _adopt_run_folders(folder / "runs", is_this_home)

@@ -12,6 +12,7 @@ from requests import RequestException
 from cluster.engines.accounts import why_not_allowed
 from cluster.models import Node, SlurmLink
 from fairshare.selectors.standing import current_tree
+from notices.selectors.deliveries import mail_problem
 from people.models import User
 from people.selectors import active_admins
 from scheduling.algorithms import wording
@@ -30,8 +31,14 @@ class Finding(NamedTuple):
 
 
 def examine() -> list[Finding]:
-    """Check the site's files, scheduling and access, and return what is wrong."""
-    return [*_check_files(), *_check_scheduling(), *_check_access(), *_check_unix_users()]
+    """Check the site's files, scheduling, access and mail, and return what is wrong."""
+    return [
+        *_check_files(),
+        *_check_scheduling(),
+        *_check_access(),
+        *_check_unix_users(),
+        *_check_mail(),
+    ]
 
 
 def _check_files() -> Iterator[Finding]:
@@ -100,3 +107,9 @@ def _check_unix_users() -> Iterator[Finding]:
                 f"The jobs of {user} cannot run as {user.unix_user}. {cause}",
                 "Change or empty their Unix account in the admin panel, or see SHAREWOOD_UIDS.",
             )
+
+
+def _check_mail() -> Iterator[Finding]:
+    if problem := mail_problem():
+        remedy = "Check SHAREWOOD_EMAIL_URL and SHAREWOOD_EMAIL_FROM."
+        yield Finding(f"The last mail was not sent. {problem}", remedy, False)

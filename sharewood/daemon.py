@@ -17,6 +17,9 @@ from cluster.selectors import local_engine
 from cluster.services.census import take_census_if_due
 from lab.services.totals import add_to_totals
 from live.revisions import revision_of
+from notices.services.announcing import ANNOUNCE_PERIOD_S, announce
+from notices.services.courier import COURIER_PERIOD_S, Courier
+from notices.services.outbox import prune_deliveries
 from scheduling.models import RESTORED
 from scheduling.services.cycle.leadership import Leadership
 from scheduling.services.cycle.loop import Scheduler
@@ -68,10 +71,13 @@ def _run_as_leader(stopping: threading.Event) -> None:
     scheduler, restore_revision = Scheduler(make_engines, PERIODIC_CHORES), revision_of(RESTORED)
     is_over = threading.Event()
     db_session, monitor = connection.connection, GpuMonitor(local_engine())
-    # A hung GPU driver or a slow Slurm must not stop the cycle, so each has a thread.
+    courier = Courier()
+    # A hung GPU driver, a slow Slurm or a notice must not stop the cycle, so each has a thread.
     for work in (
         lambda: _repeat(lambda: monitor.step(timezone.now()), MONITOR_PERIOD_S, is_over),
-        lambda: _repeat(lambda: prune(timezone.now()), PRUNE_EVERY_S, is_over),
+        lambda: _repeat(_prune, PRUNE_EVERY_S, is_over),
+        lambda: _repeat(lambda: announce(timezone.now()), ANNOUNCE_PERIOD_S, is_over),
+        lambda: _repeat(lambda: courier.step(timezone.now()), COURIER_PERIOD_S, is_over),
         lambda: poll_slurm(is_over),
     ):
         threading.Thread(target=work, daemon=True).start()
@@ -94,6 +100,11 @@ def _run_as_leader(stopping: threading.Event) -> None:
     finally:
         is_over.set()
         scheduler.close()
+
+
+def _prune() -> None:
+    prune(timezone.now())
+    prune_deliveries(timezone.now())
 
 
 def _repeat(chore: Callable[[], object], period_s: float, is_over: threading.Event) -> None:

@@ -7,8 +7,10 @@ import django_stubs_ext
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
+from notices.algorithms.pacing import ANSWER_WITHIN_S
 from sharewood.databases import database_for
 from sharewood.home import allowed_uids, home_folder, public_url, run_as_uids, secret_key, time_zone
+from sharewood.messaging import mail_sender, mail_server, webhook_hosts
 
 django_stubs_ext.monkeypatch()
 env = environ.Env()
@@ -56,9 +58,19 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 SHARES_WRITE_BACK = "slurm.services.write_back.write_back"
 # Likewise what tells the share tree of a renamed or deleted login, for `people` to call.
 FOLLOW_LOGIN = "fairshare.services.logins.follow_login"
+# And what mails a password link.
+MAIL_INVITATION = "notices.services.contacts.mail_invitation"
+
+_MAIL_SERVER = mail_server()
+globals().update(_MAIL_SERVER)
+HAS_MAIL_SERVER = bool(_MAIL_SERVER)
+DEFAULT_FROM_EMAIL = mail_sender(PUBLIC_URL)
+EMAIL_TIMEOUT = ANSWER_WITHIN_S
+WEBHOOK_HOSTS = webhook_hosts()
 
 INSTALLED_APPS = [
     "slurm",
+    "notices",
     "scheduling",
     "fairshare",
     "cluster",
@@ -200,6 +212,8 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "axes": {"level": "ERROR"},
+        # Its warnings would give a webhook's address, and the receiver's reply.
+        "urllib3": {"level": "ERROR"},
         "django.request": {"level": "ERROR"},
         "django.security.DisallowedHost": {"level": "CRITICAL"},
     },

@@ -9,8 +9,10 @@ from rest_framework.routers import SimpleRouter
 from cluster.web.api import PartitionViewSet
 from fairshare.web.pages import shares
 from lab.web import experiments, reports
+from notices.web import account as notices
+from notices.web.me import CallerView
 from people.web import account
-from people.web.tokens import CallerView, OwnTokenView, TokenView
+from people.web.tokens import OwnTokenView, TokenView
 from scheduling.web import monitoring, pages
 from scheduling.web.classes import HostClassesView, host_classes
 from scheduling.web.jobs_api import JobViewSet
@@ -52,7 +54,8 @@ urlpatterns = [
     path("login/oidc/", logins.begin_oidc, name="oidc"),
     path("login/oidc/reply/", logins.finish_oidc, name="oidc_reply"),
     path("welcome/<uidb64>/<token>/", account.WelcomeView.as_view(), name="welcome"),
-    path("account/", account.account, name="account"),
+    path("account/", notices.account, name="account"),
+    path("account/confirm/<token>/", notices.confirm, name="confirm_address"),
     path("logout/", auth.LogoutView.as_view(), name="logout"),
     path("healthz", monitoring.health),
     path("metrics", monitoring.MetricsView.as_view()),

@@ -70,7 +70,7 @@ def _admit_pods(
     for pod, owner in zip(pods, _owners_in_turn(user, admission), strict=False):
         shape = (in_whole_cores(pod.task),)
         request = JobRequest(
-            shape, pod.name, duration_s=pod.duration_s, time_limit_s=2 * pod.duration_s
+            shape, pod.name, duration_s=pod.duration_s, time_limit_s=2 * pod.duration_s, notify=()
         )
         try:
             jobs.append(admission.admit_among(_simulated_partitions(admission), request, owner))
@@ -95,6 +95,7 @@ def _admit_log(
             account=next((name for name in accounts if name.lower() == job.account.lower()), None),
             duration_s=job.duration_s,
             time_limit_s=job.limit_s,
+            notify=(),
         )
         try:
             jobs.append(admission.admit_among(partitions, request, owner))

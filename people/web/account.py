@@ -9,7 +9,6 @@ from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
-from django.views.decorators.cache import never_cache
 from knox.models import AuthToken
 
 from people.selectors import working_tokens
@@ -55,13 +54,15 @@ class WelcomeView(views.PasswordResetConfirmView):
         return redirect("account")
 
 
-@never_cache
-def account(request: HttpRequest) -> HttpResponse:
-    """Show the user's account page, or make the change that one of its forms asks for."""
+def account(request: HttpRequest, cards: dict[str, Any]) -> HttpResponse:
+    """Show the user's account page, or change their password or tokens as it asks.
+
+    `cards` is the context of the parts that other apps add.
+    """
     user, posted = user_of(request), request.POST
     form = PasswordChangeForm(user, posted if "old_password" in posted else None)
     if request.method != "POST" or form.errors:
-        return _account_page(request, form)
+        return account_page(request, cards, form)
     reply, tokens = redirect("account"), AuthToken.objects.filter(user=user)
     if form.is_bound:
         _change_password(request, form)
@@ -93,11 +94,15 @@ def _change_password(request: HttpRequest, form: PasswordChangeForm) -> None:
     request.session[HAS_NEW_PASSWORD] = True
 
 
-def _account_page(request: HttpRequest, form: PasswordChangeForm) -> HttpResponse:
+def account_page(
+    request: HttpRequest, cards: dict[str, Any], form: PasswordChangeForm | None = None
+) -> HttpResponse:
     """Render the page, with what the last change has left for it to show once."""
     user = user_of(request)
+    form = form or PasswordChangeForm(user)
     form.fields["old_password"].widget.attrs.pop("autofocus")
     context = {
+        **cards,
         "form": form,
         "tokens": working_tokens(user),
         "token_days": TOKEN_DAYS,

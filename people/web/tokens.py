@@ -1,8 +1,8 @@
-"""The API's routes that issue and revoke tokens, and that say who the caller is."""
+"""The API's routes that issue and revoke tokens."""
 
 from drf_spectacular.utils import extend_schema
 from knox.models import AuthToken
-from rest_framework import serializers, status
+from rest_framework import status
 from rest_framework.authtoken.serializers import AuthTokenSerializer
 from rest_framework.permissions import AllowAny
 from rest_framework.request import Request
@@ -32,14 +32,3 @@ class OwnTokenView(APIView):
         tokens = AuthToken.objects.filter(pk=getattr(request.auth, "pk", ""))
         revoke_tokens(tokens, actor=user_of(request))
         return Response(status=status.HTTP_204_NO_CONTENT)
-
-
-class CallerSerializer(serializers.Serializer):
-    name = serializers.CharField(source="username")
-    is_admin = serializers.BooleanField()
-
-
-class CallerView(APIView):
-    @extend_schema(responses=CallerSerializer)
-    def get(self, request: Request) -> Response:
-        return Response(CallerSerializer(user_of(request)).data)

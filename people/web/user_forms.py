@@ -36,6 +36,8 @@ class ChangeUserForm(UserChangeForm):
         if cause := why_name_is_fixed(self.instance):
             # Django shows help as HTML.
             self.fields["new_name"].help_text = escape(f"The name cannot change. {cause}")
+        if self.instance.has_unconfirmed_email:
+            self.fields["email"].help_text = "They set this, and have not confirmed it."
         tokens = working_tokens(self.instance).count()
         self.fields["revoke_tokens"].help_text = f"Tokens that work now: {tokens}."
         for name in STORED_FIELDS:

@@ -9,6 +9,7 @@ from cluster.formats.host_lists import expand_hosts
 from cluster.formats.slurm.resources import Gpus
 from cluster.formats.slurm.values import parse_mib, parse_signal, parse_time_s
 from cluster.formats.text import Source
+from scheduling.algorithms.jobs.occasions import Occasion, in_order
 from scheduling.formats.sbatch_options import RESOURCES, read_options
 
 T = TypeVar("T")
@@ -21,6 +22,14 @@ COPIED: Final = {
 }
 SWITCHES: Final = ("exclusive", "oversubscribe", "hold")
 USUAL_NICE: Final = 100
+MAIL_TYPES: Final = {
+    "NONE": [],
+    "BEGIN": [Occasion.START],
+    "END": [Occasion.END],
+    "FAIL": [Occasion.FAIL],
+    "ALL": [Occasion.START, Occasion.END, Occasion.FAIL],
+    **{f"TIME_LIMIT{percent}": [Occasion.LIMIT] for percent in ("", "_50", "_80", "_90")},
+}
 
 
 class Ranks(NamedTuple):
@@ -52,6 +61,7 @@ class Script:
             "nice": self._read("nice", lambda text: _count(text, 0) if text else USUAL_NICE, 0),
             "requeue": "no-requeue" not in self.options,
             "append": self._read("open-mode", lambda text: text.lower().startswith("a"), False),
+            "notify": self._read("mail-type", self._occasions, None),
         }
 
     def folder(self) -> str:
@@ -116,6 +126,15 @@ class Script:
             "one_per_node": nodes > 1,
         }
         return group, Ranks(ranks, cpus_per_rank, rank_gpus.number)
+
+    def _occasions(self, text: str) -> list[str] | None:
+        """Return the occasions that --mail-type names, or None if it names none that is known."""
+        kinds = [kind.strip() for kind in text.upper().split(",") if kind.strip()]
+        for kind in kinds:
+            if kind not in MAIL_TYPES:
+                self.source.warn(f"--mail-type={kind[:40]} is not supported, and is ignored")
+        named = [MAIL_TYPES[kind] for kind in kinds if kind in MAIL_TYPES]
+        return in_order([name for names in named for name in names]) if named else None
 
     def _nodes_and_ranks(self, named_nodes: int, implied_ranks: int) -> tuple[int, int]:
         nodes = self._read("nodes", lambda text: _count(text.partition("-")[0]), named_nodes)

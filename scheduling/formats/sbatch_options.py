@@ -24,12 +24,12 @@ HONOURED: Final = {
     *RESOURCES,
     *("account", "array", "chdir", "dependency", "error", "exclusive", "export", "hold"),
     *("job-name", "nice", "no-requeue", "open-mode", "output", "oversubscribe", "partition"),
-    *("qos", "requeue", "signal", "time"),
+    *("qos", "requeue", "signal", "time", "mail-type"),
 }
 # None of these can change what a job computes.
 HARMLESS: Final = {
     *("clusters", "comment", "cpu-freq", "distribution", "get-user-env", "gpu-freq", "gres-flags"),
-    *("hint", "kill-on-invalid-dep", "mail-type", "mail-user", "mem-bind", "network", "no-kill"),
+    *("hint", "kill-on-invalid-dep", "mail-user", "mem-bind", "network", "no-kill"),
     *("ntasks-per-core", "parsable", "prefer", "profile", "quiet", "switches", "threads-per-core"),
     *("time-min", "tmp", "verbose", "wait-all-nodes", "wckey"),
 }
@@ -68,6 +68,9 @@ def read_options(source: Source, flags: Sequence[str] = ()) -> dict[str, Option]
                 continue
             for rival in next((group for group in RIVALS if name in group), ()):
                 options.pop(rival, None)
+            if name == "mail-type" and line and name in options:
+                # As in sbatch, these lines add up.
+                value = f"{options[name].value},{value}"
             options[name] = Option(value, line)
     return options
 

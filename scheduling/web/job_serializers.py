@@ -11,7 +11,7 @@ from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.models import Allocation, Job, JobEvent, Run, UsageSample
 from scheduling.selectors.jobs import Wait, as_time, may_read, name_for, warnings_for
 from scheduling.selectors.what_if import Forecast
-from scheduling.web.submissions import TaskGroupSerializer
+from scheduling.web.submissions import NotifyField, TaskGroupSerializer
 
 
 class ReasonSerializer(serializers.Serializer):
@@ -98,6 +98,7 @@ class JobSerializer(serializers.ModelSerializer):
     priority = serializers.SerializerMethodField()
     estimated_start = serializers.SerializerMethodField()
     runs = RunSerializer(many=True)
+    notify = NotifyField()
 
     class Meta:
         model = Job
@@ -107,7 +108,7 @@ class JobSerializer(serializers.ModelSerializer):
             *("tasks", "command", "duration_s", "time_limit_s", "nice", "submitted_at", "runs"),
             *("folder", "kind", "parent", "index", "array", "tally", "retries", "hold"),
             *("host_class", "class_number", "replicas", "quorum", "verdict"),
-            *("label", "slurm_id", "estimated_by"),
+            *("label", "slurm_id", "estimated_by", "notify"),
         ]
 
     def get_name(self, job: Job) -> str:

@@ -11,6 +11,7 @@ from rest_framework.exceptions import PermissionDenied
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from people.selectors import why_unreachable
 from people.web.access import user_of
 from people.web.fields import AnyAccept, validated
 from scheduling.models import STATES, Job
@@ -88,7 +89,8 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     def create(self, request: Request) -> Response:
         submission = validated(SubmissionSerializer, request.data)
         job_request, user, now = request_from(submission), user_of(request), timezone.now()
-        context = self.get_serializer_context() | {"warnings": list(job_request.warnings)}
+        unheard = why_unreachable(user) if job_request.notify else []
+        context = self.get_serializer_context() | {"warnings": [*job_request.warnings, *unheard]}
         if submission.get("dry_run"):
             answer = try_job(job_request, user=user, now=now)
             return Response(ForecastSerializer(answer, context=context).data)

@@ -23,6 +23,7 @@ from cluster.models import validate_name
 from people.web.fields import StrictSerializer, validated
 from scheduling.algorithms.jobs.arrays import Array
 from scheduling.algorithms.jobs.dependencies import parse_dependencies
+from scheduling.algorithms.jobs.occasions import Occasion, in_order
 from scheduling.algorithms.jobs.quorum import MAX_REPLICAS
 from scheduling.algorithms.jobs.tasks import (
     MAX_BANDWIDTH,
@@ -59,6 +60,18 @@ class NamesField(serializers.ListField):
         if isinstance(data, dict):
             data = [f"{key}={value}" for key, value in data.items()]
         return tuple(sorted(set(super().to_internal_value(data))))
+
+
+class NotifyField(serializers.ListField):
+    """A list of the occasions for a notice, read without repeats."""
+
+    child = serializers.ChoiceField(
+        in_order(list(Occasion)),
+        error_messages={"invalid_choice": f"Notices are for: {', '.join(Occasion)}."},
+    )
+
+    def to_internal_value(self, data: Any) -> Any:
+        return in_order(super().to_internal_value(data))
 
 
 class FiniteField(serializers.FloatField):
@@ -154,6 +167,7 @@ class SubmissionSerializer(StrictSerializer):
     )
     begin = serializers.DateTimeField(help_text="Start no earlier than this.")
     hold = serializers.BooleanField()
+    notify = NotifyField(help_text="When its owner is told. By default, as their account says.")
 
     host_class = serializers.CharField(help_text=f"One of {', '.join(ClassType)}.")
     replicas = serializers.IntegerField(min_value=1, max_value=MAX_REPLICAS)

@@ -126,14 +126,19 @@ def token(name: str, days: int) -> None:
 @click.command()
 @click.argument("name")
 def invite(name: str) -> None:
-    """Print a link at which a user can set a password, or replace a forgotten one."""
+    """Print a link at which a user can set a password, or replace a forgotten one.
+
+    It is also mailed to them, if an admin has set their address or they have confirmed it.
+    """
     with opened_site():
         from django.conf import settings
 
-        from people.services import invitation_path, user_named
+        from people.services import invite_user, user_named
 
-        path = invitation_path(user=user_named(name), actor=None)
-        click.echo((settings.PUBLIC_URL or DEFAULT_URL) + path)
+        invitation = invite_user(user_named(name), settings.PUBLIC_URL or DEFAULT_URL, actor=None)
+        click.echo(invitation.link)
+        if invitation.remark:
+            click.echo(invitation.remark, err=True)
 
 
 @click.command()

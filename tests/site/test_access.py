@@ -23,7 +23,7 @@ ALLOWED = {
     **dict.fromkeys(["login/oidc/", "login/oidc/reply/", "POST api/v1/tokens/"], ANYONE),
     **dict.fromkeys(["", "queue/", "jobs/*/", "submit/", "placements/", "partitions/"], USERS),
     **dict.fromkeys(["shares/", "host-classes/", "reports/", "account/", "logout/"], USERS),
-    **dict.fromkeys(["metrics", "admin/logout/"], USERS),
+    **dict.fromkeys(["metrics", "admin/logout/", "account/confirm/*/"], USERS),
     **dict.fromkeys(["lab/", "lab/*/"], ADMINS),
     **{
         f"{method} api/v1/{route}".removeprefix("GET "): roles
@@ -33,7 +33,7 @@ ALLOWED = {
             (USERS, ["GET associations/ associations/*/ associations/*/explanation/"]),
             (USERS, ["GET associations/export/ share-edits/ share-edits/*/"]),
             (USERS, ["GET jobs/ jobs/*/ jobs/*/explanation/ jobs/*/usage/"]),
-            (USERS, ["POST jobs/ jobs/batch/ tokens/revoke/"]),
+            (USERS, ["POST jobs/ jobs/batch/ tokens/revoke/", "PATCH me/"]),
             (OWNER, ["GET jobs/*/log/"]),
             ({"ann"}, ["POST jobs/*/resubmit/"]),
             (CONTROLLERS, ["POST jobs/*/cancel/ jobs/*/hold/ jobs/*/release/"]),

@@ -12,7 +12,10 @@ from scheduling.models import IDLE_GPUS
 ROOT = Path(__file__).parents[2]
 SOURCE = tuple(
     f"{ROOT / app}/"
-    for app in ("sharewood", "lab", "slurm", "scheduling", "fairshare", "cluster", "live", "people")
+    for app in (
+        *("sharewood", "lab", "slurm", "notices", "scheduling"),
+        *("fairshare", "cluster", "live", "people"),
+    )
 )
 WRITE = re.compile(r'\s*(?:INSERT(?: OR \w+)? INTO|UPDATE|DELETE FROM) "?(\w+)')
 
@@ -35,6 +38,7 @@ SUBJECTS = {
 UNFOLLOWED = (
     "Revision User User_groups User_user_permissions AuditEntry Draft Edit ShareSample GpuTime"
     " NodeCredit MachinePolicy Retention JobShape Receipt UsageSample LoadSample PartitionRows"
+    " Delivery HistoryCursor Announcement"
 )
 UNFOLLOWED_COLUMNS = {
     "charged_until",

@@ -82,9 +82,8 @@ def job_for(
 ) -> Job:
     """Make the unsaved job that an admitted request stands for."""
     command = request.command.replace("\r\n", "\n")
-    request = replace(
-        request, command=command, time_limit_s=terms.limit_s, notify=list(request.notify or ())
-    )
+    notify = list(user.notify if request.notify is None else request.notify)
+    request = replace(request, command=command, time_limit_s=terms.limit_s, notify=notify)
     return Job(
         **{stored: getattr(request, name) for name, stored in STORED_AS.items()},
         **_fields_of_parent(request),

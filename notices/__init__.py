@@ -1,0 +1,1 @@
+"""Telling users, by mail and webhook, what has become of their jobs."""
