@@ -20,8 +20,8 @@ class Delivery(models.Model):
     """One message on its way to one user, by one channel."""
 
     class State(models.TextChoices):
-        WAITING = "waiting"
-        SENT = "sent"
+        WAITING = "waiting", "waiting"
+        SENT = "sent", "sent"
         SHARED = "shared", "sent in a shared mail"
         GIVEN_UP = "given up", "given up"
 

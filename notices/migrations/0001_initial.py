@@ -107,8 +107,8 @@ class Migration(migrations.Migration):
                     "state",
                     models.CharField(
                         choices=[
-                            ("waiting", "Waiting"),
-                            ("sent", "Sent"),
+                            ("waiting", "waiting"),
+                            ("sent", "sent"),
                             ("shared", "sent in a shared mail"),
                             ("given up", "given up"),
                         ],

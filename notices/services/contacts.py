@@ -22,7 +22,7 @@ from people.selectors import why_unreachable
 from people.services import audit
 from scheduling.algorithms.jobs.occasions import in_order
 
-TEST: Final = Message("test", "This is a test of your notices from Sharewood")
+TEST: Final = Message("test", "This is a test of your notices")
 CONFIRMATION_LASTS: Final = timedelta(days=3)
 
 

@@ -8,6 +8,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 
@@ -98,7 +99,7 @@ def confirm(request: HttpRequest, token: str) -> HttpResponse:
         request.session[OUTCOME] = "good", "Your address is confirmed."
     except ValidationError as error:
         request.session[OUTCOME] = "bad", error.messages[0]
-    return redirect("account")
+    return redirect(f"{reverse('account')}#notices")
 
 
 def _deliveries(user: User) -> dict[str, Any]:

@@ -97,7 +97,10 @@ def test_a_deleted_admin_is_locked_out_and_history_still_names_them(site, panel)
     assert (other.client.get("/api/v1/me/").status_code, status_with(token)) == (401, 401)
     assert "eve (deleted)" in [edit["actor"] for edit in site.get("share-edits/")["results"]]
     assert "eve (deleted)" in panel.client.get("/admin/people/auditentry/?q=eve").text
-    assert site.client("eve").get("/api/v1/me/").json() == {"name": "eve", "is_admin": False}
+    assert site.client("eve").get("/api/v1/me/").json() == {
+        **{"name": "eve", "is_admin": False, "email": "", "has_webhook": False},
+        **{"notify": [], "warnings": []},
+    }
 
 
 def test_the_tree_follows_a_coordinator_who_is_renamed_and_then_deleted(site, panel):
