@@ -56,6 +56,8 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 SHARES_WRITE_BACK = "slurm.services.write_back.write_back"
 # Likewise what tells the share tree of a renamed or deleted login, for `people` to call.
 FOLLOW_LOGIN = "fairshare.services.logins.follow_login"
+# And what asks Slurm for more time for a run, for `scheduling` to call.
+RAISE_LIMIT_IN_SLURM = "slurm.services.time_limits.raise_limit"
 
 INSTALLED_APPS = [
     "slurm",

@@ -56,6 +56,8 @@ def _why_no_node(
         if not (inventory.with_label(label) & partition_nodes).any():
             return f"asks for label {label}, which no node has"
     if not allowed.any():
+        if group.excluded_nodes:
+            return "excludes every node that would do"
         return "asks for labels and nodes that no one node satisfies"
     if group.gpu_models and not inventory.gpus_of(group.gpu_models)[allowed].any():
         models = [model for model in inventory.models if inventory.gpus_of([model])[allowed].any()]

@@ -1,7 +1,7 @@
 """The costly parts of "why is my job waiting?": who is in its way, and what would help."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -10,6 +10,7 @@ from typing import Any, Final, NamedTuple
 from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU
 from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.tasks import Shape, TaskGroup, totals
+from scheduling.algorithms.jobs.terms import keeps_association
 from scheduling.algorithms.jobs.waiting import WaitingJob
 from scheduling.algorithms.plan import Plan
 from scheduling.algorithms.planner import Planner, Started
@@ -20,7 +21,7 @@ from scheduling.algorithms.snapshot import UNLIMITED_MS, Snapshot
 MAX_BLOCKERS: Final = 8
 # Only the mildest few are confirmed, as each takes a pass of the planner.
 MAX_RELAXATIONS_CHECKED: Final = 3
-# A change that gains less than this is not worth resubmitting for.
+# A change that gains less than this is not worth making.
 MIN_GAIN_MS: Final = 10_000
 MAX_SUGGESTED_LIMIT_S: Final = 30 * 86400
 # The id under which a relaxation's shape joins the snapshot.
@@ -43,6 +44,8 @@ class Suggestion(NamedTuple):
     change: str
     starts_at: float | None
     """When the job would start with the change, or None if at once."""
+    fields: Mapping[str, Any]
+    """The same change, as the fields of a request."""
 
 
 class Advice(NamedTuple):
@@ -126,8 +129,32 @@ def _mildest_relaxation(planner: Planner, job: WaitingJob, shape: Shape) -> Sugg
         ]:
             starts_at = _planned_start(snapshot, relaxation)
             if starts_at is not None and snapshot.offset_ms(starts_at) <= deadline_ms:
-                return Suggestion(relaxation.text, starts_at if starts_at > snapshot.now else None)
+                later = starts_at if starts_at > snapshot.now else None
+                return Suggestion(
+                    relaxation.text, later, _changed_fields(snapshot, job, relaxation)
+                )
     return None
+
+
+def _changed_fields(snapshot: Snapshot, job: WaitingJob, relaxation: Relaxation) -> dict[str, Any]:
+    if relaxation.job.limit_s != job.limit_s:
+        return {"time_limit_s": relaxation.job.limit_s}
+    if relaxation.job.partition != job.partition:
+        return {"partition": snapshot.partitions[relaxation.job.partition].name}
+    return {"tasks": relaxation.shape}
+
+
+def _other_partitions(snapshot: Snapshot, job: WaitingJob) -> list[int]:
+    """List those that the job could move to with nothing else about it changing."""
+    here, tree = snapshot.partitions[job.partition], snapshot.limits.tree
+    return [
+        key
+        for key, rules in snapshot.partitions.items()
+        if key != job.partition
+        and rules.engine == here.engine
+        and job.id not in snapshot.pins
+        and keeps_association(tree, job.association, rules.name)
+    ]
 
 
 def _planned_start(snapshot: Snapshot, relaxation: Relaxation) -> float | None:
@@ -187,9 +214,10 @@ def _relaxations(
             yield from mildest(values, partial(with_less, group_index, field, describe))
 
     alternatives = [
-        Relaxation(0.4, f"partition {rules.name}", job._replace(partition=partition), shape)
-        for partition, rules in snapshot.partitions.items()
-        if partition != job.partition and rules.engine == snapshot.partitions[job.partition].engine
+        Relaxation(
+            0.4, f"partition {snapshot.partitions[key].name}", job._replace(partition=key), shape
+        )
+        for key in _other_partitions(snapshot, job)
     ]
     if any(group.gpu_models for group in shape):
         any_model_shape = tuple(group._replace(gpu_models=()) for group in shape)

@@ -64,6 +64,14 @@ class Backfill:
         return len(self.reservations) >= self.snapshot.policy.max_reservations
 
     @property
+    def is_exhausted(self) -> bool:
+        """Whether the cycle has used up its reservations, or its attempts at them."""
+        return (
+            self._attempts_left <= 0
+            or len(self.reservations) >= self.snapshot.policy.max_reservations
+        )
+
+    @property
     def wake_at(self) -> float:
         """When the first reservation comes due, leaving out those of jobs that Slurm starts."""
         due = (
@@ -88,7 +96,7 @@ class Backfill:
 
         Return None if none can, or if the cycle has used up its reservations or its attempts.
         """
-        if self.is_at_max_reservations or self._attempts_left <= 0:
+        if self.is_exhausted:
             return None
         possibilities, attempts_before = [], self.state.attempts
         for job in variants:
@@ -105,8 +113,9 @@ class Backfill:
         self._attempts_left -= self.state.attempts - attempts_before
         return min(possibilities, key=lambda planned: planned.candidate.offset_ms, default=None)
 
-    def reserve(self, request: PlacementRequest, candidate: Candidate, claims: Claims) -> None:
+    def reserve(self, planned: PlannedPlacement, claims: Claims) -> None:
         """Keep the nodes, and the room under the limits, from all the jobs that follow."""
+        job, request, candidate = planned
         start_ms = candidate.offset_ms
         self.state.reserve(request, candidate)
         self.limit_usage.add(request.job_id, claims, start_ms, start_ms + request.duration_ms)
@@ -114,12 +123,13 @@ class Backfill:
             starts_at=self.snapshot.now + start_ms / 1000,
             placements=candidate.placements,
             has_known_start=start_ms < UNLIMITED_MS // 2,
+            changes=job.changes,
         )
 
     def previous_reservation(self, job: WaitingJob) -> Candidate | None:
         """Return what the cycle before reserved for the job, if that was given as an estimate."""
         reservation = self.snapshot.reservations.get(job.id)
-        if not reservation or not reservation.has_known_start:
+        if not reservation or not reservation.has_known_start or reservation.changes != job.changes:
             return None
         offset_ms = max(0, self.snapshot.offset_ms(reservation.starts_at))
         return Candidate(offset_ms, reservation.placements)
@@ -144,7 +154,7 @@ class Backfill:
     ) -> Candidate | None:
         """Find the first moment from `after_ms` at which the nodes have room.
 
-        A job keeps its `last` reservation unless it can start sooner elsewhere, so that the
+        A job keeps its `previous` reservation unless it can start sooner elsewhere, so that the
         estimates of the jobs behind it stay as they are too.
         """
         state, timeline, core_use = self.state, self.state.timeline, request.core_use

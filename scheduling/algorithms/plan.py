@@ -46,6 +46,8 @@ class Reservation(NamedTuple):
     placements: list[TaskPlacement]
     has_known_start: bool = True
     """Whether `starts_at` can be told to users. It cannot behind a job that has no time limit."""
+    changes: int = 0
+    """How often the job had been changed when this was reserved."""
 
 
 class Eviction(NamedTuple):

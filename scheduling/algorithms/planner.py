@@ -79,6 +79,7 @@ class Planner:
         self._totals = {key: totals(shape) for key, shape in snapshot.shapes.items()}
         # Room only shrinks during a cycle, so a like job that is no shorter would fail too.
         self._shortest_failed_ms: dict[EquivalenceClass, int] = {}
+        self._no_room = cache(NoRoom)
         self._count_present_use()
 
     def consider(self, job: WaitingJob) -> Decision:
@@ -92,11 +93,11 @@ class Planner:
             decision = Waiting(reasons.BEHIND)
         else:
             decision = self._start_or_reserve(job)
-        if isinstance(decision, Started):
-            self.starts.append(decision.start)
-            return decision
         if isinstance(decision, NoRoom):
             self.backfill.note_no_room(job)
+        elif isinstance(decision, Started):
+            self.starts.append(decision.start)
+            return decision
         self._waiting[job.id] = decision
         return decision
 
@@ -172,7 +173,7 @@ class Planner:
                 self._reserve_soonest([job], claims)
             return Waiting(reason)
         if not (job.class_type and self._host_class_gate):
-            return self._find_room((job,), claims)
+            return self._known_lack_of_room(job) or self._find_room((job,), claims)
 
         if refusal := self._host_class_gate.why_refused(job):
             return Waiting(refusal)
@@ -182,6 +183,18 @@ class Planner:
         if not isinstance(decision, Started):
             self._host_class_gate.count_towards_quota(job)
         return decision
+
+    def _known_lack_of_room(self, job: WaitingJob) -> NoRoom | None:
+        """Answer at once for the bulk of a long queue: a like job failed, and nothing is left."""
+        if not self.backfill.is_exhausted or job.id in self.snapshot.pins:
+            return None
+        equivalence = self.requests.equivalence_of(job)
+        duration_ms = self.snapshot.duration_ms(job.limit_s, job.partition, equivalence.core_use)
+        if duration_ms < self._shortest_failed_ms.get(equivalence, NEVER):
+            return None
+        if self._preemption.is_worth_trying(job, equivalence):
+            return None
+        return self._no_room(equivalence, job.limit_s is not None)
 
     def _find_room(self, variants: Sequence[WaitingJob], claims: Claims) -> Decision:
         """Start the job on what is free, or else by preemption, or else reserve for it."""
@@ -267,10 +280,9 @@ class Planner:
         return planned.job
 
     def _reserve(self, planned: PlannedPlacement, claims: Claims) -> None:
-        job, request, candidate = planned
-        if job.class_constraint and self._host_class_gate:
-            self._host_class_gate.bind_siblings(job, candidate.placements)
-        self.backfill.reserve(request, candidate, claims)
+        if planned.job.class_constraint and self._host_class_gate:
+            self._host_class_gate.bind_siblings(planned.job, planned.candidate.placements)
+        self.backfill.reserve(planned, claims)
 
     def _count_present_use(self) -> None:
         """Count what ended runs have spent, and what running and searched-for jobs hold."""

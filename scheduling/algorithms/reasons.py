@@ -58,7 +58,7 @@ def no_class(class_type: str, snapshot: Snapshot) -> Reason:
 def at_limit(applied: AppliedLimit, used: int) -> Reason:
     return Reason(
         "limit",
-        f"{applied}; {amount_in_words(applied.limit.measure, used)} count towards that now.",
+        f"{applied}, with {amount_in_words(applied.limit.measure, used)} taken now.",
     )
 
 
@@ -133,15 +133,17 @@ class Explainer:
                 not_up = ((room_if_idle > 0) & ~suitable_up).nonzero()[0].tolist()
                 closures = {node: snapshot.closures.get(node, DOWN) for node in not_up}
                 awaited = wording.first_few(describe_closures(inventory, closures), most=3)
-                return Reason("nodes_down", f"{needs} It waits for {awaited}.")
+                return Reason("nodes_down", f"It waits for {awaited}. {needs}")
             if room[usable].sum() >= group.size:
                 continue
             if room[suitable_up].sum() >= group.size or room_if_idle[usable].sum() < group.size:
                 withheld = (suitable_up & self.pinned_nodes).nonzero()[0]
                 names = wording.first_few([inventory.names[node] for node in withheld])
-                return Reason("withheld", f"{needs} Pinned jobs have {names} to themselves.")
+                return Reason("withheld", f"Pinned jobs have {names} to themselves. {needs}")
             if room[usable].any():
-                return Reason("no_room", f"{needs} There is room for {room[usable].sum()} now.")
+                return Reason(
+                    "no_room", f"There is room for only {room[usable].sum()} of its tasks. {needs}"
+                )
             return _why_none_fits(free, group, usable)
         return Reason(
             "no_room", "Each group of its tasks has room now, but not all of them at once."
@@ -153,29 +155,26 @@ def _why_none_fits(free: Capacity, group: TaskGroup, usable: Mask) -> Reason:
     needs = _needs_text(group)
     with_gpus = usable & (free.gpu_room(group) > 0)
     if not with_gpus.any():
-        nodes = wording.counted(int(usable.sum()), "node")
         if group.shares_gpu:
             suitable_gpus = free.usable_gpus(group._replace(gpu_milli=1))
-            most_free = (
-                f"of any GPU is {(free.gpu_milli * suitable_gpus)[usable].max() / WHOLE_GPU:g}"
-            )
+            most_free = f"of any is {(free.gpu_milli * suitable_gpus)[usable].max() / WHOLE_GPU:g}"
         else:
-            most_free = f"on any is {free.usable_gpus(group)[usable].sum(axis=1).max()}"
-        text = (
-            f"{_needs_text(group, wording.gpus(group))} {nodes} could run it; "
-            f"the most free {most_free}."
-        )
-        return Reason("gpus_busy", text)
+            most_free = f"on a node is {free.usable_gpus(group)[usable].sum(axis=1).max()}"
+        needs, count = _needs_text(group, wording.gpus(group)), int(usable.sum())
+        nodes = f"{wording.counted(count, 'node')} could run it"
+        return Reason("gpus_busy", f"GPUs are busy: the most free {most_free}. {needs} {nodes}.")
 
-    where = "Where its GPUs are free, the" if group.gpus else "The"
+    where = " where its GPUs are free" if group.gpus else ""
     with_cores = with_gpus & (free.cpu_milli >= group.cpu_milli)
     if not with_cores.any():
         most_free = wording.counted(
             int(free.cpu_milli[with_gpus].max(initial=0)) // MILLI_PER_CORE, "core"
         )
-        return Reason("cores_busy", f"{needs} {where} most free on a node is {most_free}.")
+        return Reason("cores_busy", f"Cores are busy{where}: the most free is {most_free}. {needs}")
     most_free = wording.memory(int(free.memory_mib[with_cores].max(initial=0)))
-    return Reason("memory_busy", f"{needs} Where the rest is free, the most memory is {most_free}.")
+    return Reason(
+        "memory_busy", f"Memory is taken: the most free beside the rest is {most_free}. {needs}"
+    )
 
 
 def _needs_text(group: TaskGroup, resources: str = "") -> str:

@@ -106,6 +106,11 @@ class Snapshot:
         """Return how far from now the run will have ended, at the latest."""
         return self._ends_ms[run.job]
 
+    def may_run_into(self, run: RunningJob, window: Maintenance) -> bool:
+        """Say whether the run may still be on one of the window's nodes when that begins."""
+        is_there = any(window.nodes[placement.node] for placement in run.placements)
+        return is_there and self.end_ms(run) > self.offset_ms(window.starts_at)
+
     def left_ms(self, run: RunningJob) -> int:
         """Return the longest that the run may still need, if nothing preempts it from now on."""
         if run.limit_s is None:

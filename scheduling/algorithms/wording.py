@@ -75,3 +75,10 @@ def request(shape: Shape) -> str:
         return describe_task(group) if group.size == 1 else f"{group.size} × {describe_task(group)}"
 
     return " + ".join(map(describe_group, shape))
+
+
+def tasks(group: TaskGroup) -> str:
+    """Describe all that a group asks for: “2 × worker of 1 GPU and 1 core, not on n3”."""
+    where = {"labelled": group.labels, "on": group.nodes, "not on": group.excluded_nodes}
+    clauses = [f"{words} {first_few(names)}" for words, names in where.items() if names]
+    return ", ".join([f"{group.size} × {group.role} of {needs(group)}", *clauses])

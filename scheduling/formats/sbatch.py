@@ -113,6 +113,7 @@ class Script:
             ],
             "labels": self._read("constraint", _features, None) or [],
             "nodes": hosts,
+            "excluded_nodes": self._read("exclude", expand_hosts, None) or [],
             "one_per_node": nodes > 1,
         }
         return group, Ranks(ranks, cpus_per_rank, rank_gpus.number)

@@ -12,13 +12,13 @@ SHORT: Final = {
     **{"d": "dependency", "e": "error", "G": "gpus", "H": "hold", "J": "job-name", "k": "no-kill"},
     **{"M": "clusters", "m": "distribution", "N": "nodes", "n": "ntasks", "o": "output"},
     **{"p": "partition", "Q": "quiet", "q": "qos", "s": "oversubscribe", "t": "time"},
-    **{"v": "verbose", "w": "nodelist"},
+    **{"v": "verbose", "w": "nodelist", "x": "exclude"},
 }
 FORMER_NAMES: Final = {"tasks": "ntasks", "tasks-per-node": "ntasks-per-node", "workdir": "chdir"}
 RESOURCES: Final = {
     *("nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "cpus-per-gpu", "constraint"),
     *("mem", "mem-per-cpu", "mem-per-gpu", "gres", "gpus", "gpus-per-node", "gpus-per-task"),
-    "nodelist",
+    *("nodelist", "exclude"),
 }
 HONOURED: Final = {
     *RESOURCES,

@@ -17,7 +17,8 @@ from cluster.models import EngineName, Node, OfEngine, Partition
 from fairshare.models import Association, Qos
 from people.models import User
 from scheduling.algorithms.jobs import tasks
-from scheduling.algorithms.jobs.lifecycle import LIVE, State
+from scheduling.algorithms.jobs.dependencies import After
+from scheduling.algorithms.jobs.lifecycle import LIVE, PLACED, STOPPING, State
 from scheduling.algorithms.jobs.running import active_seconds
 
 JOBS: Final = "jobs"
@@ -163,6 +164,27 @@ class Job(models.Model):
     @property
     def can_be_held(self) -> bool:
         return self.state == State.PENDING or (self.is_live and self.kind != self.Kind.PLAIN)
+
+    @property
+    def why_unchangeable(self) -> str | None:
+        """Why nothing about it can be changed any more, if that is so."""
+        if self.slurm_id:
+            return f"Slurm decides for this job, so change it there: its id is {self.label}."
+        if not self.is_live or self.state in STOPPING:
+            return f"Job {self.label} {'is' if self.is_live else 'has ended as'} {self.state}."
+        if self.state == State.PENDING and self.parent_or_self.replicas and self.parent_id:
+            return f"Replicas must be alike, so change job {self.parent_id} as a whole."
+        if self.replicas and self.members.filter(attempts__gt=0).exists():
+            return f"A replica of job {self.pk} has started, and the rest must be like it."
+        if self.array and self.members.exclude(state=State.PENDING).count() >= sum(
+            self.tally.values()
+        ):
+            return f"Every element has started. Give a new limit to each that runs, as {self.pk}_N."
+        return None
+
+    @property
+    def has_live_run(self) -> bool:
+        return self.kind == self.Kind.PLAIN and self.state in PLACED
 
     @property
     def parent_or_self(self) -> "Job":
@@ -313,7 +335,11 @@ class Dependency(models.Model):
         verbose_name_plural = "dependencies"
 
     def __str__(self) -> str:
-        return f"{self.condition}:{self.on_id}"
+        return str(self.after)
+
+    @property
+    def after(self) -> After:
+        return After(self.condition, self.on_id, self.index)
 
 
 class Receipt(models.Model):

@@ -1,5 +1,6 @@
 """Jobs as the pages and the API show them, and who may do what with them."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -7,9 +8,11 @@ from functools import cached_property
 from typing import Final, NamedTuple
 
 import numpy as np
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
+from django.http import Http404
 
 from cluster.algorithms.inventory import Ints
+from cluster.engines.protocol import Outcome
 from cluster.engines.run_folder import LogPart, RunFolder
 from cluster.selectors import runs_folder
 from fairshare.selectors.standing import coordinates, current_tree
@@ -17,15 +20,16 @@ from live.arrays import from_blob
 from live.revisions import per_revision
 from people.models import User
 from scheduling.algorithms import wording
-from scheduling.algorithms.jobs.effects import JobStatus
-from scheduling.algorithms.jobs.lifecycle import LIVE, State
+from scheduling.algorithms.jobs.dependencies import LABEL
+from scheduling.algorithms.jobs.effects import USUAL_CAUSES, JobStatus
+from scheduling.algorithms.jobs.lifecycle import LIVE, Event, State
 from scheduling.algorithms.jobs.quorum import Verdict
 from scheduling.algorithms.jobs.waiting import Reason
 from scheduling.algorithms.plan import Queue
 from scheduling.algorithms.policy import Weights
 from scheduling.algorithms.reasons import NEXT_CYCLE
 from scheduling.algorithms.snapshot import SlurmWait
-from scheduling.models import QUEUE, Job, LastCycle, Run
+from scheduling.models import QUEUE, Job, JobEvent, LastCycle, Run
 from scheduling.selectors.pins import PinRules
 from scheduling.selectors.slurm import slurm_waits
 
@@ -107,7 +111,7 @@ def stored_queue() -> StoredQueue:
     position |= dict(zip(parents.tolist(), (first_indexes + 1).tolist(), strict=True))
     estimates = {
         job: starts_at
-        for job, starts_at, _, has_known_start in cycle.reservations
+        for job, starts_at, _, has_known_start, *_ in cycle.reservations
         if has_known_start
     }
     return StoredQueue(position, Queue(**arrays), reasons, estimates, slurm_waits())
@@ -127,12 +131,26 @@ def jobs_in_full() -> QuerySet[Job]:
 def job_statuses(ids: Collection[int]) -> dict[int, JobStatus]:
     """Read how these jobs stand. Slurm's own are left out, as nothing is committed for them."""
     rows = Job.objects.filter(id__in=ids, slurm_id="").values_list(
-        "id", "state", "hold", "parent__hold", "retries", "retried", "may_requeue"
+        *("id", "hold", "parent__hold", "state", F("retries") - F("retried"), "may_requeue"),
+        *(F("timeout_requeues") - F("timeouts_requeued"), "changes"),
     )
     return {
-        job: JobStatus(state, bool(hold or parent_hold), retries - retried, may_requeue)
-        for job, state, hold, parent_hold, retries, retried, may_requeue in rows
+        job: JobStatus(state, bool(hold or parent_hold), *rest)
+        for job, hold, parent_hold, state, *rest in rows
     }
+
+
+def job_labelled(label: str) -> Job:
+    """Return the job with this id, or the member that a label such as 18_3 names."""
+    if not re.fullmatch(LABEL, label):
+        raise Http404(f"{label} is not a job such as 12 or 12_3.")
+    job, _, index = label.partition("_")
+    lookup = {"parent": job, "index": index} if index else {"id": job}
+    if found := jobs_in_full().filter(**lookup).first():
+        return found
+    raise Http404(
+        f"Job {job} has not issued a member {index}." if index else f"There is no job {job}."
+    )
 
 
 def busy_associations() -> set[int]:
@@ -149,6 +167,26 @@ def may_read(user: User, job: Job) -> bool:
 def name_for(user: User, job: Job) -> str:
     """Return the job's name as this user may see it."""
     return job.private_name if job.private_name and may_read(user, job) else job.name
+
+
+def may_release(user: User, job: Job) -> bool:
+    """Return whether the user may lift the job's hold. An owner cannot lift another person's."""
+    is_held_against_them = job.user_id == user.pk and job.held_by_id not in (None, user.pk)
+    return may_control(user, job) and (user.is_admin or not is_held_against_them)
+
+
+def cause_for(user: User, job: Job, event: JobEvent | None = None) -> str:
+    """Return the cause of an event, or else of the job's end, as this user may see it.
+
+    What an engine says of a run may name its folder, its program or its use of memory.
+    """
+    cause = event.cause if event else job.cause
+    if may_read(user, job) or job.kind != Job.Kind.PLAIN or job.slurm_id or not cause:
+        return cause
+    happened = event.event if event else job.run.outcome if job.run else ""
+    if happened == Event.RETRY:
+        return "Its run ended, and it will run again."
+    return USUAL_CAUSES[Outcome(happened)] if happened in list(Outcome) else cause
 
 
 def may_control(user: User, job: Job) -> bool:

@@ -67,7 +67,7 @@ class _LiveRunReader:
             {gpu.index: bay for bay, gpu in enumerate(node.gpus)}
             for node in cluster.inventory.nodes
         ]
-        self._steady_runs: dict[tuple[int, str], _LiveRun] = {}
+        self._steady_runs: dict[tuple[int, str, int], _LiveRun] = {}
 
     def read(self) -> list[_LiveRun]:
         live = Run.objects.filter(ended_at=None)
@@ -77,19 +77,22 @@ class _LiveRunReader:
         # An id that was rolled back may come again, but with another start.
         rows = list(
             live.values_list(
-                "id", Cast("started_at", TextField()), ExpressionWrapper(is_steady, BooleanField())
+                "id",
+                Cast("started_at", TextField()),
+                "job__changes",
+                ExpressionWrapper(is_steady, BooleanField()),
             )
         )
         known = {
             row[0]: live_run
             for row in rows
-            if row[2] and (live_run := self._steady_runs.get(row[:2]))
+            if row[3] and (live_run := self._steady_runs.get(row[:3]))
         }
         unknown = [row[0] for row in rows if row[0] not in known]
         known |= self._read_uncached(
             live if len(unknown) > MAX_IDS_IN_QUERY else live.filter(id__in=unknown)
         )
-        self._steady_runs = {row[:2]: known[row[0]] for row in rows if row[2] and row[0] in known}
+        self._steady_runs = {row[:3]: known[row[0]] for row in rows if row[3] and row[0] in known}
         return [known[row[0]] for row in rows if row[0] in known]
 
     def _read_uncached(self, runs: QuerySet[Run]) -> dict[int, _LiveRun]:

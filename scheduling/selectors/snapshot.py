@@ -15,10 +15,9 @@ from fairshare.models import TREE
 from fairshare.selectors.standing import current_standing, spent_gpu_time
 from live.revisions import per_revision, read_consistently, revision_of
 from scheduling.algorithms.host_classes.classes import Siblings
-from scheduling.algorithms.jobs.dependencies import After, why_blocked
-from scheduling.algorithms.jobs.lifecycle import LIVE, State
+from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.algorithms.jobs.tasks import Shape, TaskGroup, TaskPlacement
-from scheduling.algorithms.jobs.waiting import Reason, WaitingJob
+from scheduling.algorithms.jobs.waiting import WaitingJob
 from scheduling.algorithms.limits import SiteLimits
 from scheduling.algorithms.placement.fragmentation import RECENT_JOBS, TaskMix, typical_tasks
 from scheduling.algorithms.plan import Reservation
@@ -27,10 +26,10 @@ from scheduling.models import (
     JOBS,
     POLICY,
     RUNS,
-    Dependency,
     Job,
     LastCycle,
 )
+from scheduling.selectors.blocks import blocked_jobs
 from scheduling.selectors.classes import current_classes, waiting_siblings
 from scheduling.selectors.closures import current_closures
 from scheduling.selectors.load import current_load, shapes_by_id
@@ -52,6 +51,7 @@ DRY_RUN_ID: Final = 2**62
 WAITING_FIELDS: Final = (
     *("id", "shape_id", "partition_id", "submitted_at", "association_id", "nice", "qos_id"),
     *("attempts", "time_limit_s", "asked_use", "class_type", "class_number", "parent_id"),
+    "changes",
 )
 
 
@@ -76,8 +76,9 @@ def take_snapshot(
 ) -> Snapshot:
     """Read the site, with its nodes, policy and share tree all as they were at one moment.
 
-    `standing` and `backlog` replace the stored ones, and `dry_run` joins the queue. Jobs may be
-    held or cancelled meanwhile, which the commit checks.
+    `standing` and `backlog` replace the stored ones, and `dry_run` joins the queue, or takes the
+    place of the job with its id. Jobs may be held, changed or cancelled meanwhile, which the commit
+    checks.
     """
     read = partial(_read_snapshot, now.timestamp(), standing, backlog, dry_run)
     return read_consistently(read, NODES, POLICY, TREE)
@@ -93,11 +94,13 @@ def _read_snapshot(
     pin_rules = PinRules(standing.tree, now)
     pins, siblings = pin_rules.of_live_jobs(), waiting_siblings()
     if dry_run:
-        jobs = [*jobs, as_waiting(dry_run)]
+        jobs = _with_dry_run(jobs, dry_run)
         shapes = {**shapes, DRY_RUN_ID: dry_run.shape.groups}
         siblings = {**siblings, DRY_RUN_ID: Siblings(dry_run.replicas or 1)}
+        tried = {job.id for job in jobs if job.shape_id == DRY_RUN_ID}
+        pins = {job: pin for job, pin in pins.items() if job not in tried}
         if pin := pin_rules.of_job(dry_run):
-            pins[DRY_RUN_ID] = pin
+            pins |= dict.fromkeys(tried, pin)
     return Snapshot(
         now=now,
         capacity=load.capacity,
@@ -116,11 +119,24 @@ def _read_snapshot(
         closures=current_closures(now),
         reservations=previous_reservations(),
         pins=pins,
-        blocked=blocked_jobs() | held_back_by_slurm(),
+        blocked=blocked_jobs(now) | held_back_by_slurm(),
         slurm_waits=slurm_waits(),
         host_classes=current_classes(),
         siblings=siblings,
     )
+
+
+def _with_dry_run(jobs: list[WaitingJob], job: Job) -> list[WaitingJob]:
+    """Add an unsaved job to the queue, or put a changed one in place of it and its members."""
+    tried = as_waiting(job)
+    if not any(job.pk in (one.id, one.parent) for one in jobs):
+        return [*jobs, tried]
+    return [
+        tried._replace(id=one.id, parent=one.parent, changes=one.changes + 1)
+        if job.pk in (one.id, one.parent)
+        else one
+        for one in jobs
+    ]
 
 
 def as_waiting(job: Job) -> WaitingJob:
@@ -144,23 +160,7 @@ def backlog_of(states: Sequence[State]) -> Backlog:
 
 def _waiting_job(row: tuple[Any, ...]) -> WaitingJob:
     # By position, since a long queue has tens of thousands.
-    return WaitingJob._make((*row[:3], row[3].timestamp(), *row[4:-1], row[-1] or 0, None))
-
-
-@per_revision(JOBS, RUNS)
-def blocked_jobs() -> dict[int, Reason]:
-    """Return the reason of each job that a hold or a dependency keeps from starting."""
-    dependencies = defaultdict(list)
-    rows = Dependency.objects.filter(job__state=State.PENDING)
-    for job, condition, awaited_job, state in rows.values_list(
-        "job", "condition", "on", "on__state"
-    ):
-        dependencies[job].append((After(condition, awaited_job), state))
-    held = Job.objects.filter(state__in=LIVE).exclude(hold="").values_list("id", "hold")
-    blocked = {
-        job: reason for job, awaited in dependencies.items() if (reason := why_blocked(awaited))
-    }
-    return blocked | {job: Reason("held", text) for job, text in held}
+    return WaitingJob._make((*row[:3], row[3].timestamp(), *row[4:-2], row[-2] or 0, row[-1], None))
 
 
 @per_revision(JOBS)
@@ -189,9 +189,9 @@ def previous_reservations() -> dict[int, Reservation]:
         job: Reservation(
             starts_at,
             [TaskPlacement(node, tuple(bays)) for node, bays in placements],
-            has_known_start,
+            *rest,
         )
-        for job, starts_at, placements, has_known_start in cycle_on_same_nodes.values_list(
+        for job, starts_at, placements, *rest in cycle_on_same_nodes.values_list(
             "reservations", flat=True
         ).first()
         or ()

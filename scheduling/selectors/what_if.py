@@ -7,14 +7,16 @@ from datetime import datetime
 from typing import NamedTuple
 
 from scheduling.algorithms.advice import Suggestion, advise
+from scheduling.algorithms.jobs.dependencies import After
 from scheduling.algorithms.jobs.tasks import task_names
-from scheduling.algorithms.jobs.waiting import Reason
+from scheduling.algorithms.jobs.waiting import Reason, WaitingJob
 from scheduling.algorithms.placement.search import with_search
 from scheduling.algorithms.planner import plan_cycle
 from scheduling.algorithms.policy import SchedulingPolicy
 from scheduling.algorithms.slurm_reasons import without_slurm_starts
-from scheduling.algorithms.snapshot import SlurmWait
+from scheduling.algorithms.snapshot import SlurmWait, Snapshot
 from scheduling.models import Job
+from scheduling.selectors.blocks import why_request_blocked
 from scheduling.selectors.jobs import as_time, estimator
 from scheduling.selectors.snapshot import DRY_RUN_ID, take_snapshot
 
@@ -52,21 +54,25 @@ def search_deadline(policy: SchedulingPolicy) -> Callable[[], bool]:
     return lambda: time.monotonic() > deadline
 
 
-def forecast(job: Job, now: datetime, blocked: Reason | None = None) -> Forecast | None:
-    """Return what the next cycle would do with a job, submitted or not.
+def forecast(job: Job, now: datetime) -> Forecast | None:
+    """Return what the next cycle would do with a stored job, or None if it no longer waits."""
+    snapshot = take_snapshot(now)
+    waiting = next((one for one in snapshot.waiting if job.pk in (one.id, one.parent)), None)
+    return waiting and _forecast(job, waiting, snapshot, now)
 
-    Return None if it no longer waits. `blocked` is what would hold back an unsubmitted job.
-    """
-    snapshot = take_snapshot(now, dry_run=None if job.pk else job)
-    if blocked:
-        snapshot = replace(snapshot, blocked={**snapshot.blocked, DRY_RUN_ID: blocked})
-    asked_id = job.pk or DRY_RUN_ID
-    if not (
-        waiting := next(
-            (queued for queued in snapshot.waiting if asked_id in (queued.id, queued.parent)), None
-        )
-    ):
-        return None
+
+def forecast_of_dry_run(job: Job, after: Sequence[After], now: datetime) -> Forecast:
+    """Return what it would do with a job that is new, or changed but not yet saved."""
+    snapshot = take_snapshot(now, dry_run=job)
+    waiting = next(one for one in snapshot.waiting if one.shape_id == DRY_RUN_ID)
+    own_id = job.pk if job.pk in (waiting.id, waiting.parent) else DRY_RUN_ID
+    blocked = {key: reason for key, reason in snapshot.blocked.items() if key != own_id}
+    if reason := why_request_blocked(job, after, now):
+        blocked[own_id] = reason
+    return _forecast(job, waiting, replace(snapshot, blocked=blocked), now)
+
+
+def _forecast(job: Job, waiting: WaitingJob, snapshot: Snapshot, now: datetime) -> Forecast:
     job_id, plan = waiting.id, without_slurm_starts(plan_cycle(snapshot), snapshot)
     if job_id in plan.waits:
         ahead, estimate = list(plan.waits).index(job_id), as_time(plan.estimate(job_id))

@@ -7,9 +7,10 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from scheduling.algorithms.advice import Suggestion
+from scheduling.algorithms.extension import Delay
 from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.models import Allocation, Job, JobEvent, Run, UsageSample
-from scheduling.selectors.jobs import Wait, as_time, may_read, name_for, warnings_for
+from scheduling.selectors.jobs import Wait, as_time, cause_for, may_read, name_for, warnings_for
 from scheduling.selectors.what_if import Forecast
 from scheduling.web.submissions import TaskGroupSerializer
 
@@ -27,10 +28,34 @@ class TaskPlaceSerializer(serializers.Serializer):
 
 class SuggestionSerializer(serializers.Serializer):
     change = serializers.CharField()
+    patch = serializers.SerializerMethodField(help_text="The body of a PATCH that makes it.")
     estimated_start = serializers.SerializerMethodField(help_text="Null if it would start now.")
 
     def get_estimated_start(self, suggestion: Suggestion) -> datetime | None:
         return as_time(suggestion.starts_at)
+
+    def get_patch(self, suggestion: Suggestion) -> dict[str, Any]:
+        if "tasks" in suggestion.fields:
+            return {"tasks": TaskGroupSerializer(suggestion.fields["tasks"], many=True).data}
+        return dict(suggestion.fields)
+
+
+class DelaySerializer(serializers.Serializer):
+    job = serializers.IntegerField()
+    estimated_start = serializers.SerializerMethodField()
+    delayed_start = serializers.SerializerMethodField(help_text="Null if there is no estimate.")
+
+    def get_estimated_start(self, delay: Delay) -> datetime | None:
+        return as_time(delay.starts_at)
+
+    def get_delayed_start(self, delay: Delay) -> datetime | None:
+        return as_time(delay.would_start_at)
+
+
+class LimitChangeSerializer(serializers.Serializer):
+    time_limit_s = serializers.IntegerField()
+    delayed = DelaySerializer(many=True)
+    warnings = serializers.ListField(child=serializers.CharField())
 
 
 class ForecastSerializer(serializers.Serializer):
@@ -72,9 +97,14 @@ class RunSerializer(serializers.ModelSerializer):
 
 
 class JobEventSerializer(serializers.ModelSerializer):
+    cause = serializers.SerializerMethodField()
+
     class Meta:
         model = JobEvent
         fields = ["at", "event", "state", "cause"]
+
+    def get_cause(self, event: JobEvent) -> str:
+        return cause_for(self.context["request"].user, event.job, event)
 
 
 class JobSerializer(serializers.ModelSerializer):
@@ -89,6 +119,8 @@ class JobSerializer(serializers.ModelSerializer):
     command = serializers.SerializerMethodField(help_text="Null unless it is the caller's own.")
     folder = serializers.SerializerMethodField(help_text="Null unless it is the caller's own.")
     exit_code = serializers.IntegerField(allow_null=True)
+    begin = serializers.DateTimeField(source="begin_at", allow_null=True)
+    requeue_on_timeout = serializers.IntegerField(source="timeout_requeues")
     host_class = serializers.CharField(source="class_type")
     tally = serializers.DictField(child=serializers.IntegerField())
     strategy = serializers.CharField(source="run.strategy", allow_null=True)
@@ -107,7 +139,7 @@ class JobSerializer(serializers.ModelSerializer):
             *("tasks", "command", "duration_s", "time_limit_s", "nice", "submitted_at", "runs"),
             *("folder", "kind", "parent", "index", "array", "tally", "retries", "hold"),
             *("host_class", "class_number", "replicas", "quorum", "verdict"),
-            *("label", "slurm_id", "estimated_by"),
+            *("label", "slurm_id", "estimated_by", "begin", "requeue_on_timeout"),
         ]
 
     def get_name(self, job: Job) -> str:
@@ -125,7 +157,7 @@ class JobSerializer(serializers.ModelSerializer):
     @extend_schema_field(ReasonSerializer(allow_null=True))
     def get_reason(self, job: Job) -> dict[str, str] | None:
         if job.state in (State.FAILED, State.TIMEOUT):
-            return {"code": job.state, "text": job.cause}
+            return {"code": job.state, "text": cause_for(self.context["request"].user, job)}
         return (wait := self._wait(job)) and wait.reason._asdict()
 
     def get_position(self, job: Job) -> int | None:

@@ -1,28 +1,50 @@
 """The API's routes for submitting, listing and controlling jobs."""
 
+from collections.abc import Sequence
 from typing import Any, Final
 
 from django.http import HttpResponse
 from django.utils import timezone
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import OpenApiParameter, PolymorphicProxySerializer, extend_schema
 from rest_framework import serializers, status, viewsets
 from rest_framework.decorators import action
 from rest_framework.exceptions import PermissionDenied
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from people.models import User
 from people.web.access import user_of
 from people.web.fields import AnyAccept, validated
+from scheduling.algorithms.jobs.dependencies import why_blocked
 from scheduling.models import STATES, Job
-from scheduling.selectors.jobs import jobs_in_full, log_of, logged_run, may_read, stored_queue
+from scheduling.selectors.blocks import awaited_states
+from scheduling.selectors.jobs import (
+    job_labelled,
+    jobs_in_full,
+    log_of,
+    logged_run,
+    may_read,
+    stored_queue,
+)
 from scheduling.selectors.listing import InQueueOrder
 from scheduling.selectors.what_if import forecast
+from scheduling.services.jobs.changes import change_waiting_job, try_change
 from scheduling.services.jobs.control import cancel_job, hold_job, release_job
-from scheduling.services.jobs.submission import resubmit_job, submit_job, submit_jobs, try_job
+from scheduling.services.jobs.requests import JobRequest
+from scheduling.services.jobs.resubmission import request_to_repeat, resubmit_job
+from scheduling.services.jobs.submission import submit_job, submit_jobs, try_job
+from scheduling.services.jobs.time_limits import change_limit, try_limit
+from scheduling.web.job_changes import (
+    JobChangeSerializer,
+    ResubmissionSerializer,
+    changes_from,
+    request_with,
+)
 from scheduling.web.job_serializers import (
     ForecastSerializer,
     JobDetailSerializer,
     JobSerializer,
+    LimitChangeSerializer,
     UsageSampleSerializer,
 )
 from scheduling.web.submissions import BatchSerializer, SubmissionSerializer, request_from
@@ -33,6 +55,11 @@ FILTERS: Final = {
 }
 KEY: Final = OpenApiParameter(
     "Idempotency-Key", location="header", description="A repeat within a week gets the same job."
+)
+
+
+CHANGE_REPLY: Final = PolymorphicProxySerializer(
+    "ChangeReply", [JobDetailSerializer, ForecastSerializer, LimitChangeSerializer], None
 )
 
 
@@ -53,7 +80,10 @@ class LogPartSerializer(serializers.Serializer):
 
 class JobViewSet(viewsets.ReadOnlyModelViewSet):
     queryset = jobs_in_full()
-    lookup_value_regex = "[0-9]{1,18}"
+    lookup_value_regex = "[0-9_]{1,28}"
+
+    def get_object(self) -> Job:
+        return job_labelled(self.kwargs["pk"])
 
     def get_serializer_class(self) -> type[JobSerializer]:
         return JobSerializer if self.action == "list" else JobDetailSerializer
@@ -88,12 +118,28 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
     def create(self, request: Request) -> Response:
         submission = validated(SubmissionSerializer, request.data)
         job_request, user, now = request_from(submission), user_of(request), timezone.now()
-        context = self.get_serializer_context() | {"warnings": list(job_request.warnings)}
         if submission.get("dry_run"):
-            answer = try_job(job_request, user=user, now=now)
-            return Response(ForecastSerializer(answer, context=context).data)
+            return _dry_run(job_request, user)
         job = submit_job(job_request, user=user, now=now, key=_idempotency_key(request))
-        return Response(JobDetailSerializer(job, context=context).data, status.HTTP_201_CREATED)
+        return Response(self._described(job, job_request.warnings), status.HTTP_201_CREATED)
+
+    @extend_schema(request=JobChangeSerializer, responses=CHANGE_REPLY)
+    def partial_update(self, request: Request, pk: str) -> Response:
+        """Changes a waiting job, or a running job's limit."""
+        job, given = self.get_object(), validated(JobChangeSerializer, request.data)
+        changes, actor, now = changes_from(given), user_of(request), timezone.now()
+        warnings = []
+        if job.has_live_run and given.get("dry_run"):
+            return Response(
+                LimitChangeSerializer(try_limit(job, changes, actor=actor, now=now)).data
+            )
+        if given.get("dry_run"):
+            return Response(ForecastSerializer(try_change(job, changes, actor=actor, now=now)).data)
+        if job.has_live_run:
+            warnings = change_limit(job, changes, actor=actor, now=now).warnings
+        else:
+            change_waiting_job(job, changes, actor=actor, now=now)
+        return Response(self._described(self.get_object(), warnings))
 
     @extend_schema(parameters=[KEY], request=BatchSerializer, responses={201: BatchSerializer})
     @action(detail=False, methods=["post"])
@@ -132,17 +178,35 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         release_job(job_id=self.get_object().pk, actor=user_of(request), now=timezone.now())
         return self.retrieve(request)
 
-    @extend_schema(request=None, responses={201: JobDetailSerializer})
+    @extend_schema(
+        parameters=[KEY],
+        request=ResubmissionSerializer,
+        responses={201: JobDetailSerializer, 200: ForecastSerializer},
+    )
     @action(detail=True, methods=["post"])
     def resubmit(self, request: Request, pk: str) -> Response:
-        job = resubmit_job(self.get_object(), user=user_of(request), now=timezone.now())
-        return Response(self.get_serializer(job).data, status.HTTP_201_CREATED)
+        """Submits the job again, with any fields of a submission changed."""
+        old, given = self.get_object(), validated(ResubmissionSerializer, request.data)
+        failed_only, takes = (
+            bool(given.pop(name, 0)) for name in ("failed_only", "take_dependants")
+        )
+        base = request_to_repeat(old, user=user_of(request), failed_only=failed_only)
+        again = request_with(base, given)
+        if given.get("dry_run"):
+            return _dry_run(again, old.user)
+        key = _idempotency_key(request)
+        job = resubmit_job(old, again, now=timezone.now(), key=key, take_dependants=takes)
+        blocked = why_blocked(awaited_states(again.after).items())
+        warnings = [*again.warnings, *([blocked.text] if blocked else [])]
+        return Response(self._described(job, warnings), status.HTTP_201_CREATED)
 
     @extend_schema(responses=UsageSampleSerializer(many=True))
     @action(detail=True, pagination_class=None)
     def usage(self, request: Request, pk: str) -> Response:
         """What its latest run really used, over time."""
-        run = logged_run(self.get_object())
+        if not may_read(user_of(request), job := self.get_object()):
+            raise PermissionDenied("Only its owner or an admin may see what a job uses.")
+        run = logged_run(job)
         return Response(UsageSampleSerializer(run.samples.all() if run else [], many=True).data)
 
     @extend_schema(parameters=[LogPartSerializer], responses={(200, "text/plain"): str})
@@ -156,6 +220,15 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         data, offset = log_of(run, **validated(LogPartSerializer, request.query_params))
         headers = {"Log-Offset": offset, "Log-Run": run.pk if run else 0}
         return HttpResponse(data, "text/plain; charset=utf-8", headers=headers)
+
+    def _described(self, job: Job, warnings: Sequence[str]) -> Any:
+        context = self.get_serializer_context() | {"warnings": warnings}
+        return JobDetailSerializer(job, context=context).data
+
+
+def _dry_run(request: JobRequest, user: User) -> Response:
+    answer = try_job(request, user=user, now=timezone.now())
+    return Response(ForecastSerializer(answer, context={"warnings": list(request.warnings)}).data)
 
 
 def _idempotency_key(request: Request) -> str:

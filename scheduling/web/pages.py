@@ -6,7 +6,7 @@ from typing import Any, Final
 from django import forms
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse, QueryDict
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import render
 
 from cluster.algorithms.host_classes import ClassType
 from cluster.selectors import current_cluster
@@ -20,11 +20,14 @@ from scheduling.selectors import listing
 from scheduling.selectors.availability import current_availability
 from scheduling.selectors.classes import current_classes
 from scheduling.selectors.jobs import (
+    cause_for,
+    job_labelled,
     jobs_in_full,
     log_of,
     logged_run,
     may_control,
     may_read,
+    may_release,
     stored_queue,
     warnings_for,
 )
@@ -101,10 +104,12 @@ def queue(request: HttpRequest) -> HttpResponse:
     return render(request, "queue.html", context)
 
 
-def job(request: HttpRequest, job_id: int) -> HttpResponse:
+def job(request: HttpRequest, job_id: str) -> HttpResponse:
     """Show a job's page, with the end of its log for those who may read it."""
-    user, job = user_of(request), get_object_or_404(jobs_in_full(), pk=job_id)
+    user, job = user_of(request), job_labelled(job_id)
     can_control = may_control(user, job) and not job.slurm_id
+    holds = (one for one in (job, job.parent) if one and one.hold and job.can_be_held)
+    held = next(holds, None)
     context: dict[str, Any] = {
         "job": job,
         "pin": job.is_live and PinRules(current_tree()).of_job(job),
@@ -112,7 +117,12 @@ def job(request: HttpRequest, job_id: int) -> HttpResponse:
         "wait": stored_queue().wait_of(job),
         "may_read": may_read(user, job),
         "may_cancel": can_control and allows(job.state, Event.CANCEL),
-        "may_hold": can_control and job.can_be_held,
+        "may_hold": can_control and job.can_be_held and not held,
+        "releasable": held if held and may_release(user, held) else None,
+        "may_change": may_read(user, job) and not job.why_unchangeable,
+        "cause": cause_for(user, job),
+        "history": [(event, cause_for(user, job, event)) for event in job.history.all()],
+        "partitions": current_cluster().partitions.values(),
         "has_run": (run := logged_run(job)),
         "began": job.run if job.kind == Job.Kind.PLAIN else run,
     }
@@ -157,7 +167,12 @@ def _members_context(parent: Job, query: QueryDict) -> dict[str, Any]:
     if state := query.get("state"):
         members = members.filter(state=state) if state in parent.tally else members.none()
     page = Paginator(members, ROWS_PER_PAGE).get_page(query.get("page"))
-    return {"page": page, **_table_context(page)}
+    counted = parent.tally.get(state, 0) if state else sum(parent.tally.values())
+    return {
+        "page": page,
+        "unissued": max(0, counted - page.paginator.count),
+        **_table_context(page),
+    }
 
 
 def _counts_by_view() -> dict[str, int]:

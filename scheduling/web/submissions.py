@@ -84,6 +84,7 @@ class TaskGroupSerializer(StrictSerializer):
     gpu_models = NamesField(max_length=100)
     labels = NamesField(max_length=100)
     nodes = NamesField(max_length=MAX_TASKS, help_text="Only these nodes will do.")
+    excluded_nodes = NamesField(max_length=MAX_TASKS, help_text="These nodes will not do.")
     bandwidth = FiniteField(default=1.0, min_value=0, max_value=MAX_BANDWIDTH)
     one_per_node = serializers.BooleanField(default=False, help_text="No two share a node.")
 
@@ -146,7 +147,7 @@ class SubmissionSerializer(StrictSerializer):
     warning_s = serializers.IntegerField(min_value=0, max_value=MAX_SECONDS)
 
     array = serializers.CharField(max_length=20_000)
-    dependency = serializers.CharField(max_length=20_000)
+    dependency = serializers.CharField(allow_blank=True, max_length=20_000)
     retries = serializers.IntegerField(min_value=0, max_value=MAX_RETRIES)
     requeue = serializers.BooleanField(help_text="Run again if a run is lost.")
     requeue_on_timeout = serializers.IntegerField(
@@ -231,12 +232,12 @@ class BatchSerializer(StrictSerializer):
         return jobs
 
 
-def request_from(submission: Mapping[str, Any]) -> JobRequest:
+def request_from(submission: Mapping[str, Any], *, reads_script: bool = True) -> JobRequest:
     """Build a job request from a submission's validated data, and from its script if it has one."""
     fields = {
         name: value for name, value in submission.items() if name not in ("dry_run", "sbatch")
     }
-    if "sbatch" in submission or is_batch_script(submission.get("command", "")):
+    if reads_script and ("sbatch" in submission or is_batch_script(submission.get("command", ""))):
         try:
             fields = _with_script(fields, submission.get("sbatch", ()))
         except FormatError as error:

@@ -12,15 +12,17 @@ from django.utils.html import format_html
 from cluster.engines.protocol import STANDARD_OUTPUT
 from scheduling.algorithms import wording
 from scheduling.algorithms.availability import GpuStatus
-from scheduling.selectors.jobs import name_for
+from scheduling.selectors.jobs import cause_for, name_for
 
 register = template.Library()
 register.filter("request_text", wording.request)
 register.filter("words", lambda text: text.split())
 register.filter("spaced", lambda name: name.replace("_", " "))
 register.filter("name_for", lambda job, user: name_for(user, job))
+register.filter("cause_for", lambda job, user: cause_for(user, job))
 register.filter("needs", wording.needs)
 register.filter("duration", wording.duration)
+register.filter("exact_duration", wording.exact_duration)
 
 
 @register.filter

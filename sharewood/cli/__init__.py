@@ -5,11 +5,12 @@ from typing import Any
 import click
 
 from cluster.formats.text import FormatError
-from sharewood.cli import client, files, offline, site, upkeep
+from sharewood.cli import changes, client, files, offline, site, upkeep
 from sharewood.cli.common import tune_interpreter
 from sharewood.cli.simulate import lab_run, simulate
 from sharewood.cli.slurm import slurm
 from sharewood.cli.submit import submit
+from sharewood.cli.waiting import wait
 
 
 class Sharewood(click.Group):
@@ -34,6 +35,8 @@ for command in (
     slurm,
     simulate,
     lab_run,
+    wait,
+    *changes.COMMANDS,
     *client.COMMANDS,
     *site.COMMANDS,
     *upkeep.COMMANDS,

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import click
 
@@ -83,13 +83,23 @@ def show(job: int, as_json: bool) -> None:
     warn(details["warnings"])
 
 
-def _job_command(verb: str, summary: str) -> click.Command:
+def _own_jobs(server: Connection, applies: Callable[[tables.Row], bool]) -> list[int]:
+    """List the caller's live jobs, those that wait first so that none starts in another's place."""
+    jobs = server.every("jobs/", user=server.get("me/")["name"], state=LIVE)
+    jobs.sort(key=lambda job: job["state"] != "pending")
+    return [job["id"] for job in jobs if applies(job) and not job["slurm_id"]]
+
+
+def _job_command(verb: str, summary: str, applies: Callable[[tables.Row], bool]) -> click.Command:
     @click.command(verb, help=summary)
-    @click.argument("jobs", type=JobId(), nargs=-1, required=True)
+    @click.argument("jobs", type=JobId(), nargs=-1)
+    @click.option("--me", is_flag=True, help="All of your own that it applies to.")
     @json_option
-    def act(jobs: Sequence[int], as_json: bool) -> None:
+    def act(jobs: Sequence[int], me: bool, as_json: bool) -> None:
+        if bool(jobs) == me:
+            raise click.UsageError("Give either job ids or --me.")
         server, has_failed = Connection.current(), False
-        for job_id in jobs:
+        for job_id in jobs or _own_jobs(server, applies):
             try:
                 job = server.post(f"jobs/{job_id}/{verb}/")
             except Unreachable:
@@ -124,7 +134,7 @@ def shares(as_json: bool) -> None:
 
 COMMANDS = (
     *(login, logout, queue, show, logs, nodes, shares),
-    _job_command("cancel", "Stop jobs, or take them out of the queue."),
-    _job_command("hold", "Keep waiting jobs from starting."),
-    _job_command("release", "Let held jobs start."),
+    _job_command("cancel", "Stop jobs, or take them out of the queue.", lambda job: True),
+    _job_command("hold", "Keep waiting jobs from starting.", lambda job: not job["placements"]),
+    _job_command("release", "Let held jobs start.", lambda job: bool(job["hold"])),
 )

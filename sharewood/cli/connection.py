@@ -23,8 +23,6 @@ PAGE: Final = 1000
 class Unreachable(click.ClickException):
     """The error for a server that cannot be reached, or that answers with a 5xx status."""
 
-    pass
-
 
 class Connection(NamedTuple):
     """A server's address, and the token to use there."""
@@ -64,6 +62,9 @@ class Connection(NamedTuple):
     def post(self, route: str, body: object = None, key: str = "") -> Any:
         return self._json(self.call(route, {}, json.dumps(body or {}).encode(), key)[0] or b"null")
 
+    def patch(self, route: str, body: object) -> Any:
+        return self._json(self.call(route, {}, json.dumps(body).encode(), method="PATCH")[0])
+
     def every(self, route: str, **query: Any) -> list[Any]:
         """Return the rows of all pages of a list."""
         rows: list[Any] = []
@@ -74,9 +75,14 @@ class Connection(NamedTuple):
                 return rows
 
     def call(
-        self, route: str, query: dict[str, Any], body: bytes | None = None, key: str = ""
+        self,
+        route: str,
+        query: dict[str, Any],
+        body: bytes | None = None,
+        key: str = "",
+        method: str | None = None,
     ) -> tuple[bytes, Message]:
-        """Send a GET, or a POST if there is a body, and return the reply's body and headers.
+        """Send a request, by default a GET or with a body a POST, and return the reply.
 
         `key` is an idempotency key.
         """
@@ -88,6 +94,7 @@ class Connection(NamedTuple):
                 f"{self.url}/api/v1/{route}?{query_string}",
                 body,
                 {"Content-Type": "application/json"},
+                method=method,
             )
             if key:
                 request.add_header("Idempotency-Key", key)

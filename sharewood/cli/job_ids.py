@@ -18,14 +18,9 @@ class JobId(click.ParamType):
     name = "job"
 
     def convert(self, value: str, param: Any, ctx: Any) -> int:
-        if not (match := re.fullmatch("([0-9]{1,18})(?:_([0-9]{1,9}))?", value)):
+        if not re.fullmatch("[0-9]{1,18}(_[0-9]{1,9})?", value):
             self.fail(f"{value!r} is not a job such as 12 or 12_3")
-        if match[2] is None:
-            return int(value)
-        members = Connection.current().get("jobs/", parent=match[1], index=match[2])["results"]
-        if not members:
-            raise click.ClickException(f"Job {match[1]} has not issued a member {match[2]}.")
-        return members[0]["id"]
+        return Connection.current().get(f"jobs/{value}/")["id"] if "_" in value else int(value)
 
     def shell_complete(self, ctx: Any, param: Any, incomplete: str) -> list[CompletionItem]:
         with contextlib.suppress(click.ClickException):

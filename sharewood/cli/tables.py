@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import zip_longest
 from typing import Any
 
 Row = Mapping[str, Any]
@@ -50,7 +51,8 @@ def job(row: Row) -> str:
         ("After", ", ".join(row["dependencies"])),
         ("Elements", _tally(row)),
         ("Folder", row["folder"]),
-        ("Command", row["command"]),
+        ("Not before", row["begin"] and local_time(row["begin"])),
+        *zip_longest(["Command"], (row["command"] or "").expandtabs().splitlines(), fillvalue=""),
         *((task["task"], place(task)) for task in row["placements"]),
         *((local_time(event["at"]), event["cause"]) for event in row["history"]),
     ]
@@ -160,8 +162,8 @@ def _start(row: Row) -> str:
 
 
 def _why_or_where(row: Row) -> str:
-    if row["array"] and row["state"] != "pending":
-        return _tally(row)
+    if row["array"] and (row["state"] != "pending" or len(row["tally"]) > 1):
+        return f"{row['hold']} {_tally(row)}".strip()
     where = ",".join(dict.fromkeys(task["node"] for task in row["placements"]))
     return row["reason"]["text"] if row["reason"] else f"{where} {row['verdict']}"
 

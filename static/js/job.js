@@ -1,12 +1,14 @@
 import { api } from "./api.js";
 import { axis, draw, line } from "./charts.js";
-import { byId, embedded, fill, latestOnly, throttled } from "./dom.js";
+import { openChange } from "./change.js";
+import { byId, embedded, fill, h, latestOnly, throttled } from "./dom.js";
 import { outlook } from "./forecast.js";
 import { refetch } from "./page.js";
 
 const logWindow = byId("log-window");
 let isAtEnd = true;
 let chartedSearch = "";
+let explainedWait = "";
 
 function drawLinks() {
   const svg = document.querySelector(".diagram svg");
@@ -45,9 +47,24 @@ function drawSearch() {
 }
 
 const waits = () => "waits" in byId("progress").dataset;
+
+/** The button that makes the suggested change, for whoever may make it. */
+function offer(suggestion) {
+  if (!suggestion || !("mayChange" in byId("progress").dataset)) return [];
+  const onclick = () => act(async () => {
+    await api("PATCH", `jobs/${byId("progress").dataset.job}/`, suggestion.patch);
+    fill(byId("advice"));
+  });
+  return [
+    " ",
+    h("button", { id: "take-advice", type: "button", onclick }, `Use ${suggestion.change}`),
+    h("span", { className: "muted" }, " Only its owner knows whether the job can do with less."),
+  ];
+}
+
 const explain = latestOnly(
   () => api("GET", `jobs/${byId("progress").dataset.job}/explanation/`),
-  (answer) => fill(byId("advice"), waits() && !answer.starts_now && outlook(answer)),
+  (answer) => fill(byId("advice"), waits() && !answer.starts_now && [...outlook(answer), ...offer(answer.suggestion)]),
   () => fill(byId("advice")),
 );
 // Each answer costs the server several cycles' work.
@@ -83,8 +100,13 @@ function usageFigure(samples) {
 }
 
 function show() {
-  if (waits()) keepExplained();
-  else fill(byId("advice"));
+  // Advice for the job as it was before a change, or for another wait, must not stay on offer.
+  const { waits: wait = "" } = byId("progress").dataset;
+  if (wait !== explainedWait) fill(byId("advice"));
+  if (wait && wait !== explainedWait) explain();
+  else keepExplained();
+  explainedWait = wait;
+  if (byId("problem").dataset.state !== byId("state").textContent) fill(byId("problem"));
   drawLinks();
   drawSearch();
   keepUsageDrawn();
@@ -101,13 +123,20 @@ show();
 // A log grows without any revision, so it is polled.
 setInterval(() => "isReal" in byId("usage").dataset && "follow" in byId("progress").dataset && refetch(), 1000);
 
-document.addEventListener("click", async ({ target }) => {
-  const { action } = target.dataset;
-  if (!action || (action === "cancel" && !confirm("Cancel this job?"))) return;
+/** Does what a button asks. A refusal shows until the next try, or until the job's state changes. */
+async function act(request) {
+  fill(byId("problem"));
   try {
-    const { id } = await api("POST", `jobs/${byId("progress").dataset.job}/${action}/`);
-    if (action === "resubmit") location.assign(`/jobs/${id}/`);
+    await request();
   } catch (error) {
-    byId("problem").textContent = error.message;
+    fill(byId("problem"), error.message);
+    byId("problem").dataset.state = byId("state").textContent;
   }
+  refetch();
+}
+
+document.addEventListener("click", ({ target }) => {
+  const { action } = target.dataset;
+  if (target.id === "change") act(() => openChange(byId("progress").dataset.job));
+  else if (action && (target.id !== "cancel" || confirm("Cancel this job?"))) act(() => api("POST", `jobs/${action}/`));
 });

@@ -1,7 +1,6 @@
 import { api } from "./api.js";
 import { byId, fill, latestOnly, throttled } from "./dom.js";
-import { outlook } from "./forecast.js";
-import { counted } from "./format.js";
+import { verdictOn } from "./forecast.js";
 import { subscribe } from "./live.js";
 
 const LISTS = ["gpu_models", "labels", "nodes", "compare"];
@@ -35,14 +34,7 @@ function say(tone, ...words) {
   fill(byId("verdict"), ...words);
 }
 
-function showForecast(answer) {
-  const { starts_now, placements, reason, jobs_ahead } = answer;
-  const place = jobs_ahead ? `behind ${counted(jobs_ahead, "job")}` : "first in the queue";
-  if (!starts_now) return say("warn", `Would wait, ${place}. ${reason.text}\n`, outlook(answer));
-  const nodes = [...new Set(placements.map(({ node }) => node))];
-  say("good", `Starts now on ${nodes.length > 6 ? counted(nodes.length, "node") : nodes.join(", ")}.`);
-}
-
+const showForecast = (answer) => say(...verdictOn(answer));
 const refuse = (error) => say("bad", error.message);
 const dryRun = () => api("POST", "jobs/", { ...request(), dry_run: true });
 const askForecast = latestOnly(dryRun, showForecast, refuse);

@@ -100,7 +100,12 @@ def test_priority_is_the_weighted_factors_less_nice():
 @pytest.mark.parametrize(
     ("first", "second", "code", "words"),
     [
-        ({"gpus": 3}, {"gpus": 8, "gpu_models": ("A100",)}, "gpus_busy", "most free on any is 5"),
+        (
+            {"gpus": 3},
+            {"gpus": 8, "gpu_models": ("A100",)},
+            "gpus_busy",
+            "most free on a node is 5",
+        ),
         (
             {"gpus": 1, "size": 8, "gpu_milli": 700},
             {"gpus": 1, "gpu_milli": 500},

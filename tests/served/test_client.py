@@ -179,3 +179,37 @@ echo "$SLURM_GPUS_ON_NODE"
 def test_a_part_of_a_gpu_is_rounded_up_as_on_the_submit_page(run, server, typed, milli):
     job = int(run("submit", "--hold", "--gpus", typed, "true").stdout)
     assert server.job(job)["tasks"][0]["gpu_milli"] == milli
+
+
+def test_a_job_is_updated_waited_for_and_submitted_again(run, server, tmp_path):
+    (tmp_path / "work").mkdir()
+    names = [
+        node["name"]
+        for node in server.call("GET", "nodes/")["results"]
+        if node["engine"] == "local"
+    ]
+    flags = ["--chdir", "work", "--exclude", names[0], "--time", "1h", "--hold"]
+    job = int(run("submit", *flags, "--", "sh", "-c", "pwd; exit 4").stdout)
+    after = int(
+        run("submit", "--dependency", f"afternotok:{job}", "--begin", "now+1h", "true").stdout
+    )
+
+    assert "1 hour → 3 hours" in run("update", job, "--time", "+2h", "--gpus", "0.5").stdout
+    assert "never run" in run("update", job, "--gpus", 9, status=1).stderr
+    run("release", job)
+    assert "ended as failed" in run("wait", job, status=4).stderr
+    (task,) = server.job(job)["placements"]
+    assert (task["node"], task["gpu_milli"]) == (names[1], 500)
+
+    flags = ["--nodelist", names[0], "--exclude", "", "--take-dependants", "--wait"]
+    assert run("resubmit", job, *flags, status=4).stdout == f"{tmp_path}/work\n"
+    eventually(lambda: server.job(after)["reason"]["code"] == "begin_time")
+    assert f"Job {after} is cancelled." in run("cancel", "--me").stdout
+    assert "either job ids or --me" in run("cancel", status=2).stderr
+
+
+def test_show_prints_a_script_line_by_line(run, sbatch):
+    job = sbatch("#!/bin/sh\n#SBATCH --hold\necho one\necho two\n")
+    lines = [line.strip() for line in run("show", job).stdout.splitlines()]
+    assert {"echo one", "echo two"} <= set(lines)
+    run("cancel", job)

@@ -148,6 +148,9 @@ class Site:
     def job(self, key):
         return self.get(f"jobs/{key}/")
 
+    def change(self, user, job, **changes):
+        return self.client(user).patch(f"/api/v1/jobs/{job}/", changes)
+
     def key(self, name):
         tree = current_tree()
         return tree.accounts.get(name) or tree.users[name][0]

@@ -43,7 +43,7 @@ def test_a_drained_gpu_is_not_free_and_a_job_is_told_which_node_it_waits_for(sit
     site.close("n1", reason="bad fan")
     job = site.submit("ann", [{"gpus": 4, "count": 2}])
     site.run()
-    assert site.job(job)["reason"]["text"].endswith("It waits for n1 (drained: bad fan).")
+    assert site.job(job)["reason"]["text"].startswith("It waits for n1 (drained: bad fan).")
     assert nodes(site)["n1"]["gpus"][0]["reason"] == "Drained: bad fan."
     assert list(placements_state()["closed"]) == ["n1 (drained: bad fan)"]
 

@@ -95,7 +95,7 @@ def test_the_special_nodes_spare_gpus_stay_empty(site, rule):
     rule()
     site.submit("ann", BENCH, name="bench-1")
     (stranger,) = on_n2(site, 1)
-    assert site.job(stranger)["reason"]["text"].endswith("Pinned jobs have n2 to themselves.")
+    assert site.job(stranger)["reason"]["text"].startswith("Pinned jobs have n2 to themselves.")
 
 
 def test_a_pinned_job_is_never_evicted_for_another(site, rule):

@@ -13,7 +13,9 @@ from django.db.models import Q
 from cluster.models import NODES, Node
 from live.revisions import bump
 from people.services import enable_login
+from scheduling.algorithms.jobs.dependencies import After
 from scheduling.models import Job, Policy, Run
+from scheduling.services.jobs.changes import change_waiting_job
 from scheduling.services.jobs.control import cancel_job, hold_job
 from scheduling.services.site.shares import update_association
 from tests.site.conftest import SHARES
@@ -59,6 +61,7 @@ class Race:
             site.submit("bob", partition="batch", host_class="fine"),
             site.submit("bob", partition="batch", array="1-2"),
         ]
+        self.never_ends = site.submit("boss", partition="batch", begin="2100-01-01T00:00:00Z")
         self.boss = enable_login(name="boss", admin=True, can_run=False, password="")
 
     def hold(self):
@@ -85,6 +88,17 @@ class Race:
         bump(NODES)
         self.expect(barred=Q(allocations__node_name=drained), spared=drained == "n1")
 
+    def change_jobs(self):
+        chosen = [
+            job for job in self.some_waiting_jobs() if not Job.objects.get(pk=job).why_unchangeable
+        ]
+        for job in Job.objects.filter(id__in=chosen):
+            after = [After("afternotok", self.never_ends)]
+            change_waiting_job(job, {"after": after}, actor=self.boss, now=self.site.now)
+        self.expect(
+            barred=Q(job__in=chosen) | Q(job__parent__in=chosen), spared=self.preemptor in chosen
+        )
+
     def edit_shares(self):
         limit = self.rng.choice([{"MaxJobs": "0"}, {"GrpTRES": "gres/gpu=0"}])
         update_association(self.site.key("arts"), {"options": limit}, actor=self.boss)
@@ -105,7 +119,7 @@ class Race:
         assert set(Job.objects.values_list("hold", flat=True)) <= {"", "Held by boss."}
 
 
-@pytest.mark.parametrize("change", ["hold", "cancel", "change_node", "edit_shares"])
+@pytest.mark.parametrize("change", ["hold", "cancel", "change_jobs", "change_node", "edit_shares"])
 def test_nothing_is_done_on_facts_that_have_changed(empty_site, change):
     site, race, spared = empty_site, Race(empty_site, change), 0
     for gap in count():

@@ -186,3 +186,17 @@ def test_a_job_is_seen_through_whatever_becomes_of_its_owner(server, submit, lab
     assert server.job(job)["state"] == "running"
     end.touch()
     assert (server.ended(job)["state"], log_of(server, job)) == ("completed", "nobody\n")
+
+
+def test_a_limit_is_raised_in_slurm_too_or_refused_in_its_words(server, submit, lab):
+    server.start()
+    job = submit([{}], "echo $SLURM_JOB_ID; sleep 300")
+    in_slurm = eventually(lambda: log_of(server, job).strip())
+
+    server.call("PATCH", f"jobs/{job}/", {"time_limit_s": 1200}, "ann")
+    assert "TimeLimit=00:20:00" in lab.run("scontrol", "show", "job", in_slurm)
+
+    server.sql("UPDATE cluster_slurmlink SET programs = '/missing'")
+    with pytest.raises(AssertionError, match="Slurm does not extend it"):
+        server.call("PATCH", f"jobs/{job}/", {"time_limit_s": 2400}, "ann")
+    assert server.job(job)["time_limit_s"] == 1200

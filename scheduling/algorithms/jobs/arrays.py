@@ -1,8 +1,8 @@
 """Job arrays. An element becomes a job of its own only shortly before it can start."""
 
 import re
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby, islice
 from typing import Final, NamedTuple
 
 from cluster.engines.protocol import Outcome
@@ -10,6 +10,7 @@ from scheduling.algorithms.jobs.lifecycle import LIVE, PLACED, State
 
 MAX_ELEMENTS: Final = 1_000_000
 MAX_RANGES: Final = 1000
+FAILURES: Final = (State.FAILED, State.TIMEOUT)
 # These many wait in the queue, so that each array gets some reservations but never all.
 TARGET_WAITING: Final = 20
 MAX_ISSUED_AT_ONCE: Final = 1000
@@ -47,6 +48,19 @@ class Array(NamedTuple):
     def size(self) -> int:
         return sum(map(len, self.ranges))
 
+    def __contains__(self, index: object) -> bool:
+        return any(index in indexes for indexes in self.ranges)
+
+    def narrowed_to(self, indexes: Iterable[int]) -> str:
+        """Spell an array of just these indexes, with as many at once as this one allows."""
+        spans = []
+        for _, pairs in groupby(enumerate(sorted(indexes)), lambda pair: pair[1] - pair[0]):
+            first, *rest = (index for _, index in pairs)
+            spans.append(f"{first}-{rest[-1]}" if rest else str(first))
+        if len(spans) > MAX_RANGES:
+            raise ValueError(f"an array has at most {MAX_RANGES:,} separate ranges")
+        return ",".join(spans) + (f"%{self.at_once}" if self.at_once else "")
+
     def indexes_due(self, issued: Mapping[str, int]) -> list[int]:
         """Return the indexes to issue now, given how many issued elements are in each state."""
         waiting = issued.get(State.PENDING, 0)
@@ -65,8 +79,12 @@ class Array(NamedTuple):
 
 
 def outcome_of(tally: Mapping[str, int]) -> Outcome | None:
-    """Return an array's outcome from its count of elements by state, or None while any is live."""
+    """Return an array's outcome from its count of elements by state, or None while any is live.
+
+    One that is stopped ends as cancelled: none of its elements failed, but not all completed.
+    """
     if any(tally.get(state) for state in LIVE):
         return None
-    all_completed = tally.get(State.COMPLETED) == sum(tally.values())
-    return Outcome.SUCCEEDED if all_completed else Outcome.FAILED
+    if any(tally.get(state) for state in FAILURES):
+        return Outcome.FAILED
+    return Outcome.STOPPED if tally.get(State.CANCELLED) else Outcome.SUCCEEDED

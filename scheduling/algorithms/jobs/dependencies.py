@@ -9,6 +9,8 @@ from scheduling.algorithms.jobs.lifecycle import ENDED, State
 from scheduling.algorithms.jobs.waiting import Reason
 
 MAX_DEPENDENCIES: Final = 1000
+LABEL: Final = "[0-9]{1,18}(?:_[0-9]{1,9})?"
+"""How a job is named: by its id, or as 18_3 for member 3 of job 18."""
 # The states in which the other job meets the condition.
 CONDITIONS: Final[dict[str, set[State]]] = {
     "afterok": {State.COMPLETED},
@@ -22,19 +24,32 @@ class After(NamedTuple):
 
     condition: str
     job: int
+    element: int | None = None
+    """Its index, if only one element of an array is awaited."""
+
+    @property
+    def label(self) -> str:
+        return str(self.job) if self.element is None else f"{self.job}_{self.element}"
+
+    def __str__(self) -> str:
+        return f"{self.condition}:{self.label}"
 
 
 def parse_dependencies(text: str) -> list[After]:
-    """Parse dependencies as Slurm spells them: afterok:12:13,afterany:14. A bare id is afterany."""
+    """Parse dependencies as Slurm spells them: afterok:12:13_2,afterany:14.
+
+    A bare id is afterany.
+    """
     dependencies: list[After] = []
     for part in filter(None, text.lower().replace(" ", "").split(",")):
-        match = re.fullmatch(r"(?:([a-z]+):)?([0-9]{1,18}(?::[0-9]{1,18})*)", part)
+        match = re.fullmatch(f"(?:([a-z]+):)?({LABEL}(?::{LABEL})*)", part)
         if not match or (match[1] or "afterany") not in CONDITIONS:
             conditions = wording.listed(list(CONDITIONS))
             raise ValueError(
                 f"{part[:40]!r} is not a dependency such as afterok:12; use {conditions}"
             )
-        dependencies += [After(match[1] or "afterany", int(job)) for job in match[2].split(":")]
+        for label in match[2].split(":"):
+            dependencies.append(After(match[1] or "afterany", *map(int, label.split("_"))))
     if len(dependencies) > MAX_DEPENDENCIES:
         raise ValueError(f"a job has at most {MAX_DEPENDENCIES} dependencies")
     return list(dict.fromkeys(dependencies))
@@ -43,15 +58,13 @@ def parse_dependencies(text: str) -> list[After]:
 def why_blocked(dependencies: Iterable[tuple[After, str]]) -> Reason | None:
     """Return why the dependencies block a job, or None. Each comes with the other job's state."""
     awaited = []
-    for (condition, job), state in dependencies:
+    for after, state in dependencies:
         if state not in ENDED:
-            awaited.append(str(job))
-        elif state not in CONDITIONS[condition]:
-            text = f"Its dependency {condition}:{job} can never be met: that job ended as {state}."
+            awaited.append(after.label)
+        elif state not in CONDITIONS[after.condition]:
+            text = f"Its dependency {after} can never be met: that job ended as {state}."
             return Reason("dependency_never", text)
     if not awaited:
         return None
-    shown = awaited if len(awaited) <= 8 else [*awaited[:7], f"{len(awaited) - 7} more"]
-    return Reason(
-        "dependency", f"Waits for job{'s' if len(shown) > 1 else ''} {wording.listed(shown)}."
-    )
+    noun = "jobs" if len(awaited) > 1 else "job"
+    return Reason("dependency", f"Waits for {noun} {wording.first_few(awaited, most=8)}.")

@@ -36,6 +36,8 @@ class JobStatus(NamedTuple):
     """By a hold of its own, or of its parent."""
     retries_left: int = 0
     may_requeue: bool = False
+    timeout_requeues_left: int = 0
+    changes: int = 0
 
 
 class CommitFacts(NamedTuple):
@@ -67,6 +69,7 @@ class RunEnded(NamedTuple):
     ending: Ending
     transition: Transition
     spends_retry: bool = False
+    spends_timeout_requeue: bool = False
 
 
 class PlanEffects(NamedTuple):
@@ -137,10 +140,17 @@ def effect_of_ending(ending: Ending, job: int, status: JobStatus) -> RunEnded:
     """End the job with its run, or have it wait for another.
 
     A lost run costs no retry if the job may be requeued. A time limit would only be reached
-    again, so it is never retried.
+    again, so that is no cause for a retry, and has an allowance of its own.
     """
     state, outcome = status.state, ending.outcome
     cause = ending.cause or USUAL_CAUSES[outcome]
+    if (
+        outcome is Outcome.TIMED_OUT
+        and status.timeout_requeues_left > 0
+        and allows(state, Event.RETRY)
+    ):
+        again = Transition(job, state, Event.RETRY, ending.at, f"{cause} It will run again.")
+        return RunEnded(ending, again, spends_timeout_requeue=True)
     is_requeued = outcome is Outcome.LOST and status.may_requeue
     is_retried = status.retries_left > 0 and advance(state, outcome) is State.FAILED
     if allows(state, Event.RETRY) and (is_requeued or is_retried):
@@ -150,9 +160,14 @@ def effect_of_ending(ending: Ending, job: int, status: JobStatus) -> RunEnded:
 
 
 def _may_still_start(job: WaitingJob, snapshot: Snapshot, facts: CommitFacts) -> bool:
-    """Say whether the job still waits unheld, under the accounts and limits that it had."""
+    """Say whether the job still waits as it was, unheld, under the same accounts and limits."""
     status = facts.jobs.get(job.id)
-    if not status or status.state != State.PENDING or status.is_held:
+    if (
+        not status
+        or status.state != State.PENDING
+        or status.is_held
+        or status.changes != job.changes
+    ):
         return False
     planned, present = snapshot.limits, facts.limits
     return planned is present or (

@@ -28,6 +28,8 @@ class Event(StrEnum):
     RETRY = "retried"
     NOTE = "noted"
     REQUEUE = "requeued"
+    CHANGE = "changed"
+    HOLD = "held"
 
 
 STOPPING: Final = (State.CANCELLING, State.REQUEUING)
@@ -56,6 +58,9 @@ TRANSITIONS: Final[dict[tuple[State, Event | Outcome], State]] = {
     # A verified job may find that its replicas can never run.
     (State.PENDING, Outcome.FAILED): State.FAILED,
     **{(state, Event.NOTE): state for state in State},
+    **{(state, Event.CHANGE): state for state in LIVE},
+    # A held array waits again once its running elements have ended.
+    (State.RUNNING, Event.HOLD): State.PENDING,
     (State.RUNNING, Event.SUSPEND): State.SUSPENDED,
     (State.SUSPENDED, Event.RESUME): State.RUNNING,
     **{

@@ -28,6 +28,7 @@ class TaskGroup(NamedTuple):
     nodes: tuple[str, ...] = ()
     bandwidth: float = 1
     one_per_node: bool = False
+    excluded_nodes: tuple[str, ...] = ()
 
     @property
     def cpus(self) -> int:

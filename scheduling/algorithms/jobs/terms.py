@@ -40,6 +40,18 @@ def settle_terms(
     return Terms(association, qos_id, _limit_s(limit_s, partition, limits.of(association, qos_id)))
 
 
+def keeps_association(tree: Tree, association: int, partition: str) -> bool:
+    """Say whether a job would still be paid for by this association in that partition."""
+    if not (entry := tree.entries.get(association)):
+        return True
+    try:
+        return association == _association(
+            tree, entry.name, tree.account_of(association), partition
+        )
+    except Refusal:
+        return False
+
+
 def _association(tree: Tree, user: str, account: str | None, partition: str) -> int:
     """Choose among the user's associations: the default first, then one for this partition."""
     if not (keys := tree.users.get(user, [])):

@@ -25,6 +25,8 @@ class WaitingJob(NamedTuple):
     """The class that it is committed to, or 0."""
     parent: int = 0
     """The array or verified job that it is a member of, or 0."""
+    changes: int = 0
+    """How often it has been changed. What was planned for it before a change no longer holds."""
     class_constraint: ClassConstraint | None = None
     """Set by the planner, on the copies with which it tries each class."""
 
@@ -34,3 +36,8 @@ class Reason(NamedTuple):
 
     code: str
     text: str
+
+    @property
+    def is_block(self) -> bool:
+        """Whether the job is passed over for now, wherever it stands in the queue."""
+        return self.code in ("held", "dependency", "dependency_never", "begin_time", "cannot_run")

@@ -84,7 +84,7 @@ def commit_endings(endings: Sequence[Ending]) -> None:
         for ending in endings
         if (job := job_of.get(ending.run_id))
     ]
-    for ending, _, _ in ended:
+    for ending, *_ in ended:
         Run.objects.filter(id=ending.run_id).update(
             ended_at=as_time(ending.at),
             outcome=ending.outcome,
@@ -93,6 +93,8 @@ def commit_endings(endings: Sequence[Ending]) -> None:
         )
     retried = [effect.transition.job for effect in ended if effect.spends_retry]
     Job.objects.filter(id__in=retried).update(retried=F("retried") + 1)
+    requeued = [effect.transition.job for effect in ended if effect.spends_timeout_requeue]
+    Job.objects.filter(id__in=requeued).update(timeouts_requeued=F("timeouts_requeued") + 1)
     spend_gpu_time(job_of.keys())
     # A replica earns its credit only once it is found valid.
     grant_node_credit(Run.objects.filter(id__in=job_of, outcome=Outcome.SUCCEEDED, digest=""))

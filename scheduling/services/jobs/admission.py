@@ -45,6 +45,9 @@ class Admission:
     def admit(self, request: JobRequest, user: User) -> Job:
         """Return the request as an unsaved job, or raise with why it is refused."""
         partitions = self._partitions_for(request)
+        for name in (name for group in request.tasks for name in group.excluded_nodes):
+            if name not in self.cluster.inventory.position:
+                raise ValidationError({"tasks": f"There is no node {name} to exclude."})
         request = replace(request, tasks=self._with_known_models(request.tasks, partitions))
         return self.admit_among(partitions, request, user)
 

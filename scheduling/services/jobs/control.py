@@ -11,7 +11,7 @@ from people.models import User
 from people.services import audit
 from scheduling.algorithms.jobs.lifecycle import LIVE, PLACED, Event, State, allows
 from scheduling.models import JOBS, Job
-from scheduling.selectors.jobs import may_control
+from scheduling.selectors.jobs import may_control, may_release
 from scheduling.services.jobs.history import record_event
 from scheduling.services.jobs.members import cancel_jobs
 
@@ -46,17 +46,25 @@ def hold_job(*, job_id: int, actor: User, now: datetime) -> None:
 def release_job(*, job_id: int, actor: User, now: datetime) -> None:
     """Lift the job's hold. An owner who is no admin cannot lift one that another person set."""
     job = _job_to_control(job_id, actor, "release")
-    if job.held_by not in (None, actor) and actor == job.user and not actor.is_admin:
+    if not may_release(actor, job):
         raise PermissionDenied(f"{job.held_by} held job {job.pk}, so its owner cannot release it.")
     if job.hold:
-        Job.objects.filter(pk=job.pk).update(hold="", held_by=None)
+        _store_hold(job, "", None)
         record_event(job, Event.NOTE, f"Released by {actor}.", now)
+    elif job.parent and job.parent.hold and job.state == State.PENDING:
+        cause = f"Job {job.label} is held with the rest of job {job.parent_id}. Release that."
+        raise ValidationError({"state": cause})
 
 
 def set_hold(job: Job, cause: str, actor: User | None, now: datetime) -> None:
     """Store a hold and note it in the job's history, without checking who may."""
-    Job.objects.filter(pk=job.pk).update(hold=cause, held_by=actor)
+    _store_hold(job, cause, actor)
     record_event(job, Event.NOTE, cause, now)
+
+
+def _store_hold(job: Job, cause: str, actor: User | None) -> None:
+    is_parent = job.kind != Job.Kind.PLAIN
+    Job.objects.filter(pk=job.pk).update(hold=cause, held_by=actor, needs_tending=is_parent)
 
 
 def _job_to_control(job_id: int, actor: User, verb: str) -> Job:

@@ -1,5 +1,6 @@
 """A request for a job, the job that it becomes, and the way back."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
@@ -14,7 +15,7 @@ from people.models import User
 from scheduling.algorithms.jobs.arrays import Array
 from scheduling.algorithms.jobs.dependencies import After
 from scheduling.algorithms.jobs.lifecycle import State
-from scheduling.algorithms.jobs.tasks import Shape
+from scheduling.algorithms.jobs.tasks import Shape, task_count
 from scheduling.algorithms.jobs.terms import Terms
 from scheduling.models import Job, JobShape
 
@@ -53,6 +54,20 @@ class JobRequest:
     @property
     def has_command(self) -> bool:
         return bool(self.command.strip() or self.exec_spec.arguments)
+
+    def with_tasks(self, tasks: Shape) -> "JobRequest":
+        """Return the request with other tasks. A batch script keeps its ranks on each of them."""
+        spec = self.exec_spec
+        if spec.ranks and tasks != self.tasks:
+            per_task = math.ceil(spec.ranks / task_count(self.tasks))
+            is_same_count = task_count(tasks) == task_count(self.tasks)
+            spec = replace(
+                spec,
+                ranks=spec.ranks if is_same_count else per_task * task_count(tasks),
+                cpus_per_rank=spec.cpus_per_rank and max(1, tasks[0].cpus // per_task),
+                gpus_per_rank=spec.gpus_per_rank and tasks[0].gpus // per_task,
+            )
+        return replace(self, tasks=tasks, exec_spec=spec)
 
 
 # The fields of a request that a job stores as they are, with their names there.
@@ -102,9 +117,12 @@ def job_for(
 
 
 def request_of(job: Job) -> JobRequest:
-    """Return the request that would make the job again, less its hold and its dependencies."""
+    """Return the request that would make the job again, less its hold."""
+    fields = {name: getattr(job, stored) for name, stored in STORED_AS.items()}
+    fields["command"] = job.parent_or_self.command
     return JobRequest(
-        **{name: getattr(job, stored) for name, stored in STORED_AS.items()},
+        **fields,
+        after=[dependency.after for dependency in job.dependencies.all()],
         tasks=job.shape.groups,
         partition=job.partition.name,
         account=job.association.account,

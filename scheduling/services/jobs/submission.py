@@ -4,11 +4,10 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import datetime
 from typing import Final
 
-from django.core.exceptions import PermissionDenied, ValidationError
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Sum
 
@@ -17,9 +16,7 @@ from fairshare.algorithms.limits import Measure
 from fairshare.models import TREE
 from live.revisions import bump, read_consistently, revision_of
 from people.models import User
-from scheduling.algorithms.jobs.dependencies import After, why_blocked
 from scheduling.algorithms.jobs.lifecycle import LIVE, State
-from scheduling.algorithms.jobs.waiting import Reason
 from scheduling.algorithms.limits import AppliedLimit
 from scheduling.models import (
     JOBS,
@@ -31,10 +28,11 @@ from scheduling.models import (
     Receipt,
 )
 from scheduling.selectors.rules import current_limits
-from scheduling.selectors.what_if import Forecast, forecast
+from scheduling.selectors.what_if import Forecast, forecast_of_dry_run
 from scheduling.services.jobs.admission import Admission
+from scheduling.services.jobs.dependencies import check_awaited_exist, dependency_rows
 from scheduling.services.jobs.history import record_submissions
-from scheduling.services.jobs.requests import JobRequest, request_of
+from scheduling.services.jobs.requests import JobRequest
 
 ADMISSION_RULES: Final = (NODES, TREE, POLICY)
 # How the fields that release 0.1.0 lacked are spelled in a request that leaves them out.
@@ -43,7 +41,7 @@ ADDED_DEFAULTS: Final = (
     "begin=None",
     "notify=None",
     "excluded_nodes=()",
-    "index=None",
+    "element=None",
 )
 
 
@@ -52,13 +50,20 @@ def submit_job(request: JobRequest, *, user: User, now: datetime, key: str = "")
 
 
 def submit_jobs(
-    requests: Sequence[JobRequest], *, user: User, now: datetime, key: str = ""
+    requests: Sequence[JobRequest],
+    *,
+    user: User,
+    now: datetime,
+    key: str = "",
+    once_stored: Callable[[list[Job]], None] = lambda jobs: None,
 ) -> list[Job]:
-    """Submit all of them, or none. A repeat with the same `key` gets the jobs of the first."""
+    """Submit all of them, or none. A repeat with the same `key` gets the jobs of the first.
+
+    `once_stored` is called in the same transaction.
+    """
     if earlier := _jobs_under_key(key, requests, user):
         return earlier
-    for request in requests:
-        _dependency_states(request)
+    check_awaited_exist([after for request in requests for after in request.after])
     warnings = dict.fromkeys(f"{warning}." for request in requests for warning in request.warnings)
     with admitted(
         lambda admission: [admission.admit(request, user) for request in requests], now
@@ -68,10 +73,11 @@ def submit_jobs(
             return earlier
         store_jobs(jobs, " ".join([f"Submitted by {user}.", *warnings]))
         Dependency.objects.bulk_create(
-            Dependency(job=job, condition=condition, on_id=awaited)
+            row
             for job, request in zip(jobs, requests, strict=True)
-            for condition, awaited in request.after
+            for row in dependency_rows(job, request.after)
         )
+        once_stored(jobs)
         if key:
             ids = [job.pk for job in jobs]
             Receipt.objects.create(user=user, key=key, digest=_digest(requests), jobs=ids, at=now)
@@ -96,41 +102,12 @@ def _digest(requests: Sequence[JobRequest]) -> str:
     return hashlib.sha256(spelled.encode()).hexdigest()
 
 
-def try_job(request: JobRequest, *, user: User, now: datetime) -> Forecast | None:
+def try_job(request: JobRequest, *, user: User, now: datetime) -> Forecast:
     """Return what submitting the request would lead to, and store nothing."""
     job = read_consistently(lambda: Admission(now).admit(request, user), *ADMISSION_RULES)
     check_submit_limits([job])
-    blocked = why_blocked(_dependency_states(request))
-    return forecast(job, now, Reason("held", job.hold) if job.hold else blocked)
-
-
-def resubmit_job(job: Job, *, user: User, now: datetime) -> Job:
-    """Submit the job's request again, less its dependencies.
-
-    An array's element is submitted alone, and a replica as its whole verified job.
-    """
-    original = job.parent_or_self
-    if original.user != user:
-        raise PermissionDenied("Only its owner may submit a job again.")
-    if original.slurm_id:
-        raise ValidationError("It was submitted to Slurm, which has its script.")
-    request = request_of(original)
-    is_element = job.parent and original.array
-    return submit_job(
-        replace(request, array=str(job.index)) if is_element else request, user=user, now=now
-    )
-
-
-def _dependency_states(request: JobRequest) -> list[tuple[After, str]]:
-    """Pair each of the request's dependencies with the state of its job, which must exist."""
-    if not request.after:
-        return []
-    awaited = Job.objects.filter(id__in=[after.job for after in request.after])
-    states = dict(awaited.values_list("id", "state"))
-    for after in request.after:
-        if after.job not in states:
-            raise ValidationError({"dependency": f"There is no job {after.job}."})
-    return [(after, states[after.job]) for after in request.after]
+    check_awaited_exist(request.after)
+    return forecast_of_dry_run(job, request.after, now)
 
 
 def submit_all(admit: Callable[[Admission], list[Job]], cause: str, now: datetime) -> list[Job]:
@@ -153,13 +130,14 @@ def admitted(admit: Callable[[Admission], list[Job]], now: datetime) -> Iterator
 
 
 def check_submit_limits(jobs: Sequence[Job]) -> None:
-    """Refuse the jobs if they would pass the cap on waiting jobs or a limit on submissions."""
+    """Refuse the jobs if they would pass the cap on waiting jobs or a limit on submissions.
+
+    One that is being changed counts only as it will be.
+    """
     max_waiting = QueuePolicy.current().max_waiting
+    others = Job.objects.filter(parent=None).exclude(id__in=[job.pk for job in jobs if job.pk])
     for user, added in Counter(job.user_id for job in jobs).items():
-        if (
-            Job.objects.filter(user=user, parent=None, state=State.PENDING).count() + added
-            > max_waiting
-        ):
+        if others.filter(user=user, state=State.PENDING).count() + added > max_waiting:
             raise ValidationError(
                 f"The limit is {max_waiting:,} waiting jobs for each user. An array counts as one."
             )
@@ -178,11 +156,7 @@ def check_submit_limits(jobs: Sequence[Job]) -> None:
             dict.fromkeys(submit_limits(job.association_id, job.qos_id), job.unfinished)
         )
     if added_by_limit:
-        live = (
-            Job.objects.filter(state__in=LIVE, parent=None)
-            .order_by()
-            .values_list("association", "qos")
-        )
+        live = others.filter(state__in=LIVE).order_by().values_list("association", "qos")
         used: Counter[Hashable] = Counter()
         for association, qos, count in live.annotate(Sum("unfinished")):
             used.update({applied.pool: count for applied in submit_limits(association, qos)})

@@ -167,8 +167,7 @@ def _update_array(parent: Job, now: datetime) -> None:
         state = State.PENDING if tally[State.PENDING] == tally.total() else State.RUNNING
     else:
         # Slurm does not say that an array was cancelled. It shows only in the elements' ends.
-        was_cancelled = {*+tally} - {State.COMPLETED} == {State.CANCELLED}
-        state = advance(State.CANCELLING if was_cancelled else State.RUNNING, outcome)
+        state = advance(State.CANCELLING if outcome is Outcome.STOPPED else State.RUNNING, outcome)
     record_reports([StateReport(parent, state, now, "As its elements stand.", outcome)])
     span = f"{min(numbers, default=0)}-{max(numbers, default=0)}"
     Job.objects.filter(pk=parent.pk).update(tally=tally, unfinished=unfinished, array=span)

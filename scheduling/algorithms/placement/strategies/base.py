@@ -20,10 +20,12 @@ class ConstrainedShape(NamedTuple):
 
 
 def constrain(inventory: Inventory, shape: Shape, among: Mask) -> ConstrainedShape:
-    """Pair a shape with the nodes, of `among`, that each group's node list and labels allow."""
+    """Pair a shape with the nodes, of `among`, that each group's node lists and labels allow."""
 
     def allowed(group: TaskGroup) -> Mask:
         mask = among & inventory.named(group.nodes) if group.nodes else among
+        if group.excluded_nodes:
+            mask = mask & ~inventory.named(group.excluded_nodes)
         for label in group.labels:
             mask = mask & inventory.with_label(label)
         return mask

@@ -1,0 +1,84 @@
+"""What keeps waiting jobs from being considered: holds, dependencies and times to begin."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Final
+
+from django.db.models import Q
+from django.utils import timezone
+
+from live.revisions import per_revision
+from scheduling.algorithms.jobs.dependencies import After, why_blocked
+from scheduling.algorithms.jobs.lifecycle import LIVE, State
+from scheduling.algorithms.jobs.waiting import Reason
+from scheduling.models import JOBS, RUNS, Dependency, Job
+
+# An array goes on issuing elements while it runs.
+HAS_YET_TO_START: Final = Q(state=State.PENDING) | Q(kind=Job.Kind.ARRAY, state__in=LIVE)
+
+
+def blocked_jobs(now: float) -> dict[int, Reason]:
+    """Return the reason of each job that may not start yet, however much room there is."""
+    deferred = {job: _deferral(at) for job, at in _begin_times().items() if at.timestamp() > now}
+    return deferred | _held_or_dependent()
+
+
+def why_request_blocked(job: Job, after: Sequence[After], now: datetime) -> Reason | None:
+    """Return the same for a job that is only being tried out, with these dependencies."""
+    if job.hold:
+        return Reason("held", job.hold)
+    deferral = _deferral(job.begin_at) if job.begin_at and job.begin_at > now else None
+    return why_blocked(awaited_states(after).items()) or deferral
+
+
+def next_begin_time(now: float) -> float:
+    """Return when a job next reaches the time before which it may not start."""
+    moments = (at.timestamp() for at in _begin_times().values())
+    return min((moment for moment in moments if moment > now), default=math.inf)
+
+
+def awaited_states(dependencies: Collection[After]) -> dict[After, str]:
+    """Return the state of what each dependency awaits. Those on no stored job are left out."""
+    ids = {after.job for after in dependencies}
+    states = {job.pk: job.state for job in Job.objects.only("state").in_bulk(ids).values()}
+    on_members = [after for after in dependencies if after.element is not None]
+    members = Job.objects.filter(
+        parent__in={after.job for after in on_members},
+        index__in={after.element for after in on_members},
+    )
+    issued = {row[:2]: row[2] for row in members.values_list("parent", "index", "state")}
+
+    def state_of(after: After) -> str:
+        if after.element is None:
+            return states[after.job]
+        unissued = State.PENDING if states[after.job] in LIVE else State.CANCELLED
+        return issued.get((after.job, after.element), unissued)
+
+    return {after: state_of(after) for after in dependencies if after.job in states}
+
+
+@per_revision(JOBS, RUNS)
+def _held_or_dependent() -> dict[int, Reason]:
+    rows = list(Dependency.objects.filter(job__in=Job.objects.filter(HAS_YET_TO_START)))
+    states, dependencies = awaited_states({row.after for row in rows}), defaultdict(list)
+    for row in rows:
+        if row.after in states:
+            dependencies[row.job_id].append((row.after, states[row.after]))
+    held = Job.objects.filter(state__in=LIVE).exclude(hold="").values_list("id", "hold")
+    blocked = {
+        job: reason for job, awaited in dependencies.items() if (reason := why_blocked(awaited))
+    }
+    return blocked | {job: Reason("held", text) for job, text in held}
+
+
+@per_revision(JOBS)
+def _begin_times() -> dict[int, datetime]:
+    deferred = Job.objects.filter(state=State.PENDING, begin_at__isnull=False)
+    return {job: at for job, at in deferred.values_list("id", "begin_at") if at}
+
+
+def _deferral(begin_at: datetime) -> Reason:
+    when = f"{timezone.localtime(begin_at):%b %d, %H:%M %Z}"
+    return Reason("begin_time", f"It is not to start before {when}.")

@@ -1,0 +1,63 @@
+"""Submitting a job again."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from django.core.exceptions import PermissionDenied, ValidationError
+
+from people.models import User
+from scheduling.algorithms.jobs.arrays import FAILURES, Array
+from scheduling.algorithms.jobs.dependencies import CONDITIONS
+from scheduling.algorithms.jobs.lifecycle import Event
+from scheduling.models import Job
+from scheduling.selectors.blocks import awaited_states
+from scheduling.services.jobs.dependencies import hand_over_dependants
+from scheduling.services.jobs.history import record_event
+from scheduling.services.jobs.requests import JobRequest, request_of
+from scheduling.services.jobs.submission import submit_jobs
+
+
+def request_to_repeat(job: Job, *, user: User, failed_only: bool = False) -> JobRequest:
+    """Return the request that would run the job again, with those dependencies that are not met.
+
+    An array's element is repeated alone, and a replica as its whole verified job.
+    """
+    original = job.parent_or_self
+    if original.user != user:
+        raise PermissionDenied("Only its owner may submit a job again.")
+    if original.slurm_id:
+        raise ValidationError("It was submitted to Slurm, which has its script.")
+    request = request_of(original)
+    states = awaited_states(request.after).items()
+    unmet = [after for after, state in states if state not in CONDITIONS[after.condition]]
+    request = replace(request, after=unmet)
+    if failed_only:
+        return replace(request, array=_failed_elements(job))
+    return replace(request, array=str(job.index)) if job.parent and original.array else request
+
+
+def resubmit_job(
+    job: Job, request: JobRequest, *, now: datetime, key: str = "", take_dependants: bool = False
+) -> Job:
+    """Submit the request as the job's successor."""
+    old = job.parent_or_self if job.parent_or_self.replicas else job
+
+    def link(jobs: list[Job]) -> None:
+        (new,) = jobs
+        old.refresh_from_db(fields=["state"])
+        record_event(new, Event.NOTE, f"It repeats job {old.label}.", now)
+        if take_dependants:
+            hand_over_dependants(old, new, now)
+
+    return submit_jobs([request], user=job.user, now=now, key=key, once_stored=link)[0]
+
+
+def _failed_elements(job: Job) -> str:
+    if not job.array:
+        raise ValidationError({"failed_only": f"Job {job.label} is not an array."})
+    if not (failed := job.members.filter(state__in=FAILURES).values_list("index", flat=True)):
+        raise ValidationError({"failed_only": f"No element of job {job.pk} has failed."})
+    try:
+        return Array.parse(job.array).narrowed_to(index or 0 for index in failed)
+    except ValueError as error:
+        raise ValidationError({"failed_only": f"They are too scattered: {error}."}) from None

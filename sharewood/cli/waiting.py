@@ -1,0 +1,62 @@
+"""`sharewood wait`, and what other commands need to see a job to its end."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+import click
+
+from sharewood.cli.common import json_option
+from sharewood.cli.connection import Connection, Unreachable
+from sharewood.cli.job_ids import LIVE, JobId
+
+POLL_S: Final = 0.25
+MAX_OUTAGE_S: Final = 300
+
+
+@click.command()
+@click.argument("jobs", type=JobId(), nargs=-1, required=True)
+@json_option
+def wait(jobs: Sequence[int], as_json: bool) -> None:
+    """Wait until jobs have ended, and exit with the status of the first that did not complete."""
+    server, statuses = Connection.current(), []
+    for key in jobs:
+        job = until_ended(server, key)
+        if as_json:
+            click.echo(json.dumps(job))
+        statuses.append(exit_status(job))
+    sys.exit(next(filter(None, statuses), 0))
+
+
+def until_ended(
+    server: Connection, key: int, after_each_look: Callable[[], None] = lambda: None
+) -> dict[str, Any]:
+    """Return the job once it has ended, and say why it waits. Sit out a server's restart."""
+    answered_at, said_code = None, ""
+    while True:
+        try:
+            job = server.get(f"jobs/{key}/")
+            after_each_look()
+        except Unreachable:
+            if answered_at is None or time.monotonic() - answered_at > MAX_OUTAGE_S:
+                raise
+        else:
+            answered_at = time.monotonic()
+            if job["state"] not in LIVE:
+                return job
+            reason = job["reason"]
+            if reason and reason["code"] not in (said_code, "next_cycle", "searching"):
+                said_code = reason["code"]
+                click.echo(reason["text"], err=True)
+        time.sleep(POLL_S)
+
+
+def exit_status(job: dict[str, Any]) -> int:
+    """Return an ended job's status for the shell. If that is not 0, also say why."""
+    if job["state"] == "completed":
+        return 0
+    cause = job["history"][-1]["cause"]
+    click.echo(f"Job {job['id']} ended as {job['state']}. {cause}", err=True)
+    return job["exit_code"] or 1
