@@ -7,6 +7,7 @@ from django.contrib import admin
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 
+from cluster.formats.host_lists import fold_hosts
 from cluster.models import Gpu, HostClass
 from people.admin import ReadOnly
 
@@ -32,4 +33,4 @@ class HostClassAdmin(ReadOnly, admin.ModelAdmin):
         return vars(host_class)["node_count"]
 
     def members(self, host_class: HostClass) -> str:
-        return ", ".join(host_class.nodes.values_list("name", flat=True))
+        return ", ".join(fold_hosts(host_class.nodes.values_list("name", flat=True)))

@@ -5,6 +5,7 @@ from typing import Any, Final
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
+from django.utils import timezone
 
 from cluster.algorithms.census import FASTEST_FLOPS, Speeds
 from cluster.algorithms.host_classes import ClassType
@@ -20,6 +21,8 @@ CLASSES: Final = "classes"
 """The revision of the census, the window's settings and disagreements."""
 SLURM: Final = "slurm"
 """The revision of the link to Slurm, and of its last reading."""
+
+MAX_REASON: Final = 300
 
 
 def between(least: float, most: float) -> list[MinValueValidator | MaxValueValidator]:
@@ -120,6 +123,9 @@ class Partition(OfEngine, models.Model):
     billing_per_gib = models.FloatField(
         "billing per GiB", null=True, blank=True, validators=between(0, 1e6)
     )
+    is_retired = models.BooleanField(
+        default=False, editable=False, help_text="It is kept only for the jobs that it once had."
+    )
 
     class Meta:
         ordering = ["id"]
@@ -132,6 +138,9 @@ class Partition(OfEngine, models.Model):
             self.oversubscribe = str(Oversubscribe.parse(self.oversubscribe))
         except ValueError as error:
             raise ValidationError({"oversubscribe": f"{error}."}) from None
+        if self.max_time_s and (self.default_time_s or 0) > self.max_time_s:
+            fault = f"The default time limit is above the longest, which is {self.max_time_s} s."
+            raise ValidationError({"default_time_s": fault})
 
 
 class HostClass(models.Model):
@@ -167,13 +176,15 @@ class Node(OfEngine, models.Model):
         default=State.UP,
         help_text="Only a node that is up takes new jobs. Those already on it run on.",
     )
-    reason = models.CharField(max_length=300, blank=True, help_text="Why it is not up.")
+    reason = models.CharField(max_length=MAX_REASON, blank=True, help_text="Why it is not up.")
     cpus = models.PositiveIntegerField("cores", validators=between(1, MAX_CPUS))
     memory_mib = models.PositiveIntegerField("memory (MiB)", validators=between(1, MAX_MEMORY_MIB))
     rack = name_field()
     domain = name_field()
     labels = models.JSONField(default=list, blank=True)
-    partitions = models.ManyToManyField(Partition, related_name="nodes", blank=True)
+    partitions = models.ManyToManyField(
+        Partition, related_name="nodes", blank=True, limit_choices_to={"is_retired": False}
+    )
 
     os = name_field()
     cpu_vendor = name_field()
@@ -241,11 +252,12 @@ class MaintenanceWindow(models.Model):
     No job starts on them unless its time limit ends before the window begins.
     """
 
-    reason = models.CharField(max_length=300)
+    reason = models.CharField(max_length=MAX_REASON)
     starts_at = models.DateTimeField()
     ends_at = models.DateTimeField()
-    nodes = models.ManyToManyField(
-        Node, blank=True, related_name="+", help_text="Choose none to close them all."
+    nodes = models.ManyToManyField(Node, blank=True, related_name="+")
+    closes_all = models.BooleanField(
+        "all nodes", default=False, help_text="This includes any that are added later."
     )
 
     class Meta:
@@ -260,6 +272,12 @@ class MaintenanceWindow(models.Model):
 
     def __str__(self) -> str:
         return self.reason
+
+    def clean(self) -> None:
+        # One that has begun may be cut short, and one that is over may have its reason corrected.
+        same_start = MaintenanceWindow.objects.filter(pk=self.pk, starts_at=self.starts_at)
+        if self.ends_at and self.ends_at <= timezone.now() and not same_start.exists():
+            raise ValidationError({"ends_at": "This is in the past, so nothing would be closed."})
 
 
 def _weight_field(kind: ClassType) -> models.FloatField:

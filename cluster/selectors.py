@@ -32,12 +32,13 @@ class Cluster:
     nodes: list[Node]
     """In the inventory's order."""
     partitions: dict[int, Partition]
+    """By id, without those that are retired."""
 
 
 @per_revision(NODES)
 def current_cluster() -> Cluster:
     nodes = list(Node.objects.all())
-    partitions = Partition.objects.in_bulk()
+    partitions = Partition.objects.filter(is_retired=False).in_bulk()
     gpus = defaultdict(list)
     for node_id, *gpu in Gpu.objects.values_list(
         "node_id", *(field.name for field in fields(GpuSpec))

@@ -2,13 +2,19 @@
 
 import math
 import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import Final
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+from ClusterShell.RangeSet import RangeSet
 
 MAX_HOSTS: Final = 20_000
+MAX_PATTERNS_SHOWN: Final = 12
 
 _HOSTS = re.compile(r"(?:[\w.-]|\[[0-9]{1,18}(?:[-,][0-9]{1,18})*\])+", re.ASCII)
+_PLAIN_NAME = re.compile(r"[\w.-]+", re.ASCII)
+_LAST_NUMBER = re.compile(r"([\w.-]*?)(?<![0-9])([0-9]{1,18})([A-Za-z_.-]*)", re.ASCII)
 
 
 def expand_hosts(text: str) -> list[str]:
@@ -26,6 +32,44 @@ def expand_hosts(text: str) -> list[str]:
         ]
     except NodeSetException as error:
         raise ValueError(f"{text[:60]!r} is not a host list: {error}") from None
+
+
+def fold_hosts(names: Iterable[str]) -> list[str]:
+    """Return patterns for the names, with each one's last number folded into ranges."""
+    # ClusterShell would fold every number of a name, which takes quadratic time.
+    numbers, patterns = defaultdict(list), []
+    for name in names:
+        if match := _LAST_NUMBER.fullmatch(name):
+            numbers[match[1], match[3]].append(match[2])
+        else:
+            patterns.append(name)
+    for (head, tail), found in numbers.items():
+        ranges = f"[{RangeSet.fromlist(found)}]" if len(found) > 1 else found[0]
+        patterns.append(f"{head}{ranges}{tail}")
+    return sorted(patterns)
+
+
+def hosts_in_brief(names: Iterable[str]) -> str:
+    """Name nodes within a sentence, leaving out the end of a very long list."""
+    patterns = fold_hosts(names)
+    rest = " and more" if len(patterns) > MAX_PATTERNS_SHOWN else ""
+    return ", ".join(patterns[:MAX_PATTERNS_SHOWN]) + rest
+
+
+def write_node_set(names: Collection[str]) -> str:
+    """Write a host list, and then a line for each name that a host list cannot hold."""
+    plain = {name for name in names if _PLAIN_NAME.fullmatch(name)}
+    return "\n".join(filter(None, [", ".join(fold_hosts(plain)), *sorted(set(names) - plain)]))
+
+
+def read_node_set(text: str, known: Collection[str]) -> list[str]:
+    """Read lines that are each a host list or one whole name. All the names must be known."""
+    names: dict[str, None] = {}
+    for line in map(str.strip, text.split("\n")):
+        names |= dict.fromkeys([line] if line in known else expand_hosts(line))
+        if unknown := [name for name in names if name not in known]:
+            raise ValueError(f"There is no node {hosts_in_brief(unknown)}")
+    return list(names)
 
 
 def _host_count(pattern: str) -> int:

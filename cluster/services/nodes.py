@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import QuerySet
 
 from cluster.algorithms.host_classes import cpu_classes, cpu_traits, gpu_traits
-from cluster.algorithms.inventory import NodeSpec
-from cluster.models import NODES, Gpu, HostClass, Node, Partition
+from cluster.algorithms.inventory import MAX_GPUS, NodeSpec
+from cluster.models import CLASSES, NODES, Gpu, HostClass, Node
 from cluster.selectors import current_cluster
+from cluster.services.partitions import partition_in_use
 from live.revisions import bump
 
 
@@ -54,6 +56,47 @@ def save_nodes(specs: Sequence[NodeSpec], *, engine: str) -> SavedNodes:
     return SavedNodes([spec.name for spec in added], [spec.name for spec in changed])
 
 
+@transaction.atomic
+def set_state(
+    nodes: QuerySet[Node],
+    state: str,
+    reason: str = "",
+    *,
+    is_quarantined: bool = False,
+    is_closed_by_slurm: bool = False,
+) -> None:
+    """Set the nodes' state. Whatever closed them before no longer has a say in reopening them."""
+    nodes.update(
+        state=state,
+        reason=reason,
+        is_quarantined=is_quarantined,
+        is_closed_by_slurm=is_closed_by_slurm,
+    )
+    bump(NODES)
+
+
+@transaction.atomic
+def add_gpus(node: Node, count: int, model: str, memory_mib: int | None) -> None:
+    """Give the node more GPUs of one kind, numbered on from its last."""
+    indexes = list(node.gpus.values_list("index", flat=True))
+    if len(indexes) + count > MAX_GPUS:
+        raise NodeRefused(node.name, f"would have more than {MAX_GPUS} GPUs")
+    first = max(indexes, default=-1) + 1
+    Gpu.objects.bulk_create(
+        Gpu(node=node, index=index, model=model, memory_mib=memory_mib)
+        for index in range(first, first + count)
+    )
+    bump(NODES)
+
+
+@transaction.atomic
+def delete_nodes(nodes: QuerySet[Node]) -> None:
+    """Delete nodes that hold no job. Their jobs and disagreements still have their names."""
+    nodes.delete()
+    bump(CLASSES)
+    nodes_changed()
+
+
 def nodes_changed() -> None:
     """Finish any transaction that wrote to nodes, GPUs or partitions."""
     bump(NODES)
@@ -82,7 +125,7 @@ def _columns(spec: NodeSpec) -> dict[str, object]:
 
 def _replace_gpus_and_partitions(specs: Sequence[NodeSpec], engine: str) -> None:
     partitions = {
-        name: Partition.objects.get_or_create(name=name, defaults={"engine": engine})[0]
+        name: partition_in_use(name, engine)
         for name in dict.fromkeys(name for spec in specs for name in spec.partitions)
     }
     ids = dict(Node.objects.values_list("name", "id"))

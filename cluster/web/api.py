@@ -39,5 +39,9 @@ class PartitionSerializer(serializers.ModelSerializer):
 
 
 class PartitionViewSet(viewsets.ReadOnlyModelViewSet):
-    queryset = Partition.objects.annotate(node_count=Count("nodes")).order_by("id")
+    queryset = (
+        Partition.objects.filter(is_retired=False)
+        .annotate(node_count=Count("nodes"))
+        .order_by("id")
+    )
     serializer_class = PartitionSerializer

@@ -326,7 +326,10 @@ class Disagreement(models.Model):
 
     at = models.DateTimeField()
     replica = models.ForeignKey(Job, null=True, on_delete=models.SET_NULL, related_name="+")
-    node = models.ForeignKey(Node, on_delete=models.CASCADE, related_name="disagreements")
+    node = models.ForeignKey(
+        Node, null=True, on_delete=models.SET_NULL, related_name="disagreements"
+    )
+    node_name = models.CharField(max_length=MAX_NAME, help_text="It outlasts a retired node.")
     gpus = models.JSONField("GPUs")
     is_alone = models.BooleanField(
         "only node", help_text="A replica with several nodes does not count towards draining any."
@@ -337,7 +340,7 @@ class Disagreement(models.Model):
         ordering = ["-id"]
 
     def __str__(self) -> str:
-        return f"Replica {self.replica_id} outvoted on {self.node}"
+        return f"Replica {self.replica_id} outvoted on {self.node_name}"
 
 
 class UsageSample(models.Model):

@@ -38,6 +38,7 @@ def compare_strategies(now: datetime) -> list[Trial]:
     """Place the running and waiting jobs afresh on the emptied cluster, with each strategy.
 
     The waiting ones alone would show nothing, as they wait precisely because they do not fit.
+    Maintenance is left out too, since a coming window would keep out every strategy's jobs.
     """
     snapshot = take_snapshot(now, backlog=backlog_of(LIVE))
     idle = Capacity(snapshot.capacity.inventory)
@@ -50,6 +51,7 @@ def compare_strategies(now: datetime) -> list[Trial]:
         running=(),
         rows=rows,
         reservations={},
+        maintenance=[],
         policy=replace(snapshot.policy, max_reservations=0),
         max_starts=MAX_JOBS_PLACED,
     )

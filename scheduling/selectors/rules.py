@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Final
+from typing import Final, NamedTuple
 
 from cluster.algorithms.oversubscribe import Oversubscribe
 from cluster.models import NODES, MaintenanceWindow
@@ -16,6 +16,7 @@ from scheduling.algorithms.admission import why_never
 from scheduling.algorithms.jobs.billing import billing_for
 from scheduling.algorithms.jobs.tasks import Shape
 from scheduling.algorithms.limits import QosRules, SiteLimits
+from scheduling.algorithms.placement.strategies import STRATEGIES
 from scheduling.algorithms.placement.strategies.base import Tuning
 from scheduling.algorithms.policy import PartitionRules, SchedulingPolicy
 from scheduling.algorithms.resources.capacity import Capacity
@@ -82,6 +83,24 @@ def partition_rules() -> dict[int, PartitionRules]:
     }
 
 
+class Strategies(NamedTuple):
+    """The strategies on offer, and where each is in force."""
+
+    best_for: dict[str, str]
+    active: str
+    exceptions: dict[str, str]
+    """The strategy of each partition that has its own, by the partition's name."""
+
+
+def strategies_in_force() -> Strategies:
+    own = PartitionStrategy.objects.order_by("partition_id")
+    return Strategies(
+        {name: strategy.best_for for name, strategy in STRATEGIES.items()},
+        Policy.current().strategy,
+        dict(own.values_list("partition__name", "strategy")),
+    )
+
+
 @per_revision(NODES)
 def partition_billing() -> dict[int, Billing]:
     """Return each partition's billing weights, by id."""
@@ -104,7 +123,7 @@ def current_limits() -> SiteLimits:
 
 @per_revision(NODES)
 def maintenance_windows() -> list[Maintenance]:
-    """Return the maintenance windows. One that names no node closes them all."""
+    """Return the maintenance windows. One whose nodes have all gone closes nothing."""
     inventory, node_names = current_cluster().inventory, defaultdict(list)
     links = MaintenanceWindow.nodes.through.objects
     for window_id, name in links.values_list("maintenancewindow_id", "node__name"):
@@ -113,7 +132,7 @@ def maintenance_windows() -> list[Maintenance]:
         Maintenance(
             window.starts_at.timestamp(),
             window.ends_at.timestamp(),
-            inventory.named(node_names.get(window.pk, inventory.names)),
+            inventory.named(inventory.names if window.closes_all else node_names[window.pk]),
             window.reason,
         )
         for window in MaintenanceWindow.objects.all()

@@ -77,7 +77,9 @@ def test_there_is_no_estimate_behind_a_job_with_no_limit_and_yet_no_starving(sit
 
 def test_maintenance_keeps_out_the_jobs_that_would_run_into_it(site):
     window = [site.now + timedelta(seconds=seconds) for seconds in (100, 303)]
-    MaintenanceWindow.objects.create(reason="new drivers", starts_at=window[0], ends_at=window[1])
+    MaintenanceWindow.objects.create(
+        reason="new drivers", starts_at=window[0], ends_at=window[1], closes_all=True
+    )
     bump(NODES)
     long, short = submit(site, 1, 101), submit(site, 1, 100)
     assert site.states(long, short) == ["pending", "running"]
@@ -91,7 +93,7 @@ def test_maintenance_keeps_out_the_jobs_that_would_run_into_it(site):
 
 def test_an_admin_is_told_which_jobs_may_run_into_a_new_window(site):
     job, _ = submit(site, 1, 7200), submit(site, 1, 60)
-    form = {"reason": "power"}
+    form = {"reason": "power", "closes_all": "on"}
     for name, hours in (("starts_at", 1), ("ends_at", 2)):
         at = site.now + timedelta(hours=hours)
         form |= {f"{name}_0": f"{at:%F}", f"{name}_1": f"{at:%T}"}

@@ -9,10 +9,12 @@ from cluster.algorithms.inventory import NodeSpec
 from cluster.algorithms.names import name_fault
 from cluster.discovery.machine import split_into_nodes, this_machine
 from cluster.discovery.nvml import DiscoveredGpus, find_gpus
-from cluster.models import EngineName, Gpu, MachinePolicy, Node, SlurmLink
-from cluster.services.nodes import nodes_changed, save_nodes
+from cluster.models import EngineName, Gpu, MachinePolicy, MaintenanceWindow, Node, SlurmLink
+from cluster.selectors import current_cluster
+from cluster.services.nodes import delete_nodes, nodes_changed, save_nodes, set_state
 from people.models import User
 from people.services import audit
+from scheduling.selectors.node_warnings import jobs_on, list_jobs
 from scheduling.services.site.nodes import check_running_jobs_fit
 
 
@@ -32,6 +34,10 @@ def is_discovered() -> bool:
     node = Node.objects.filter(engine=EngineName.LOCAL).first()
     # A machine that runs Slurm's commands is no place for jobs that bypass it.
     return node.is_discovered if node else not SlurmLink.current().mode
+
+
+def is_divided() -> bool:
+    return Node.objects.filter(engine=EngineName.LOCAL, is_discovered=False).exists()
 
 
 @transaction.atomic
@@ -86,13 +92,56 @@ def divide_this_machine(
         machine, parts=parts, cpus=cpus, memory_mib=memory_mib, gpus=gpus, gpu_model=gpu_model
     )
     with transaction.atomic():
-        local = Node.objects.filter(engine=EngineName.LOCAL)
-        if local.filter(allocations__isnull=False).exists():
-            raise ValidationError(
-                "Jobs are running on this machine. Divide it when they have ended."
-            )
-        local.delete()
-        nodes_changed()
-        save_nodes(specs, engine=EngineName.LOCAL)
+        _replace_local_nodes(specs, is_discovered=False)
         audit(actor=actor, subject="nodes", summary=f"Divided this machine into {parts} nodes.")
     return [spec.name for spec in specs]
+
+
+def join_this_machine(*, actor: User | None) -> str:
+    """Undo a division, so that one node follows the hardware again, and return its name."""
+    machine = this_machine(find_gpus())
+    with transaction.atomic():
+        spec = _without_kept_resources(machine, MachinePolicy.current())
+        _replace_local_nodes([spec], is_discovered=True)
+        audit(actor=actor, subject="nodes", summary="Made this machine one node again.")
+    return spec.name
+
+
+def _replace_local_nodes(specs: list[NodeSpec], *, is_discovered: bool) -> None:
+    """Make these the local nodes, with what admins have set on those that there were.
+
+    A node whose name stays keeps its settings. A new one gets those of all the old ones.
+    """
+    local = Node.objects.filter(engine=EngineName.LOCAL)
+    if running := jobs_on(local):
+        raise ValidationError(
+            f"Jobs are running on this machine: {list_jobs(running)}. Wait until they have ended."
+        )
+    names = set(local.values_list("name", flat=True))
+    old = {node.name: node for node in current_cluster().inventory.nodes if node.name in names}
+    windows = list(MaintenanceWindow.objects.filter(nodes__in=local).distinct())
+    closed = local.exclude(state=Node.State.UP).first()
+    specs = [
+        _with_settings_of([old[spec.name]] if spec.name in old else list(old.values()), spec)
+        for spec in specs
+    ]
+    delete_nodes(local.exclude(name__in=[spec.name for spec in specs]))
+    added = local.filter(name__in=save_nodes(specs, engine=EngineName.LOCAL).added)
+    local.update(is_discovered=is_discovered)
+    for window in windows:
+        window.nodes.add(*added)
+    if closed:
+        set_state(added, closed.state, closed.reason)
+
+
+def _with_settings_of(old: list[NodeSpec], spec: NodeSpec) -> NodeSpec:
+    if not old:
+        return spec
+    return replace(
+        spec,
+        rack=old[0].rack,
+        domain=old[0].domain,
+        labels=tuple(sorted({label for node in old for label in node.labels})),
+        partitions=tuple(sorted({name for node in old for name in node.partitions})),
+        facts=replace(spec.facts, flops=old[0].facts.flops),
+    )

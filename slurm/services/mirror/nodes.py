@@ -12,7 +12,7 @@ from cluster.formats.slurm.nodes import SlurmNode, SlurmPartition
 from cluster.formats.slurm.values import parse_time_s
 from cluster.models import NODES, EngineName, Node, Partition, SlurmLink
 from cluster.selectors import current_cluster
-from cluster.services.nodes import nodes_changed, save_nodes
+from cluster.services.nodes import delete_nodes, save_nodes, set_state
 from fairshare.algorithms.fair_tree import Ties
 from fairshare.models import USAGE, SharePolicy
 from live.revisions import bump
@@ -40,7 +40,7 @@ def store_nodes(
 
     Unless every record could be read (`is_whole`), nothing is taken to be gone.
     """
-    known = set(Partition.objects.values_list("name", flat=True))
+    known = {partition.name for partition in current_cluster().partitions.values()}
     # On a managed site, the rest of a partition's rules are the admin's to set here.
     settings = {
         partition.name: partition.fields
@@ -100,10 +100,7 @@ def _set_state(node: Node, state: str, reason: str, *, is_mirror: bool) -> None:
     )
     if not is_closed_by_admin and (node.state, node.reason) != (state, reason):
         is_closed = state != Node.State.UP
-        Node.objects.filter(pk=node.pk).update(
-            state=state, reason=reason, is_closed_by_slurm=is_closed
-        )
-        bump(NODES)
+        set_state(Node.objects.filter(pk=node.pk), state, reason, is_closed_by_slurm=is_closed)
 
 
 def _retire(node: Node) -> None:
@@ -111,5 +108,4 @@ def _retire(node: Node) -> None:
     if node.allocations.exists():
         _set_state(node, Node.State.DOWN, "Slurm no longer lists it.", is_mirror=True)
     else:
-        Node.objects.filter(pk=node.pk).delete()
-        nodes_changed()
+        delete_nodes(Node.objects.filter(pk=node.pk))

@@ -2,7 +2,8 @@
 
 from functools import cache
 
-from cluster.models import NODES, EngineName, Partition
+from cluster.models import EngineName, Partition
+from cluster.services.partitions import partition_in_use
 from fairshare.models import ROOT_ID, TREE, Association, Qos
 from fairshare.services.tree import new_keys
 from live.revisions import bump
@@ -34,11 +35,7 @@ class Owners:
         return (association or _create_removed_association(parent.pk, user, self.users[user])).pk
 
     def _partition(self, name: str) -> Partition:
-        defaults = {"engine": EngineName.SLURM}
-        partition, is_new = Partition.objects.get_or_create(name=name or "none", defaults=defaults)
-        if is_new:
-            bump(NODES)
-        return partition
+        return partition_in_use(name or "none", EngineName.SLURM)
 
     def _shape(self, shape: Shape) -> int:
         return JobShape.of(shape).stored().pk
