@@ -62,7 +62,7 @@ INSTALLED_APPS = [
     "cluster",
     "live",
     "people",
-    "django.contrib.admin",
+    "sharewood.panel.apps.PanelConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",

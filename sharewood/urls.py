@@ -20,9 +20,6 @@ from scheduling.web.policy_api import PolicyView
 from scheduling.web.shares_api import AssociationViewSet, DraftViewSet, EditViewSet
 from sharewood import guards, logins
 
-admin.site.site_header = admin.site.site_title = "Sharewood admin"
-admin.site.index_title = "Settings and records"
-
 api = SimpleRouter()
 api.register("nodes", NodeViewSet)
 api.register("partitions", PartitionViewSet)

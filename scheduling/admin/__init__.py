@@ -1,5 +1,5 @@
-"""The admin pages for nodes, jobs, host classes and policy."""
+"""The admin pages for nodes, partitions, jobs, host classes and policy."""
 
-from scheduling.admin import classes, jobs, nodes, policy
+from scheduling.admin import classes, jobs, machine, maintenance, nodes, partitions, policy
 
-__all__ = ["classes", "jobs", "nodes", "policy"]
+__all__ = ["classes", "jobs", "machine", "maintenance", "nodes", "partitions", "policy"]

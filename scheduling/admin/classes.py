@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
 
-from cluster.models import CLASSES, ClassPolicy, Node
+from cluster.models import CLASSES, ClassPolicy
 from cluster.services.census import take_census
 from live.admin import SettingsAdmin
 from people.admin import ReadOnly
@@ -29,13 +29,11 @@ class ClassPolicyAdmin(SettingsAdmin):
 
 @admin.register(Disagreement)
 class DisagreementAdmin(ReadOnly, admin.ModelAdmin):
-    list_display = ["at", "node", "gpus", "replica", "is_alone", "is_cleared"]
+    list_display = ["at", "node_name", "gpus", "replica", "is_alone", "is_cleared"]
     list_filter = ["is_cleared", ("node", admin.RelatedOnlyFieldListFilter)]
-    list_select_related = ["node", "replica"]
+    list_select_related = ["replica"]
     actions = ["clear"]
 
-    @admin.action(description="Clear the record of these nodes, and resume them")
+    @admin.action(description="Clear the record of these nodes, and resume those drained for it")
     def clear(self, request: HttpRequest, disagreements: QuerySet[Disagreement]) -> None:
-        nodes = list(Node.objects.filter(disagreements__in=disagreements).distinct())
-        clear_disagreements(nodes, actor=user_of(request))
-        self.message_user(request, f"Cleared {', '.join(map(str, nodes))}.")
+        self.message_user(request, clear_disagreements(disagreements, actor=user_of(request)))

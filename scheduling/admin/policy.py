@@ -10,11 +10,11 @@ from django.urls import URLPattern, path
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
+from cluster.models import Partition
 from cluster.selectors import current_cluster
 from fairshare.selectors.standing import current_standing
 from live.admin import BumpsRevision, LabelledRows, SettingsAdmin
 from people.web.access import user_of
-from scheduling.algorithms.placement.strategies import STRATEGIES
 from scheduling.models import (
     POLICY,
     PartitionStrategy,
@@ -25,6 +25,7 @@ from scheduling.models import (
     Retention,
 )
 from scheduling.selectors.comparison import compare_strategies
+from scheduling.selectors.rules import strategies_in_force
 from scheduling.services.site.policy import switch_strategy
 
 
@@ -32,6 +33,10 @@ class PartitionStrategyInline(admin.TabularInline):
     model = PartitionStrategy
     formset = LabelledRows
     extra = 0
+
+    def formfield_for_foreignkey(self, *args: Any, **kwargs: Any) -> Any:
+        in_use = Partition.objects.filter(is_retired=False)
+        return super().formfield_for_foreignkey(*args, **kwargs, queryset=in_use)
 
 
 @admin.register(Policy)
@@ -61,7 +66,7 @@ class PolicyAdmin(SettingsAdmin):
     def render_change_form(
         self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        context["strategies"] = {name: strategy.best_for for name, strategy in STRATEGIES.items()}
+        context["strategies"] = strategies_in_force()
         return super().render_change_form(request, context, *args, **kwargs)
 
     def compare(self, request: HttpRequest) -> HttpResponse:
@@ -72,7 +77,7 @@ class PolicyAdmin(SettingsAdmin):
             **self.admin_site.each_context(request),
             "title": "The strategies compared",
             "trials": compare_strategies(timezone.now()),
-            "active": Policy.current().strategy,
+            "strategies": strategies_in_force(),
         }
         return render(request, "admin/scheduling/policy/compare.html", context)
 
@@ -82,11 +87,11 @@ class PolicyAdmin(SettingsAdmin):
             raise PermissionDenied
         strategy = request.POST.get("strategy", "")
         try:
-            switch_strategy(strategy=strategy, actor=user_of(request))
+            messages.success(request, switch_strategy(strategy=strategy, actor=user_of(request)))
         except ValidationError as error:
             messages.error(request, error.messages[0])
-        else:
-            messages.success(request, f"From the next cycle, jobs are placed by {strategy}.")
+        if "from_index" in request.POST:
+            return redirect("admin:index")
         return redirect("admin:scheduling_policy_change", 1)
 
 

@@ -148,7 +148,7 @@ def test_a_partition_change_names_the_jobs_that_it_strands_and_loses_none(site):
     form |= {"priority_tier": 1, "priority_factor": 1, "max_time_s": 100}
     reply = site.client("boss").post(
         f"/admin/cluster/partition/{partition.pk}/change/",
-        {**form, "members": [Node.objects.first().pk]},
+        {**form, "members": Node.objects.first().name},
         format="multipart",
         follow=True,
     )

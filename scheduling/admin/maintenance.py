@@ -1,0 +1,55 @@
+"""The admin pages for maintenance windows."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+
+from cluster.models import NODES, MaintenanceWindow
+from live.admin import BumpsRevision
+from scheduling.admin.base import warn
+from scheduling.admin.fields import NodesField
+from scheduling.selectors.node_warnings import closed_by
+from scheduling.selectors.stranded import running_into_maintenance
+
+
+class WindowForm(forms.ModelForm):
+    nodes = NodesField(required=False)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for field in (self.fields["starts_at"], self.fields["ends_at"]):
+            for widget, part in zip(field.widget.widgets, ("date", "time"), strict=True):
+                widget.attrs["aria-label"] = f"{field.label}, {part}"
+
+    def clean(self) -> None:
+        super().clean()
+        nodes = self.cleaned_data.get("nodes")
+        if nodes is not None and bool(nodes) == self.cleaned_data["closes_all"]:
+            self.add_error("nodes", "Either name the nodes, or tick “All nodes”.")
+
+
+@admin.register(MaintenanceWindow)
+class MaintenanceWindowAdmin(BumpsRevision):
+    bumps = NODES
+    form = WindowForm
+    fields = ["reason", "starts_at", "ends_at", "nodes", "closes_all"]
+    list_display = ["reason", "starts_at", "ends_at", "closes"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[MaintenanceWindow]:
+        return super().get_queryset(request).prefetch_related("nodes")
+
+    def closes(self, window: MaintenanceWindow) -> str:
+        return closed_by(window)
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """List the windows alone, where Django would add a line for each of their nodes."""
+        listed = [f"{window}, on {closed_by(window)}" for window in objs]
+        return listed, {self.opts.verbose_name_plural: len(listed)}, set(), []
+
+    def changed(self, request: HttpRequest, summary: str) -> None:
+        super().changed(request, summary)
+        warn(request, running_into_maintenance(timezone.now()))

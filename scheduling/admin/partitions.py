@@ -1,0 +1,93 @@
+"""The admin pages for partitions."""
+
+from collections.abc import Collection
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.core.exceptions import ValidationError
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest
+
+from cluster.models import Partition
+from cluster.services.partitions import end_other_defaults
+from fairshare.selectors.standing import current_tree
+from scheduling.admin.base import ClusterAdmin, warn
+from scheduling.admin.fields import LabelsField, NodesField
+from scheduling.services.site.upkeep import Report, retire_partitions
+
+
+class PartitionForm(forms.ModelForm):
+    members = NodesField(required=False)
+    allowed_accounts = LabelsField(
+        required=False,
+        help_text="Separated by commas. Each opens it to all below. Empty means any.",
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["members"] = list(self.instance.nodes.all()) if self.instance.pk else []
+
+    def clean_name(self) -> str:
+        """Let a new partition take over a retired one's row, and so its name and history."""
+        name = self.cleaned_data["name"]
+        if retired := Partition.objects.filter(name=name, is_retired=True).first():
+            if self.instance.pk:
+                raise ValidationError("A retired partition has this name. Add it to bring it back.")
+            self.instance.pk, self.instance._state.adding = retired.pk, False
+        return name
+
+    def clean_allowed_accounts(self) -> list[str]:
+        names = self.cleaned_data["allowed_accounts"]
+        for name in set(names) - set(self.instance.allowed_accounts):
+            if name.lower() not in current_tree().accounts:
+                raise ValidationError(f"There is no account {name}.")
+        return names
+
+
+@admin.register(Partition)
+class PartitionAdmin(ClusterAdmin):
+    form = PartitionForm
+    list_display = [
+        *("name", "engine", "node_count", "is_default"),
+        *("priority_tier", "oversubscribe", "max_time_s"),
+    ]
+    ordering = ["id"]
+    actions = ["retire_selected"]
+    fieldsets = [
+        (None, {"fields": ["name", "engine", "is_default", "members", "oversubscribe"]}),
+        ("Admission", {"fields": ["allowed_accounts", "max_time_s", "default_time_s"]}),
+        ("Priority", {"fields": ["priority_tier", "priority_factor", "preempt_mode", "grace_s"]}),
+        (
+            "Billing",
+            {
+                "description": "Usage per second. With all three empty it is 1 per GPU, or 1 per "
+                "core in a partition without GPUs. A run keeps the weights that it started with.",
+                "fields": ["billing_per_gpu", "billing_per_core", "billing_per_gib"],
+            },
+        ),
+    ]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Partition]:
+        in_use = super().get_queryset(request).filter(is_retired=False)
+        return in_use.annotate(node_count=Count("nodes"))
+
+    def save_related(self, request: HttpRequest, form: Any, *args: Any, **kwargs: Any) -> None:
+        super().save_related(request, form, *args, **kwargs)
+        if "members" in form.changed_data:
+            form.instance.nodes.set(form.cleaned_data["members"])
+
+    def response_add(self, request: HttpRequest, obj: Partition, *args: Any, **kwargs: Any) -> Any:
+        warn(request, end_other_defaults(obj))
+        return super().response_add(request, obj, *args, **kwargs)
+
+    def response_change(self, request: HttpRequest, obj: Partition) -> Any:
+        warn(request, end_other_defaults(obj))
+        return super().response_change(request, obj)
+
+    def retire(self, names: Collection[str], **options: Any) -> Report:
+        return retire_partitions(names, **options)
+
+    @admin.display(description="nodes", ordering="node_count")
+    def node_count(self, partition: Partition) -> int:
+        return vars(partition)["node_count"]

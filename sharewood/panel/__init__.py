@@ -1,0 +1,1 @@
+"""The admin panel as a whole. Each app registers its own pages with it."""
