@@ -9,7 +9,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 
 from fairshare.algorithms.limits import ENFORCED, limits_in, not_enforced
-from fairshare.formats.dump import option_name
+from fairshare.formats.options import options_from
 from fairshare.models import TREE, USAGE, Association, Qos, SharePolicy
 from fairshare.selectors.standing import current_standing
 from fairshare.services.usage import reset_usage
@@ -20,14 +20,20 @@ from people.web.access import user_of
 
 @admin.register(Association)
 class AssociationAdmin(ReadOnly, admin.ModelAdmin):
-    list_display = ["name", "parent", "partition", "shown_shares", "usage", "place", "editor"]
+    list_display = ["name", "parent", "partition", "shown_shares", "shown_usage", "place", "editor"]
     list_filter = [("user", admin.EmptyFieldListFilter), "is_removed"]
+    exclude = ["usage"]
+    readonly_fields = ["shown_usage"]
     list_select_related = ["parent"]
     search_fields = ["name", "parent__name", "description"]
 
     @admin.display(description="shares", ordering="shares")
     def shown_shares(self, association: Association) -> int | str:
         return "parent" if association.shares is None else association.shares
+
+    @admin.display(description="own usage", ordering="usage")
+    def shown_usage(self, association: Association) -> str:
+        return f"{association.usage:,.0f}"
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         """Return the list page, with each association's place in the ranking attached."""
@@ -56,8 +62,8 @@ class LimitsField(forms.CharField):
 
     def clean(self, value: Any) -> dict[str, str]:
         pairs = (line.partition("=") for line in super().clean(value).splitlines() if line.strip())
-        options = {option_name(name.strip()): amount.strip() for name, _, amount in pairs}
         try:
+            options = options_from((name.strip(), amount.strip()) for name, _, amount in pairs)
             limits_in(options)
         except ValueError as error:
             raise forms.ValidationError(f"{error}.") from None

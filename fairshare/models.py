@@ -19,6 +19,8 @@ TREE: Final = "tree"
 """The revision of the associations and QOS, usage aside."""
 USAGE: Final = "usage"
 """The revision of usage, and of the settings that turn it into priorities."""
+DRAFTS: Final = "drafts"
+"""The revision of everyone's drafts."""
 
 ROOT_ID: Final = 1
 
@@ -164,9 +166,17 @@ class Draft(HoldsChanges):
     """One user's changes to the tree that are not yet applied."""
 
     owner = models.ForeignKey(User, on_delete=models.CASCADE, related_name="drafts")
+    version = models.PositiveIntegerField(default=0, help_text="It rises by one with each edit.")
+    is_current = models.BooleanField(default=False, help_text="The Shares page edits this one.")
+    file_warnings = models.JSONField(default=list, help_text="From the files that were uploaded.")
 
     class Meta:
         ordering = ["id"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["owner"], condition=Q(is_current=True), name="one_current_draft_per_user"
+            )
+        ]
 
     def __str__(self) -> str:
         return f"Draft {self.pk}"

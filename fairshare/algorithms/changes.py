@@ -5,7 +5,7 @@ has a negative key.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 from cluster.algorithms.names import name_fault
@@ -38,6 +38,16 @@ class Change(NamedTuple):
             return []
         pairs = zip(Entry._fields, self.before, self.after, strict=True)
         return [name for name, old, new in pairs if old != new]
+
+    @property
+    def is_arrival(self) -> bool:
+        """Return whether the entry is added, moved or renamed."""
+        return not self.before or bool({"parent", "name"} & set(self.fields))
+
+    @property
+    def marks_only(self) -> bool:
+        """Return whether all that changes is whether the entry is its user's default."""
+        return self.fields == ["is_default"] and not self.usage
 
     def to_json(self) -> list[Any]:
         before, after = (entry and entry._asdict() for entry in (self.before, self.after))
@@ -128,31 +138,30 @@ def _is_same_usage(usage: float, recorded: float) -> bool:
     return math.isclose(usage, recorded, rel_tol=1e-3)
 
 
-def without_entry(changes: Sequence[Change], key: int) -> list[Change]:
-    """Return the changes less the one to this entry, and those that stand or fall with it."""
-    removed = {c.key: c.before.parent for c in changes if c.before and not c.after}
-    added = {change.key for change in changes if not change.before}
-    dropped = {key}
-    while (
-        dependents := {
-            c.key
-            for c in changes
-            if (c.key in removed and removed[c.key] in dropped and removed[c.key] in removed)
-            or (c.after and c.after.parent in dropped and c.after.parent in added)
-        }
-        - dropped
-    ):
-        dropped |= dependents
-    while (key := removed.get(key) or 0) in removed:
-        dropped.add(key)
-    return [change for change in changes if change.key not in dropped]
+def names_in(changes: Iterable[Change]) -> list[str]:
+    """Return the users and coordinators that the changes bring to an entry, each once."""
+
+    def people(entry: Entry | None) -> Sequence[str]:
+        return () if not entry else (entry.name,) if entry.is_user else entry.coordinators
+
+    brought = (name for c in changes for name in people(c.after) if name not in people(c.before))
+    return list(dict.fromkeys(brought))
+
+
+def renamed_accounts(changes: Iterable[Change]) -> dict[str, str]:
+    """Return each renamed account's new name, by its old one in lower case."""
+    return {
+        change.before.name.lower(): change.entry.name
+        for change in changes
+        if change.before and not change.before.is_user and "name" in change.fields
+    }
 
 
 def describe(change: Change, entries: Mapping[int, Entry]) -> str:
     """Return the change in words. `entries` must hold the parents on both sides of it."""
     before, after = change.before, change.after
     if not before:
-        return f"Add {label(change.entry, entries)} with shares {change.entry.shown_shares}"
+        return f"Add {label(change.entry, entries)} with {', '.join(_describe_new(change))}"
     if not after:
         return f"Remove {label(before, entries)}"
     parts = [_describe_field(name, before, after, entries) for name in change.fields]
@@ -160,6 +169,22 @@ def describe(change: Change, entries: Mapping[int, Entry]) -> str:
         parts.append("usage {:.0f} → {:.0f}".format(*change.usage))
     subject = label(before, entries)
     return f"{subject[0].upper()}{subject[1:]}: {', '.join(parts)}"
+
+
+def _describe_new(change: Change) -> Iterator[str]:
+    """Yield all that is set on an added entry."""
+    entry = change.entry
+    yield f"shares {entry.shown_shares}"
+    yield from (f"{option} {value}" for option, value in entry.options.items())
+    if entry.coordinators:
+        yield f"coordinators {', '.join(entry.coordinators)}"
+    for name in ("description", "organization"):
+        if text := getattr(entry, name):
+            yield f"{name} “{text}”"
+    if change.usage:
+        yield f"usage {change.usage[1]:.0f}"
+    if entry.is_default:
+        yield "as their default"
 
 
 def _describe_field(name: str, before: Entry, after: Entry, entries: Mapping[int, Entry]) -> str:

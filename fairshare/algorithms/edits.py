@@ -4,32 +4,38 @@ from collections.abc import Mapping
 from typing import Any
 
 from fairshare.algorithms.changes import Change
+from fairshare.algorithms.defaults import associations_of, keeping_defaults, marking_default
 from fairshare.algorithms.tree import Entry, Tree, TreeError
 
 
 def add(tree: Tree, key: int, fields: Mapping[str, Any]) -> list[Change]:
     """Return the changes that add an entry. The fields name a `user`, or else an `account`."""
-    blank = Entry(tree.root, "", is_user=bool(fields.get("user")))
-    return _with_one_default(tree, Change(key, None, _edited(tree, key, blank, fields)))
+    user = fields.get("user")
+    blank = Entry(tree.root, "", bool(user), is_default=bool(user) and user not in tree.users)
+    return _with_one_default(tree, Change(key, None, _edited(tree, key, blank, fields)), fields)
 
 
 def update(tree: Tree, key: int, fields: Mapping[str, Any]) -> list[Change]:
     """Return the changes that set these fields of an entry."""
-    before = _existing_entry(tree, key)
-    return _with_one_default(tree, Change(key, before, _edited(tree, key, before, fields)))
+    before = entry = _existing_entry(tree, key)
+    if fields.get("user") in tree.users.keys() - {before.name}:
+        # Whoever it is handed to has a default already.
+        entry = before._replace(is_default=False)
+    return _with_one_default(tree, Change(key, before, _edited(tree, key, entry, fields)), fields)
 
 
-def _with_one_default(tree: Tree, change: Change) -> list[Change]:
-    """Return the change, after any that clear its user's default in other accounts."""
+def _with_one_default(tree: Tree, change: Change, fields: Mapping[str, Any]) -> list[Change]:
+    """Return the change, last among those that leave its user with one default account."""
     edited = change.entry
-    user_keys = tree.users.get(edited.name, ()) if edited.is_user and edited.is_default else ()
-    return [
-        Change(key, entry, entry._replace(is_default=False))
-        for key in user_keys
-        if key != change.key
-        and (entry := tree.entries[key]).is_default
-        and entry.parent != edited.parent
-    ] + [change]
+    if edited.is_user and fields.get("is_default"):
+        held = associations_of(tree, edited.name) | {change.key: edited}
+        marks = marking_default(held, edited.parent)
+    else:
+        marks = keeping_defaults(tree, [change])
+    for mark in marks:
+        if mark.key == change.key:
+            change = change._replace(after=mark.after)
+    return [*(mark for mark in marks if mark.key != change.key), change]
 
 
 def remove(tree: Tree, key: int) -> list[Change]:

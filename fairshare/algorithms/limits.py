@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 
 from cluster.algorithms.inventory import WHOLE_GPU
 from cluster.formats.slurm.values import parse_mib, parse_time_s
+from fairshare.algorithms.tree import Tree
 
 
 class Measure(StrEnum):
@@ -65,6 +66,19 @@ def limits_in(options: Mapping[str, str]) -> list[Limit]:
         except ValueError as error:
             raise ValueError(f"{option}: {error}") from None
     return limits
+
+
+def limits_on(tree: Tree, key: int) -> list[tuple[int, Limit]]:
+    """Return the limits that bind an entry, each with the key of the entry that sets it.
+
+    Group limits apply at every level. Of the others, the nearest one up the tree does.
+    """
+    binding = {}
+    for level in tree.path(key):
+        for limit in limits_in(tree.entries[level].options):
+            group = level if limit.over is LimitScope.GROUP else None
+            binding[group, limit.option, limit.measure] = level, limit
+    return list(binding.values())
 
 
 def not_enforced(options: Mapping[str, str]) -> set[str]:

@@ -1,12 +1,13 @@
 """A share tree as a file lists it, by names, and what it would change in the stored one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import count
 from typing import Any
 
 from fairshare.algorithms.changes import Change, applied, combined
+from fairshare.algorithms.defaults import associations_of, keeping_defaults, marking_default
 from fairshare.algorithms.tree import ROOT, Entry, Tree, TreeError
 
 
@@ -23,6 +24,8 @@ class ListedAssociation:
     fields: dict[str, Any] = field(default_factory=dict)
     """Only the fields of Entry that the file speaks of."""
     usage: Fraction | None = None
+    default_account: str = ""
+    """The user's default account, where a file gives it by name. It need not list that one."""
 
     def __str__(self) -> str:
         return f"user {self.user} in {self.account}" if self.user else f"account {self.account}"
@@ -76,11 +79,31 @@ def changes_to_merge(
         changes.append(Change(key, before, after, usage))
     changes = combined([], changes)
     try:
-        applied(tree, changes)
+        merged = applied(tree, changes)
     except TreeError as error:
         line = listed[error.key].line if error.key in listed else None
         raise ListingError(line, str(error)) from None
-    return changes
+    return combined(changes, _default_marks(tree, merged, listed, changes))
+
+
+def _default_marks(
+    tree: Tree, merged: Tree, listed: Mapping[int, ListedAssociation], changes: Sequence[Change]
+) -> list[Change]:
+    """Return the changes that leave each user with the default that is listed, or their old one."""
+    stated = {key for key, item in listed.items() if item.user and "is_default" in item.fields}
+    defaults = {
+        item.user: merged.accounts.get(account.lower())
+        for item in listed.values()
+        if (account := item.account if item.fields.get("is_default") else item.default_account)
+    }
+    marks: list[Change] = []
+    decided = {listed[key].user for key in stated}
+    for user, account_key in defaults.items():
+        held = associations_of(merged, user)
+        if any(entry.parent == account_key for entry in held.values()):
+            marks += (mark for mark in marking_default(held, account_key) if mark.key not in stated)
+            decided.add(user)
+    return marks + keeping_defaults(tree, (c for c in changes if c.entry.name not in decided))
 
 
 def changes_to_replace(tree: Tree, listing: Sequence[ListedAssociation]) -> list[Change]:

@@ -145,10 +145,13 @@ def label(entry: Entry, entries: Mapping[int, Entry]) -> str:
     return f"user {entry.name}{account}{partition}"
 
 
-def parse_shares(text: str) -> int | None:
-    """Return the number of shares, or None for `parent`. Raise ValueError for anything else."""
+def parse_shares(text: str, *, is_typed: bool = False) -> int | None:
+    """Return the number of shares, or None for `parent`. Raise ValueError for anything else.
+
+    Slurm's number for `parent` means that in a file, but not when a person types it.
+    """
     text = text.strip()
-    if text.lower() in (PARENT_SHARES, str(MAX_SHARES + 1)):
+    if text.lower() == PARENT_SHARES or (text == str(MAX_SHARES + 1) and not is_typed):
         return None
     if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= MAX_SHARES):
         raise ValueError(

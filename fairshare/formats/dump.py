@@ -3,27 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from typing import Final
 
 from cluster.formats.text import Source
 from fairshare.algorithms.listing import ListedAssociation
 from fairshare.algorithms.tree import MAX_SHARES, ROOT, Entry, Tree, parse_shares
-
-OPTIONS: Final = (
-    *("AdminLevel", "Comment", "DefaultQOS", "DefaultWCKey", "QOS", "Priority", "WCKeys"),
-    *("GrpJobs", "GrpJobsAccrue", "GrpSubmitJobs", "GrpWall"),
-    *("GrpTRES", "GrpTRESMins", "GrpTRESRunMins"),
-    *("MaxJobs", "MaxJobsAccrue", "MaxSubmitJobs", "MaxWallDurationPerJob", "MinPrioThreshold"),
-    *("MaxTRESMinsPerJob", "MaxTRESPerJob", "MaxTRESPerNode", "MaxTRESPerUser", "MaxTRESRunMins"),
-)
-_SPELLING: Final = {name.lower(): name for name in OPTIONS} | {
-    "share": "fairshare",
-    "shares": "fairshare",
-    "qoslevel": "QOS",
-    "maxwall": "MaxWallDurationPerJob",
-    **{name: name for name in ("fairshare", "description", "organization", "partition")},
-    **{name: name for name in ("defaultaccount", "coordinator")},
-}
+from fairshare.formats.options import options_from
 
 _LINE = re.compile(r"\s*(cluster|parent|account|user)\s*-\s*(.*)", re.IGNORECASE)
 _VALUE = r"""\s*(?:'([^']*)'|"([^"]*)"|([^:'"#]*+))\s*(?::\s*|#.*|$)"""
@@ -31,16 +17,13 @@ _NAME = re.compile(_VALUE)
 _FIELD = re.compile(r"(\w+)\s*([+-]?)=" + _VALUE)
 # Slurm cuts a line at `#` and ends a value at a quote, even in its own dumps.
 _UNLOADABLE: Final = str.maketrans({"#": "_", "'": "`", '"': "`", "\n": " ", "\r": " "})
+_LOSS: Final = "# Lost in the export: "
 
 
 def is_dump(source: Source) -> bool:
-    lines = (line for line in source.lines()[:200] if not re.search(r"^[^:']*[,;|\t]\S", line))
+    first = islice((line for line in source.lines() if not line.startswith("#")), 200)
+    lines = (line for line in first if not re.search(r"^[^:']*[,;|\t]\S", line))
     return any(map(_LINE.match, lines))
-
-
-def option_name(name: str) -> str:
-    """Return the option's standard spelling, or the name as given if it is not known."""
-    return _SPELLING.get(name.lower(), name)
 
 
 def read_dump(source: Source) -> list[ListedAssociation]:
@@ -53,7 +36,7 @@ def read_dump(source: Source) -> list[ListedAssociation]:
             continue
         if kind == "user":
             item = ListedAssociation(line, parent, name, partition=options.pop("partition", ""))
-            item.fields["is_default"] = options.pop("defaultaccount", "").lower() == parent.lower()
+            item.default_account = options.pop("defaultaccount", "")
             for account in filter(None, options.pop("coordinator", "").lower().split(",")):
                 coordinators[account][name] = line
         else:
@@ -86,6 +69,10 @@ def write_dump(tree: Tree, cluster: str) -> tuple[str, list[str]]:
         f"Coordinator {name} is left out, because Slurm needs them to be in some account."
         for name in tree.coordinated
         if name not in tree.users
+    ] + [
+        f"The coordinators of {tree.label(key)} are left out, because its name holds a comma."
+        for key, entry in tree.entries.items()
+        if entry.coordinators and "," in entry.name
     ]
 
     def statement(kind: str, key: int, name: str, options: dict[str, str]) -> str:
@@ -115,6 +102,11 @@ def write_dump(tree: Tree, cluster: str) -> tuple[str, list[str]]:
     return "\n".join(lines) + "\n", list(dict.fromkeys(warnings))
 
 
+def as_comments(warnings: list[str]) -> str:
+    """Return a dump's warnings as lines to put above it, which reading it then repeats."""
+    return "".join(f"{_LOSS}{warning}\n" for warning in warnings)
+
+
 def _is_unquoted(field: str, value: str) -> bool:
     """Return whether the value goes unquoted. Slurm quotes text, but not shares and limits."""
     is_figure = field.startswith(("Fairshare", "Grp", "Max", "Min", "Priority"))
@@ -136,7 +128,7 @@ def _options(tree: Tree, key: int) -> dict[str, str]:
         user_options = {
             "Partition": entry.partition,
             "DefaultAccount": tree.account_of(defaults[0]) if defaults else "",
-            "Coordinator": ",".join(coordinated),
+            "Coordinator": ",".join(account for account in coordinated if "," not in account),
         }
     return {
         **user_options,
@@ -150,6 +142,8 @@ def _options(tree: Tree, key: int) -> dict[str, str]:
 def _statements(source: Source) -> Iterator[tuple[int, str, str, dict[str, str]]]:
     """Yield each statement's line number, kind, name and options."""
     for line, text in enumerate(source.lines(), start=1):
+        if text.startswith(_LOSS):
+            source.warn(text.removeprefix(_LOSS))
         if not text.strip() or text.lstrip().startswith("#"):
             continue
         statement = _LINE.match(text)
@@ -157,13 +151,17 @@ def _statements(source: Source) -> Iterator[tuple[int, str, str, dict[str, str]]
             raise source.error(line, "must start with Cluster, Parent, Account or User, then ' - '")
         rest = statement[2].rstrip()
         part = _NAME.match(rest)
-        name, options = _value(part) if part else "", {}
+        name, pairs = _value(part) if part else "", []
         while part and part.end() < len(rest):
             if part := _FIELD.match(rest, part.end()):
                 sign, value = part[2], _value(part)
-                options[option_name(part[1])] = sign + value.replace(",", f",{sign}")
+                pairs.append((part[1], sign + value.replace(",", f",{sign}")))
         if not part:
             raise source.error(line, "has an unclosed quote, or a field that is not Name=value")
+        try:
+            options = options_from(pairs)
+        except ValueError as error:
+            raise source.error(line, str(error)) from None
         yield line, statement[1].lower(), name, {k: v for k, v in options.items() if v}
 
 

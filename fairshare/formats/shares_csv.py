@@ -21,10 +21,11 @@ _COLUMNS: Final = {
 
 
 def read_shares_csv(source: Source) -> list[ListedAssociation]:
-    return [_listed(row) for row in read_table(source, _COLUMNS, [["account"], ["shares"]])]
+    rows = read_table(source, _COLUMNS, [["account"], ["shares"]])
+    return [_listed(row, source) for row in rows]
 
 
-def _listed(row: Row) -> ListedAssociation:
+def _listed(row: Row, source: Source) -> ListedAssociation:
     item = ListedAssociation(row.line, row.name("account", required=True), row.name("user"))
     item.partition = row.name("partition")
     item.parent = "" if item.user else row.name("parent")
@@ -36,6 +37,8 @@ def _listed(row: Row) -> ListedAssociation:
             item.fields["shares"] = None
         elif row.text("shares"):
             item.fields["shares"] = parse_shares(str(row.whole("shares", most=MAX_SHARES + 1)))
+            if item.fields["shares"] is None:
+                source.warn(f"{item} has shares {MAX_SHARES + 1}, which is Slurm's `parent`.")
         if row.text("usage"):
             item.usage = Fraction(row.number("usage", most=1e30))
     except FormatError as error:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import orjson
-from django.db.models import TextField
+from django.db.models import QuerySet, TextField
 from django.db.models.functions import Cast
 
 from cluster.algorithms.inventory import Ints
 from cluster.models import SlurmLink
+from fairshare.algorithms.authority import Proposal
 from fairshare.algorithms.changes import Change, applied
 from fairshare.algorithms.fair_tree import Ties
 from fairshare.algorithms.standing import Standing, nearest_in_tree
@@ -23,12 +24,22 @@ from people.models import User
 
 @per_revision(TREE)
 def current_tree() -> Tree:
+    return _tree_of(Association.objects.filter(is_removed=False))
+
+
+@per_revision(TREE)
+def tree_with_removed() -> Tree:
+    """Return the tree together with every entry that was removed from it, where it last stood."""
+    return _tree_of(Association.objects.all())
+
+
+def _tree_of(associations: QuerySet[Association]) -> Tree:
     coordinators = defaultdict(list)
     links = Association.coordinators.through.objects
     for key, name in links.values_list("association_id", "user__username"):
         coordinators[key].append(name)
 
-    rows = Association.objects.filter(is_removed=False).values_list(
+    rows = associations.values_list(
         *("id", "parent_id", "name", "user_id", "partition", "shares"),
         # Django's own JSON decoding would double the time that a large tree takes to load.
         *("description", "organization", Cast("options", TextField()), "is_default"),
@@ -64,6 +75,13 @@ def current_standing() -> Standing:
 def may_edit_shares(user: User) -> bool:
     """Return whether the user is an admin or coordinates some account."""
     return user.is_admin or user.username in current_tree().coordinated
+
+
+def why_unauthorized(user: User, old: Tree, new: Tree, changes: Sequence[Change]) -> str | None:
+    """Return why the user may not make the changes that turn one tree into the other, or None."""
+    if user.is_admin:
+        return None
+    return Proposal(user.username, old, new, changes, tree_with_removed).why_unauthorized()
 
 
 def coordinates(user: User, association_id: int) -> bool:

@@ -1,9 +1,8 @@
 """The one way in which the stored tree changes."""
 
-from collections import ChainMap
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count, islice
+from itertools import count
 from typing import Final
 
 from django.core.exceptions import PermissionDenied, ValidationError
@@ -12,33 +11,37 @@ from django.db.models import Max
 from django.utils import timezone
 
 from cluster.formats.text import Source
-from cluster.models import Partition, SlurmLink
-from fairshare.algorithms.authority import why_unauthorized
-from fairshare.algorithms.changes import Change, applied, conflicting_changes, describe
-from fairshare.algorithms.limits import not_enforced
+from cluster.models import SlurmLink
+from fairshare.algorithms import edits
+from fairshare.algorithms.changes import Change, applied, conflicting_changes
 from fairshare.algorithms.listing import ListingError, changes_to_merge
-from fairshare.algorithms.qos import NORMAL, qos_named
 from fairshare.algorithms.standing import Standing, nearest_in_tree
 from fairshare.algorithms.tree import Entry, Tree, TreeError
 from fairshare.formats.shares import read_shares
-from fairshare.models import TREE, USAGE, Association, Edit, Qos
-from fairshare.selectors.standing import current_standing, current_tree, may_edit_shares
+from fairshare.models import TREE, USAGE, Association, Edit
+from fairshare.selectors.drafts import describe_changes
+from fairshare.selectors.standing import (
+    current_standing,
+    current_tree,
+    may_edit_shares,
+    why_unauthorized,
+)
+from fairshare.services.names import check_listed_names
 from fairshare.services.usage import decay_until, set_usage
 from live.revisions import bump
 from people.models import User
 from people.services import audit, ids_for_names
 
-LINES_KEPT: Final = 50
 ROWS_PER_QUERY: Final = 5000
 
 
 class Conflict(ValidationError):
-    """The refusal of changes to entries that someone else has changed meanwhile."""
+    """The refusal of changes because what they were based on has changed meanwhile."""
 
-    def __init__(self, conflicts: Sequence[Change], tree: Tree) -> None:
-        super().__init__(
-            [f"Changed meanwhile: {line}." for line in describe_changes(conflicts, tree)]
-        )
+    @classmethod
+    def over(cls, theirs: Sequence[Change], tree: Tree) -> "Conflict":
+        """Return the refusal that lists what someone else has done."""
+        return cls([f"Changed meanwhile: {line}." for line in describe_changes(theirs, tree)])
 
 
 @contextmanager
@@ -50,14 +53,6 @@ def refusing_bad_trees() -> Iterator[None]:
         raise ValidationError(f"Refused: {error}.") from None
 
 
-def describe_changes(
-    changes: Sequence[Change], tree: Tree, most: int | None = LINES_KEPT
-) -> list[str]:
-    """Describe the first `most` changes, a line each."""
-    entries = ChainMap(tree.entries, {change.key: change.entry for change in changes})
-    return [describe(change, entries) for change in islice(changes, most)]
-
-
 def check_is_editor(user: User) -> None:
     if not may_edit_shares(user):
         raise PermissionDenied("Only admins and coordinators may edit shares.")
@@ -67,11 +62,7 @@ def validated_tree(tree: Tree, changes: Sequence[Change], actor: User | None) ->
     """Return the tree after the changes. Raise unless it is sound and the actor may make them."""
     with refusing_bad_trees():
         new = applied(tree, changes)
-    if (
-        actor
-        and not actor.is_admin
-        and (cause := why_unauthorized(actor.username, tree, new, changes))
-    ):
+    if actor and (cause := why_unauthorized(actor, tree, new, changes)):
         raise PermissionDenied(f"Refused: {cause}.")
     return new
 
@@ -83,7 +74,7 @@ def apply_changes(
     """Check and store the changes, all or nothing. `busy` are the associations with live jobs."""
     tree = current_tree()
     if conflicts := conflicting_changes(tree, changes):
-        raise Conflict(conflicts, tree)
+        raise Conflict.over(conflicts, tree)
     validated_tree(tree, changes, actor)
     check_none_busy(tree, changes, busy)
     return record_changes(changes, actor=actor, note=note)
@@ -126,31 +117,18 @@ def add_member(*, user: User, account: str | None) -> None:
         raise ValidationError(f"There is no account {account!r}.")
     memberships = [tree.entries[key] for key in tree.users.get(user.username, ())]
     if not any(account is None or entry.parent == parent for entry in memberships):
-        entry = Entry(parent, user.username, is_user=True, is_default=not memberships)
-        apply_changes([Change(-1, None, entry)], actor=None, busy=())
+        changes = edits.add(tree, -1, {"user": user.username, "parent": tree.entries[parent].name})
+        apply_changes(changes, actor=None, busy=())
 
 
 def changes_in_file(source: Source, standing: Standing) -> list[Change]:
     """Return the changes that merge a file of shares into the tree."""
     try:
-        return changes_to_merge(standing.tree, read_shares(source), standing.usage_of)
+        changes = changes_to_merge(standing.tree, read_shares(source), standing.usage_of)
     except ListingError as error:
         raise source.error(error.line, str(error)) from None
-
-
-def warnings_for(changes: Iterable[Change]) -> list[str]:
-    """Return warnings of limits that are not enforced, and of unknown partitions and QOS."""
-    entries = [change.after for change in changes if change.after]
-    partitions = {entry.partition for entry in entries if entry.partition}
-    partitions -= set(Partition.objects.values_list("name", flat=True))
-    qos = set().union(*map(qos_named, entries)) - {NORMAL}
-    qos -= set(Qos.objects.values_list("name", flat=True))
-    unenforced = sorted(set().union(*(not_enforced(entry.options) for entry in entries)))
-    return [f"The limit {name} is kept, but not enforced." for name in unenforced] + [
-        f"This site has no {kind} {name}. The name is kept, and takes effect once it does."
-        for kind, names in (("partition", partitions), ("QOS", qos))
-        for name in sorted(names)
-    ]
+    check_listed_names(changes)
+    return changes
 
 
 def new_keys() -> Iterator[int]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.http import HttpResponse
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, viewsets
 from rest_framework.decorators import action
@@ -15,16 +16,20 @@ from cluster.algorithms.inventory import Ints
 from cluster.models import SlurmLink
 from fairshare.algorithms.explanation import path_to, recovery, what_holds_back, where_they_part
 from fairshare.algorithms.standing import Standing
-from fairshare.formats.dump import write_dump
+from fairshare.formats.shares import EXPORT_FORMS, write_shares
 from fairshare.models import Association, SharePolicy
 from fairshare.selectors.history import history_of
 from fairshare.selectors.standing import current_standing, current_tree, shown_places, slurm_factors
 from fairshare.web.serializers import AssociationSerializer, ExplanationSerializer
-from people.web.fields import validated
+from people.web.fields import AnyAccept, validated
 
 
 class VersusSerializer(serializers.Serializer):
     versus = serializers.IntegerField(required=False, help_text="Another user association's id.")
+
+
+class ExportSerializer(serializers.Serializer):
+    format = serializers.ChoiceField(EXPORT_FORMS, default="sacctmgr")
 
 
 class AssociationReads(viewsets.GenericViewSet):
@@ -61,13 +66,17 @@ class AssociationReads(viewsets.GenericViewSet):
             answer["versus_text"] = where_they_part(standing, path, answer["versus_path"])
         return Response(ExplanationSerializer(answer).data)
 
-    @extend_schema(responses={(200, "text/plain"): str})
-    @action(detail=False)
+    @extend_schema(
+        parameters=[ExportSerializer],
+        responses={(200, "text/plain"): str, (200, "application/json"): OpenApiTypes.OBJECT},
+    )
+    @action(detail=False, content_negotiation_class=AnyAccept)
     def export(self, request: Request) -> HttpResponse:
-        """The tree for `sacctmgr load`, with any warnings as comments at the top."""
-        text, warnings = write_dump(current_tree(), SlurmLink.current().cluster or "sharewood")
-        comments = "".join(f"# {warning}\n" for warning in warnings)
-        return HttpResponse(comments + text, content_type="text/plain; charset=utf-8")
+        """The whole tree as JSON, or for `sacctmgr load` with what that loses as comments."""
+        form = validated(ExportSerializer, request.query_params)["format"]
+        text, _ = write_shares(current_tree(), form, SlurmLink.current().cluster)
+        kind = "application/json" if form == "json" else "text/plain; charset=utf-8"
+        return HttpResponse(text, content_type=kind)
 
     def key_in(self, standing: Standing) -> int:
         if (key := int(self.kwargs["pk"])) not in standing.tree.entries:

@@ -15,7 +15,7 @@ def shares(request: HttpRequest) -> HttpResponse:
         "isAdmin": user.is_admin,
         "own": tree.users.get(user.username, []),
         "coordinates": sorted(tree.coordinated.get(user.username, ())),
-        "draft": user.drafts.values_list("id", flat=True).last(),
+        "name": user.username,
         "isMirror": link.is_mirror,
         "writesBack": link.writes_back,
     }

@@ -6,12 +6,19 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from cluster.algorithms.names import MAX_NAME
-from fairshare.algorithms.changes import MAX_TEXT, applied, conflicting_changes
-from fairshare.algorithms.tree import MAX_SHARES, PARENT_SHARES, TreeError, parse_shares
-from fairshare.formats.dump import OPTIONS, option_name
+from fairshare.algorithms.changes import MAX_TEXT
+from fairshare.algorithms.tree import MAX_SHARES, PARENT_SHARES, parse_shares
+from fairshare.formats.options import OPTIONS, options_from
 from fairshare.models import Draft, Edit
+from fairshare.selectors.drafts import (
+    describe_changes,
+    new_name_warnings,
+    obstacles_to,
+    warnings_for,
+)
+from fairshare.selectors.edits import may_revert
 from fairshare.selectors.standing import current_tree
-from fairshare.services.tree import describe_changes, warnings_for
+from people.web.access import user_of
 from people.web.fields import StrictSerializer
 
 
@@ -21,7 +28,7 @@ from people.web.fields import StrictSerializer
 class SharesField(serializers.Field):
     def to_internal_value(self, data: Any) -> int | None:
         try:
-            return parse_shares(str(data))
+            return parse_shares(str(data), is_typed=True)
         except ValueError as error:
             raise serializers.ValidationError(
                 f"{self.context.get('subject', '')}{error}."
@@ -68,7 +75,10 @@ class EntrySerializer(StrictSerializer):
     )
 
     def validate_options(self, options: dict[str, str]) -> dict[str, str]:
-        options = {option_name(name): value for name, value in options.items()}
+        try:
+            options = options_from(options.items())
+        except ValueError as error:
+            raise serializers.ValidationError(f"{error}.") from None
         if unknown := options.keys() - {*OPTIONS, *self.context.get("options", ())}:
             known = ", ".join(OPTIONS)
             raise serializers.ValidationError(f"Unknown option {min(unknown)!a}. Use: {known}.")
@@ -90,40 +100,32 @@ class ChangeSerializer(serializers.Serializer):
     text = serializers.CharField()
     after = serializers.DictField(allow_null=True, help_text="Null if the entry is removed.")
     conflict = serializers.CharField(allow_null=True, help_text="What someone else did meanwhile.")
+    may_keep = serializers.BooleanField(help_text="Whether `keep` can settle the conflict.")
 
 
 class DraftSerializer(serializers.Serializer):
     id = serializers.IntegerField(read_only=True)
+    version = serializers.IntegerField(read_only=True, help_text="It rises with each edit.")
     changes = ChangeSerializer(many=True, read_only=True)
     warnings = serializers.ListField(child=serializers.CharField(), read_only=True)
 
     def to_representation(self, draft: Draft) -> dict[str, Any]:
         tree, changes = current_tree(), draft.changes
-        conflicting = conflicting_changes(tree, changes)
-        conflicts = dict(
-            zip(
-                (c.key for c in conflicting), describe_changes(conflicting, tree, None), strict=True
-            )
-        )
-        try:
-            applied(tree, [] if conflicting else changes)
-        except TreeError as error:
-            moves = [c.key for c in changes if c.key == error.key or "parent" in c.fields]
-            conflicts = dict.fromkeys(
-                moves or [c.key for c in changes], f"An edit after which {error}"
-            )
+        obstacles = obstacles_to(changes, tree)
         return {
             "id": draft.pk,
+            "version": draft.version,
             "changes": [
                 {
                     "id": change.key,
                     "text": text,
                     "after": change.after and change.after._asdict(),
-                    "conflict": conflicts.get(change.key),
+                    "conflict": (obstacle := obstacles.get(change.key)) and obstacle.text,
+                    "may_keep": bool(obstacle and obstacle.can_be_overridden),
                 }
                 for change, text in zip(changes, describe_changes(changes, tree, None), strict=True)
             ],
-            "warnings": warnings_for(changes),
+            "warnings": draft.file_warnings + warnings_for(changes) + new_name_warnings(changes),
         }
 
 
@@ -131,10 +133,14 @@ class EditSerializer(serializers.ModelSerializer):
     actor = serializers.CharField(allow_null=True)
     lines = serializers.ListField(child=serializers.CharField())
     not_taken = serializers.ListField(child=serializers.CharField())
+    may_revert = serializers.SerializerMethodField()
 
     class Meta:
         model = Edit
-        fields = ["id", "at", "actor", "note", "size", "lines", "not_taken"]
+        fields = ["id", "at", "actor", "note", "size", "lines", "not_taken", "may_revert"]
+
+    def get_may_revert(self, edit: Edit) -> bool:
+        return may_revert(user_of(self.context["request"]), edit)
 
 
 class StepSerializer(serializers.Serializer):

@@ -3,7 +3,9 @@
 import numpy as np
 from django.utils import timezone
 
-from fairshare.models import TREE, USAGE
+from fairshare.algorithms.defaults import default_association
+from fairshare.algorithms.limits import limits_in
+from fairshare.models import DRAFTS, TREE, USAGE
 from fairshare.selectors.history import movement
 from fairshare.selectors.standing import current_standing, current_tree, shown_places
 from live.topics import State, Topic, register
@@ -12,13 +14,21 @@ from live.topics import State, Topic, register
 def register_all() -> None:
     register(Topic("tree", (TREE,), tree_state))
     register(Topic("ranks", (TREE, USAGE), ranks_state))
+    # It has no state, since drafts are private. Each page then asks for its user's own.
+    register(Topic("drafts", (DRAFTS, TREE)))
 
 
 def tree_state() -> State:
+    """Return what each entry's row shows. A default is flagged only for a user with a choice."""
+    tree = current_tree()
+    defaults = {default_association(tree, user) for user, keys in tree.users.items() if keys[1:]}
     return {
         "entries": {
-            str(key): (entry.parent, entry.name, entry.is_user, entry.partition, entry.shares)
-            for key, entry in current_tree().entries.items()
+            str(key): (
+                *(entry.parent, entry.name, entry.is_user, entry.partition, entry.shares),
+                *(bool(limits_in(entry.options)), key in defaults),
+            )
+            for key, entry in tree.entries.items()
         }
     }
 

@@ -1,19 +1,22 @@
 """What a draft would do to the ranks and to the queue."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Final, NamedTuple
 
 import numpy as np
 
-from fairshare.algorithms.changes import Change
+from fairshare.algorithms.changes import Change, renamed_accounts
 from fairshare.algorithms.standing import Standing, values_for
 from fairshare.selectors.standing import current_standing, slurm_commands
 from scheduling.algorithms.plan import Plan
 from scheduling.algorithms.planner import plan_cycle
+from scheduling.algorithms.policy import PartitionRules
+from scheduling.algorithms.snapshot import Snapshot
 from scheduling.models import Job
 from scheduling.selectors.snapshot import take_snapshot
+from scheduling.selectors.stranded import refused_by_cause
 
 ROWS_SHOWN: Final = 200
 STARTS_NOW: Final = 0
@@ -40,28 +43,63 @@ class JobMove(NamedTuple):
     after: int
 
 
+class Stranded(NamedTuple):
+    """The live jobs that a draft would leave refused for one cause."""
+
+    cause: str
+    jobs: list[int]
+
+
 class Preview(NamedTuple):
-    """The largest moves, and how many there are in all."""
+    """The largest moves, how many there are in all, and every job that is stranded."""
 
     ranks_moved: int
     ranks: list[RankMove]
     jobs_moved: int
     jobs: list[JobMove]
+    stranded: list[Stranded]
     commands: list[str]
 
 
 def preview(changes: Sequence[Change], now: datetime) -> Preview:
-    """Plan a cycle with and without the changes, and return the ranks and jobs that move."""
+    """Plan a cycle with and without the changes, and return what moves and what is stranded."""
     before = current_standing()
     after = before.after(changes)
     # Slurm's own priorities would not follow the draft.
-    snapshots = (
+    old, new = (
         replace(take_snapshot(now, standing=standing), slurm_waits={})
         for standing in (before, after)
     )
-    old_plan, new_plan = map(plan_cycle, snapshots)
-    job_moves = _job_moves(_positions(old_plan), _positions(new_plan))
-    return Preview(*_rank_moves(before, after), *job_moves, slurm_commands(changes))
+    new = replace(new, partitions=_following_renames(new.partitions, changes))
+    job_moves = _job_moves(_positions(plan_cycle(old)), _positions(plan_cycle(new)))
+    return Preview(
+        *_rank_moves(before, after), *job_moves, _stranded(old, new), slurm_commands(changes)
+    )
+
+
+def _following_renames(
+    partitions: Mapping[int, PartitionRules], changes: Sequence[Change]
+) -> dict[int, PartitionRules]:
+    """Return the partitions as applying leaves them: open to an account under its new name."""
+    renamed = renamed_accounts(changes)
+    return {
+        key: rules._replace(
+            allowed_accounts=frozenset(
+                renamed.get(name, name).lower() for name in rules.allowed_accounts
+            )
+        )
+        for key, rules in partitions.items()
+    }
+
+
+def _stranded(old: Snapshot, new: Snapshot) -> list[Stranded]:
+    """Return the jobs that only the new rules would refuse."""
+    already = set().union(*refused_by_cause(old.limits, old.partitions).values())
+    return [
+        Stranded(cause, jobs)
+        for cause, ids in refused_by_cause(new.limits, new.partitions).items()
+        if (jobs := sorted(set(ids) - already))
+    ]
 
 
 def _rank_moves(before: Standing, after: Standing) -> tuple[int, list[RankMove]]:

@@ -1,6 +1,7 @@
 """The live jobs that today's nodes and rules would refuse, for whoever has just changed them."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Final
 
@@ -9,6 +10,8 @@ from scheduling.algorithms.admission import why_barred
 from scheduling.algorithms.jobs.lifecycle import PLACED
 from scheduling.algorithms.jobs.tasks import Shape, totals
 from scheduling.algorithms.jobs.waiting import WaitingJob
+from scheduling.algorithms.limits import SiteLimits
+from scheduling.algorithms.policy import PartitionRules
 from scheduling.selectors.load import current_load
 from scheduling.selectors.rules import (
     cached_why_never,
@@ -23,8 +26,15 @@ MAX_JOBS_NAMED: Final = 20
 
 def jobs_now_refused() -> list[str]:
     """Return a sentence for each cause for which live jobs would now be refused."""
-    limits, partitions, load = current_limits(), partition_rules(), current_load()
-    why_never = cached_why_never()
+    causes = list(refused_by_cause(current_limits(), partition_rules()).items())
+    return [f"{cause}: {_list_jobs(ids)}." for cause, ids in causes[:MAX_CAUSES]]
+
+
+def refused_by_cause(
+    limits: SiteLimits, partitions: Mapping[int, PartitionRules]
+) -> dict[str, list[int]]:
+    """Return the live jobs that these rules would refuse on today's nodes, by the cause."""
+    load, why_never = current_load(), cached_why_never()
 
     def barred(job: WaitingJob, shape: Shape) -> str | None:
         return why_barred(limits, partitions[job.partition], job, totals(shape))
@@ -45,9 +55,7 @@ def jobs_now_refused() -> list[str]:
             jobs_by_cause[f"Left to run on, although on nodes that partition {name} lacks"].append(
                 run.job
             )
-    return [
-        f"{cause}: {_list_jobs(ids)}." for cause, ids in list(jobs_by_cause.items())[:MAX_CAUSES]
-    ]
+    return jobs_by_cause
 
 
 def running_into_maintenance(now: datetime) -> list[str]:

@@ -14,13 +14,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from cluster.formats.text import Source
-from fairshare.algorithms.changes import conflicting_changes
 from fairshare.models import Draft, Edit
+from fairshare.selectors.drafts import drafts_current_first
+from fairshare.selectors.edits import all_lines
 from fairshare.selectors.standing import current_standing, current_tree, slurm_commands
 from fairshare.services import drafts
-from fairshare.services.tree import Conflict, check_none_busy, refusing_bad_trees
+from fairshare.services.tree import check_none_busy, refusing_bad_trees
 from fairshare.web.api import AssociationReads
 from fairshare.web.serializers import (
+    AssociationSerializer,
     DraftEditSerializer,
     DraftSerializer,
     EditSerializer,
@@ -29,6 +31,7 @@ from fairshare.web.serializers import (
 from people.web.access import user_of
 from people.web.fields import AnyAccept, StrictSerializer, validated
 from scheduling.selectors.jobs import busy_associations
+from scheduling.selectors.limits import limits_of_association
 from scheduling.selectors.preview import preview
 from scheduling.services.site.shares import apply_draft, revert_edit, update_association
 
@@ -49,14 +52,39 @@ class JobMoveSerializer(serializers.Serializer):
     after = serializers.IntegerField()
 
 
+class StrandedSerializer(serializers.Serializer):
+    cause = serializers.CharField()
+    jobs = serializers.ListField(child=serializers.IntegerField())
+
+
 class PreviewSerializer(serializers.Serializer):
     ranks_moved = serializers.IntegerField()
     ranks = RankMoveSerializer(many=True)
     jobs_moved = serializers.IntegerField()
     jobs = JobMoveSerializer(many=True)
+    stranded = StrandedSerializer(many=True)
     commands = serializers.ListField(
         child=serializers.CharField(), help_text="For Slurm, on a mirror."
     )
+
+
+class LimitSerializer(serializers.Serializer):
+    option = serializers.CharField()
+    owner = serializers.CharField(help_text="The association or QOS that sets it.")
+    text = serializers.CharField(help_text="Such as “3 of 4 GPUs”.")
+    fraction = serializers.FloatField(allow_null=True, help_text="How much of it is in use.")
+
+
+class AssociationDetailSerializer(AssociationSerializer):
+    limits = LimitSerializer(many=True)
+
+
+class CurrentSerializer(serializers.Serializer):
+    current = serializers.BooleanField(default=False, help_text="Only the Shares page's draft.")
+
+
+class ApplySerializer(serializers.Serializer):
+    version = serializers.IntegerField(required=False, help_text="The one that was previewed.")
 
 
 class UploadSerializer(serializers.Serializer):
@@ -79,7 +107,13 @@ def entry_fields(serializer: type[EntrySerializer], data: Any, key: Any) -> dict
 
 
 class AssociationViewSet(AssociationReads):
-    @extend_schema(request=EntrySerializer)
+    @extend_schema(responses=AssociationDetailSerializer)
+    def retrieve(self, request: Request, pk: str) -> Response:
+        association = super().retrieve(request, pk).data
+        limits = LimitSerializer(limits_of_association(association["id"]), many=True)
+        return Response({**association, "limits": limits.data})
+
+    @extend_schema(request=EntrySerializer, responses=AssociationDetailSerializer)
     def partial_update(self, request: Request, pk: str) -> Response:
         key = self.key_in(current_standing())
         fields = entry_fields(EntrySerializer, request.data, key)
@@ -95,10 +129,22 @@ class DraftViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet):
     def get_queryset(self) -> QuerySet[Draft]:
         return Draft.objects.filter(owner=self.request.user.pk)
 
-    @extend_schema(request=None)
+    @extend_schema(parameters=[CurrentSerializer])
+    def list(self, request: Request) -> Response:
+        listed = self.get_queryset()
+        if validated(CurrentSerializer, request.query_params)["current"]:
+            listed = drafts_current_first(user_of(request))[:1]
+        page = self.paginate_queryset(listed)
+        return self.get_paginated_response(DraftSerializer(page, many=True).data)
+
+    @extend_schema(request=None, parameters=[CurrentSerializer])
     def create(self, request: Request) -> Response:
-        draft = drafts.open_draft(owner=user_of(request))
+        options = validated(CurrentSerializer, request.query_params)
+        draft = drafts.open_draft(owner=user_of(request), **options)
         return Response(DraftSerializer(draft).data, status.HTTP_201_CREATED)
+
+    def perform_destroy(self, instance: Draft) -> None:
+        drafts.delete_draft(instance)
 
     @extend_schema(request=DraftEditSerializer)
     @action(detail=True, methods=["post"])
@@ -125,19 +171,17 @@ class DraftViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet):
     def upload(self, request: Request, pk: str) -> Response:
         draft = self.get_object()
         file = validated(UploadSerializer, request.data)["file"]
-        source = Source.read(file.name, file)
-        drafts.add_file(draft, source)
-        reply = DraftSerializer(draft).data
-        return Response({**reply, "warnings": source.warnings + reply["warnings"]})
+        drafts.add_file(draft, Source.read(file.name, file))
+        return Response(DraftSerializer(draft).data)
 
     @extend_schema(responses=PreviewSerializer)
     @action(detail=True)
     def preview(self, request: Request, pk: str) -> Response:
         """It is refused for whatever would make applying fail."""
-        tree, changes = current_tree(), self.get_object().changes
-        if conflicts := conflicting_changes(tree, changes):
-            raise Conflict(conflicts, tree)
-        check_none_busy(tree, changes, busy_associations())
+        draft = self.get_object()
+        drafts.check_applies(draft)
+        changes = draft.changes
+        check_none_busy(current_tree(), changes, busy_associations())
         with refusing_bad_trees():
             return Response(PreviewSerializer(preview(changes, timezone.now())).data)
 
@@ -149,10 +193,11 @@ class DraftViewSet(mixins.DestroyModelMixin, viewsets.ReadOnlyModelViewSet):
             lines = ["#!/bin/sh", "set -e", *slurm_commands(self.get_object().changes), ""]
         return HttpResponse("\n".join(lines), "text/plain; charset=utf-8")
 
-    @extend_schema(request=None, responses=EditSerializer)
+    @extend_schema(request=ApplySerializer, responses=EditSerializer)
     @action(detail=True, methods=["post"])
     def apply(self, request: Request, pk: str) -> Response:
-        return Response(EditSerializer(apply_draft(self.get_object())).data)
+        edit = apply_draft(self.get_object(), **validated(ApplySerializer, request.data))
+        return Response(EditSerializer(edit, context={"request": request}).data)
 
 
 class EditViewSet(viewsets.ReadOnlyModelViewSet):
@@ -162,9 +207,14 @@ class EditViewSet(viewsets.ReadOnlyModelViewSet):
     ordering_fields = ["id"]
     lookup_value_regex = "[0-9]{1,18}"
 
+    def retrieve(self, request: Request, pk: str) -> Response:
+        """One edit with all of its lines, of which the list gives the first 50."""
+        edit = self.get_object()
+        return Response({**self.get_serializer(edit).data, "lines": all_lines(edit)})
+
     @extend_schema(request=RevertSerializer)
     @action(detail=True, methods=["post"])
     def revert(self, request: Request, pk: str) -> Response:
         options = validated(RevertSerializer, request.data)
         reversal = revert_edit(self.get_object(), actor=user_of(request), **options)
-        return Response(EditSerializer(reversal).data)
+        return Response(self.get_serializer(reversal).data)

@@ -39,10 +39,12 @@ def import_nodes(file: Source, dry_run: bool) -> None:
 @file_argument
 @dry_run_option
 def import_shares(file: Source, dry_run: bool) -> None:
-    """A `sacctmgr dump`, an `sshare` listing or CSV, merged into the tree."""
+    """A JSON export, a `sacctmgr dump`, an `sshare` listing or CSV, merged into the tree."""
     with opened_site():
+        from fairshare.selectors.drafts import describe_changes, warnings_for
         from fairshare.selectors.standing import current_standing
-        from fairshare.services.tree import changes_in_file, describe_changes, warnings_for
+        from fairshare.services.tree import changes_in_file
+        from scheduling.selectors.stranded import jobs_now_refused
         from scheduling.services.site.shares import apply_share_changes
 
         standing = current_standing()
@@ -53,6 +55,7 @@ def import_shares(file: Source, dry_run: bool) -> None:
             click.echo("".join(f"{line}\n" for line in lines), nl=False)
         elif changes:
             warn(apply_share_changes(changes, actor=None, note=f"Imported {file.name}.").not_taken)
+            warn(jobs_now_refused())
     added = sum(change.before is None for change in changes)
     would = "would be " if dry_run else ""
     click.echo(f"Associations: {added} {would}added, {len(changes) - added} {would}changed.")
@@ -115,16 +118,22 @@ def export_nodes() -> None:
 
 @export.command("shares")
 @click.option("--cluster", help="Its name in Slurm.  [default: the linked one, or sharewood]")
-def export_shares(cluster: str | None) -> None:
-    """The share tree, for `sacctmgr load`."""
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["sacctmgr", "json"]),
+    default="sacctmgr",
+    show_default=True,
+    help="Only json keeps every name and text.",
+)
+def export_shares(cluster: str | None, form: str) -> None:
+    """The share tree, for `sacctmgr load` or as JSON."""
     with opened_site():
         from cluster.models import SlurmLink
-        from fairshare.formats.dump import write_dump
+        from fairshare.formats.shares import write_shares
         from fairshare.selectors.standing import current_tree
 
-        text, warnings = write_dump(
-            current_tree(), cluster or SlurmLink.current().cluster or "sharewood"
-        )
+        text, warnings = write_shares(current_tree(), form, cluster or SlurmLink.current().cluster)
     warn(warnings)
     click.echo(text, nl=False)
 

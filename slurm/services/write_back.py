@@ -12,12 +12,12 @@ from fairshare.algorithms.limits import limits_in
 from fairshare.algorithms.tree import Entry, Tree
 from fairshare.formats.sacctmgr_commands import Command, commands_for
 from fairshare.models import Edit
+from fairshare.selectors.drafts import describe_changes
 from fairshare.selectors.standing import current_tree
 from fairshare.services.tree import (
     Conflict,
     apply_changes,
     check_none_busy,
-    describe_changes,
     record_changes,
     refusing_bad_trees,
     validated_tree,
@@ -46,7 +46,7 @@ def write_back(changes: Sequence[Change], *, actor: User | None, note: str) -> E
             apply_changes(from_slurm, actor=None, busy=(), note="Read from Slurm.")
         old = current_tree()
         if conflicts := conflicting_changes(old, changes):
-            raise Conflict(conflicts, old)
+            raise Conflict.over(conflicts, old)
         check_none_busy(old, changes, busy_associations())
         wanted = validated_tree(old, changes, actor)
         with refusing_bad_trees():

@@ -20,7 +20,8 @@ SUBJECTS = {
     " MaintenanceWindow_nodes HostClass",
     "classes": "HostClass ClassPolicy Census Disagreement",
     "slurm": "SlurmLink SlurmQueue",
-    "tree": "Association Association_coordinators Qos",
+    "tree": "Association Association_coordinators Qos Draft",
+    "drafts": "Draft",
     "usage": "Association SharePolicy Ledger UsageTotal",
     "policy": "Policy PartitionStrategy PinRule PriorityPolicy QueuePolicy",
     "jobs": "Job JobEvent Dependency",
@@ -30,7 +31,7 @@ SUBJECTS = {
 }
 # Nothing keeps these between revisions, or follows them live.
 UNFOLLOWED = (
-    "Revision User User_groups User_user_permissions AuditEntry Draft Edit ShareSample GpuTime"
+    "Revision User User_groups User_user_permissions AuditEntry Edit ShareSample GpuTime"
     " NodeCredit MachinePolicy Retention JobShape Receipt UsageSample LoadSample PartitionRows"
 )
 UNFOLLOWED_COLUMNS = {

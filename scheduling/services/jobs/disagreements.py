@@ -1,19 +1,19 @@
 """Keeping count of the nodes whose replicas are outvoted, and draining the worst."""
 
-from cluster.models import CLASSES
-from cluster.models import ClassPolicy
-from scheduling.models import Disagreement
-from scheduling.algorithms.jobs.lifecycle import Event
-from scheduling.models import Job
-from cluster.models import NODES
-from cluster.models import Node
+from datetime import datetime
+
+from django.db import transaction
+
+from cluster.models import CLASSES, NODES, ClassPolicy, Node
+from live.revisions import bump
 from people.models import User
 from people.services import audit
-from live.revisions import bump
-from datetime import datetime
-from scheduling.services.jobs.history import record_event
-from django.db import transaction
 from scheduling.algorithms import wording
+from scheduling.algorithms.jobs.lifecycle import Event
+from scheduling.models import Disagreement, Job
+from scheduling.services.jobs.history import record_event
+
+
 def record_disagreement(replica: Job, now: datetime) -> None:
     """Record an outvoted replica against its nodes, and drain any that has too many strikes."""
     max_strikes, node_names = ClassPolicy.current().strikes, replica.node_names
@@ -46,5 +46,3 @@ def clear_disagreements(nodes: list[Node], *, actor: User) -> None:
     names = ", ".join(node.name for node in nodes)
     audit(actor=actor, subject="nodes", summary=f"Cleared the disagreements of {names}.")
     bump(NODES, CLASSES)
-
-

@@ -1,23 +1,21 @@
 """Acting on the judgement of replicas, and letting go of classes that have no nodes left."""
 
-from scheduling.services.jobs.disagreements import record_disagreement
 from datetime import datetime
 
 from django.db import transaction
 
 from cluster.engines.protocol import Outcome
-from cluster.models import CLASSES, NODES, ClassPolicy, Node
-from live.revisions import bump, read_consistently
-from people.models import User
-from people.services import audit
+from cluster.models import NODES
+from live.revisions import read_consistently
 from scheduling.algorithms import wording
 from scheduling.algorithms.host_classes.classes import Siblings
 from scheduling.algorithms.jobs.lifecycle import ENDED, LIVE, PLACED, Event, State, Transition
 from scheduling.algorithms.jobs.quorum import Replica, Verdict, judge, why_undecided
-from scheduling.models import Disagreement, Job, Run
+from scheduling.models import Job, Run
 from scheduling.selectors.classes import current_classes, nodes_of_replicas
 from scheduling.selectors.load import shapes_by_id
 from scheduling.services.jobs.charging import grant_node_credit
+from scheduling.services.jobs.disagreements import record_disagreement
 from scheduling.services.jobs.history import record_event, record_transitions
 from scheduling.services.jobs.members import bind_to_host_class, cancel_jobs, create_members
 

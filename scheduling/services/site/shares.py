@@ -11,9 +11,11 @@ from django.utils.module_loading import import_string
 
 from cluster.models import NODES, Partition, SlurmLink
 from fairshare.algorithms import edits
-from fairshare.algorithms.changes import Change, combined, reverted
+from fairshare.algorithms.changes import Change, combined, renamed_accounts, reverted
 from fairshare.models import Draft, Edit
 from fairshare.selectors.standing import current_standing, current_tree
+from fairshare.services.drafts import check_applies, delete_draft
+from fairshare.services.names import check_typed_names
 from fairshare.services.tree import (
     Conflict,
     apply_changes,
@@ -48,11 +50,7 @@ def _atomic_unless_mirror() -> Iterator[None]:
 
 def _follow_renames(changes: Sequence[Change]) -> None:
     """Keep each partition open to a renamed account under its new name."""
-    renamed = {
-        change.before.name.lower(): change.entry.name
-        for change in changes
-        if change.before and not change.before.is_user and "name" in change.fields
-    }
+    renamed = renamed_accounts(changes)
     for partition in Partition.objects.exclude(allowed_accounts=[]) if renamed else ():
         partition.allowed_accounts = [
             renamed.get(name.lower(), name) for name in partition.allowed_accounts
@@ -63,12 +61,17 @@ def _follow_renames(changes: Sequence[Change]) -> None:
 
 @_atomic_unless_mirror()
 def update_association(key: int, fields: Mapping[str, Any], *, actor: User) -> None:
-    """Change an association's fields at once. Raise with whatever Slurm did not take."""
-    check_is_editor(actor)
+    """Change an association's fields at once. Raise with whatever Slurm did not take.
+
+    Anyone may make an association of their own their default.
+    """
     tree = current_tree()
+    if fields != {"is_default": True} or key not in tree.users.get(actor.username, ()):
+        check_is_editor(actor)
     with refusing_bad_trees():
         changes = edits.update(tree, key, fields)
     validated_tree(tree, changes, actor)
+    check_typed_names(changes)
     if (changes := combined([], changes)) and (
         not_taken := apply_share_changes(changes, actor=actor).not_taken
     ):
@@ -76,14 +79,16 @@ def update_association(key: int, fields: Mapping[str, Any], *, actor: User) -> N
 
 
 @_atomic_unless_mirror()
-def apply_draft(draft: Draft) -> Edit:
-    """Apply the draft's changes, and delete it."""
+def apply_draft(draft: Draft, version: int | None = None) -> Edit:
+    """Apply the draft's changes, and delete it. If a `version` is named, it must be the latest."""
     # Read again under the write lock, so that a second click finds it gone.
     stored = Draft.objects.filter(pk=draft.pk).first()
+    if stored:
+        check_applies(stored, version)
     if not stored or not stored.changes:
         raise ValidationError("The draft has no changes.")
     edit = apply_share_changes(stored.changes, actor=stored.owner)
-    stored.delete()
+    delete_draft(stored)
     return edit
 
 
@@ -96,5 +101,5 @@ def revert_edit(edit: Edit, *, actor: User, overwrite: bool) -> Edit:
     if not inverse_changes:
         raise ValidationError(f"Edit {edit.pk} is already undone.")
     if overwritten and not overwrite:
-        raise Conflict(overwritten, tree)
+        raise Conflict.over(overwritten, tree)
     return apply_share_changes(inverse_changes, actor=actor, note=f"Reverted edit {edit.pk}.")

@@ -1,0 +1,47 @@
+"""An association's options, under Slurm's names, as files and forms give them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Final
+
+OPTIONS: Final = (
+    *("AdminLevel", "Comment", "DefaultQOS", "DefaultWCKey", "QOS", "Priority", "WCKeys"),
+    *("GrpJobs", "GrpJobsAccrue", "GrpSubmitJobs", "GrpWall"),
+    *("GrpTRES", "GrpTRESMins", "GrpTRESRunMins"),
+    *("MaxJobs", "MaxJobsAccrue", "MaxSubmitJobs", "MaxWallDurationPerJob", "MinPrioThreshold"),
+    *("MaxTRESMinsPerJob", "MaxTRESPerJob", "MaxTRESPerNode", "MaxTRESPerUser", "MaxTRESRunMins"),
+)
+_SPELLING: Final = {name.lower(): name for name in OPTIONS} | {
+    "share": "fairshare",
+    "shares": "fairshare",
+    "qoslevel": "QOS",
+    "maxwall": "MaxWallDurationPerJob",
+    **{name: name for name in ("fairshare", "description", "organization", "partition")},
+    **{name: name for name in ("defaultaccount", "coordinator")},
+}
+_LISTS: Final = {"QOS", "WCKeys", "coordinator", *(name for name in OPTIONS if "TRES" in name)}
+
+
+def options_from(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Return the options in their standard spelling, with a list that is given twice joined.
+
+    Raise ValueError if anything else is given two values, since one of them would be lost.
+    """
+    options: dict[str, str] = {}
+    for given, value in pairs:
+        name = _SPELLING.get(given.lower(), given)
+        if (earlier := options.get(name)) and earlier != value:
+            if name not in _LISTS:
+                raise ValueError(f"{name} is given twice")
+            value = ",".join(filter(None, [earlier, value]))
+        if "TRES" in name:
+            _check_resources_differ(name, value)
+        options[name] = value
+    return options
+
+
+def _check_resources_differ(name: str, value: str) -> None:
+    resources = (item.partition("=")[0].strip().lower() for item in value.split(","))
+    [(resource, times)] = Counter(each.removeprefix("gres/") for each in resources).most_common(1)
+    if times > 1:
+        raise ValueError(f"{name} gives {resource[:40]!r} twice")
