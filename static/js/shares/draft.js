@@ -1,24 +1,34 @@
-// The viewer's draft, which lives on the server, and its preview.
+// The viewer's current draft, which lives on the server and is the same in all of their tabs.
 import { api } from "../api.js";
-import { byId, fill, h, latestOnly, table, throttled } from "../dom.js";
+import { byId, fill, h } from "../dom.js";
 import { counted, number } from "../format.js";
 import { subscribe } from "../live.js";
-import { on, setDrafted, viewer } from "./model.js";
+import { model, setDrafted } from "./model.js";
+import { previewDraft } from "./preview.js";
 
 const CHANGES_LISTED = 100;
-let draft = viewer.draft && { id: viewer.draft, changes: [], warnings: [] };
+const UNDONE_NAMED = 10;
+let draft = null;
+let listsAll = false;
+let editsMadeHere = 0;
+let isFinishing = false;
+let unansweredDraft = null;
 let lastRequest = Promise.resolve();
 
-export const draftedEntry = (id) => draft?.changes.find((change) => change.id === id)?.after;
+export const draftedEntry = (id) => draft?.changes.find((change) => change.id === id && !change.conflict)?.after;
+
+function tell(text, tone) {
+  Object.assign(byId("problem"), { textContent: text, className: `notice ${tone}` });
+  if (text) byId("problem").scrollIntoView({ block: "nearest" });
+}
 
 /** Runs an action, and shows its refusal if it has one. */
 export async function attempt(action) {
-  byId("problem").textContent = "";
+  tell("", "bad");
   try {
     await action();
   } catch (error) {
-    byId("problem").textContent = error.message;
-    byId("problem").scrollIntoView({ block: "nearest" });
+    tell(error.message, "bad");
   }
 }
 
@@ -33,107 +43,94 @@ function inTurn(request) {
 
 function send(route, body) {
   return inTurn(async () => {
-    await reload();
-    draft ??= await api("POST", "drafts/");
-    show(await api("POST", `drafts/${draft.id}/${route}`, body));
+    const { id } = await api("POST", "drafts/?current=true");
+    show(await api("POST", `drafts/${id}/${route}`, body));
+    editsMadeHere += 1;
     return draft;
   });
 }
 
-// It may now conflict with an edit by someone else, or have been applied in another tab.
 async function reload() {
-  if (!draft) return;
-  const latest = await api("GET", `drafts/${draft.id}/`).catch((error) => {
-    if (error.status !== 404) throw error;
-    return null;
-  });
+  const [latest = null] = (await api("GET", "drafts/?current=true")).results;
   if (JSON.stringify(latest) !== JSON.stringify(draft)) show(latest);
+  if (unansweredDraft && unansweredDraft !== latest?.id) {
+    unansweredDraft = null;
+    tell("The server's answer was lost, but it went through.", "good");
+  }
 }
 
 function show(latest) {
   draft = latest;
   const changes = draft?.changes ?? [];
-  const listed = changes.toSorted((a, b) => !a.conflict - !b.conflict).slice(0, CHANGES_LISTED);
-  const rest = changes.length - listed.length;
-  byId("draft").hidden = changes.length === 0;
-  byId("apply").disabled = changes.some(({ conflict }) => conflict);
-  byId("warnings").textContent = draft?.warnings.join("\n") ?? "";
-  fill(byId("changes"), listed.map(changeItem), rest > 0 && h("li", {}, `and ${number(rest)} more`));
-  fill(byId("preview"), h("p", { className: "muted" }, "Working out the preview…"));
+  const hasConflicts = changes.some(({ conflict }) => conflict);
   setDrafted(changes.filter(({ conflict }) => !conflict));
-  preview();
+  byId("draft").hidden = changes.length === 0;
+  byId("draft-size").textContent = counted(changes.length, "change");
+  byId("apply").disabled = hasConflicts;
+  byId("warnings").textContent = draft?.warnings.join("\n") ?? "";
+  listChanges(changes);
+  previewDraft(changes.length > 0 && !hasConflicts ? draft.id : null);
 }
 
-function changeItem({ id, text, conflict }) {
-  const button = (action, label) =>
-    h("button", { className: "quiet", onclick: () => attempt(() => edit({ action, id })) }, label);
-  if (!conflict) return h("li", {}, text, " ", button("undo", "Undo"));
+function listChanges(changes) {
+  const listed = changes.toSorted((a, b) => !a.conflict - !b.conflict).slice(0, listsAll ? Infinity : CHANGES_LISTED);
+  const rest = changes.length - listed.length;
+  const listAll = () => {
+    listsAll = true;
+    listChanges(changes);
+  };
+  const more = rest > 0 && h("li", {}, h("button", { className: "quiet", onclick: listAll }, `Show ${number(rest)} more`));
+  fill(byId("changes"), listed.map(changeItem), more);
+}
+
+function changeItem({ id, text, after, conflict, may_keep }) {
+  const button = (label, action) => h("button", { className: "quiet", onclick: () => attempt(action) }, label);
+  const parent = id < 0 && !after.is_user && model.entries.get(after.parent);
+  const line = parent ? `${text}, under ${parent.name}` : text;
+  if (!conflict) return h("li", {}, line, " ", button("Undo", () => undo(id)));
   const theirs = `Conflict. Someone else did this meanwhile:\n${conflict}\n`;
-  const choices = [button("undo", "Keep theirs"), " · ", button("keep", "Use mine")];
-  return h("li", {}, text, h("div", { className: "notice bad" }, theirs, choices));
+  const useMine = may_keep ? [" · ", button("Use mine", () => edit({ action: "keep", id }))] : [];
+  return h("li", {}, line, h("div", { className: "notice bad" }, theirs, button("Keep theirs", () => undo(id)), useMine));
 }
 
-const preview = latestOnly(
-  () => (draft?.changes.length && !byId("apply").disabled ? api("GET", `drafts/${draft.id}/preview/`) : null),
-  (answer) => (answer ? showPreview(answer) : fill(byId("preview"))),
-  (error) => fill(byId("preview"), h("p", { className: "notice bad" }, error.message)),
-);
-
-function showPreview({ ranks_moved, ranks, jobs_moved, jobs, commands }) {
-  const move = (before, after) =>
-    h("span", { className: after < before ? "up" : "down" }, `${after < before ? "▲" : "▼"}${Math.abs(after - before)}`);
-  const rankRows = ranks.map(({ user, account, before, after }) => [
-    `${user} in ${account}`,
-    before ?? "",
-    after,
-    before === null ? "new" : move(before, after),
-  ]);
-  const jobRows = jobs.map(({ id, name, user, before, after }) => [
-    h("a", { href: `/jobs/${id}/` }, `${id} ${name} (${user})`),
-    before || "starts",
-    after || "starts",
-    before && after ? move(before, after) : "",
-  ]);
-  const scrolled = [...byId("preview").querySelectorAll(".limited")].map((list) => list.scrollTop);
-  fill(
-    byId("preview"),
-    section("preview-ranks", ranks_moved, "rank", "User", rankRows),
-    section("preview-jobs", jobs_moved, "waiting job", "Job", jobRows),
-    commands.length > 0 && commandList(commands),
-  );
-  byId("preview").querySelectorAll(".limited").forEach((list, at) => (list.scrollTop = scrolled[at] ?? 0));
+/** Undoes a change, and names the others that could not stand without it. */
+async function undo(id) {
+  const others = draft.changes.filter((change) => change.id !== id);
+  const kept = new Set((await edit({ action: "undo", id })).changes.map((change) => change.id));
+  const gone = others.filter((change) => !kept.has(change.id)).map(({ text }) => text);
+  const rest = gone.length > UNDONE_NAMED ? [`and ${number(gone.length - UNDONE_NAMED)} more`] : [];
+  if (gone.length) tell(["Also undone:", ...gone.slice(0, UNDONE_NAMED), ...rest].join("\n"), "warn");
 }
 
-function commandList(commands) {
-  const download = h("a", { id: "download", href: `/api/v1/drafts/${draft.id}/commands/`, download: "shares.sh" }, "Download");
-  const title = viewer.writesBack ? "Apply runs these in Slurm. " : "Write-back is off, so run these in Slurm yourself. ";
-  return h("div", {}, h("h3", {}, title, download), h("pre", { id: "commands", tabIndex: 0 }, commands.slice(0, CHANGES_LISTED).join("\n")));
-}
-
-function section(id, count, noun, heading, rows) {
-  const shown = count > rows.length ? `; these ${rows.length} the most` : "";
-  return h(
-    "div",
-    { id },
-    h("h3", {}, count ? `${counted(count, noun)} would move${shown}` : `No ${noun} would move`),
-    count > 0 && h("div", { className: "limited", tabIndex: 0 }, table([heading, "Now", "Then", "Move"], rows)),
-  );
-}
-
-const finish = (method, route) => () =>
-  attempt(() =>
+/** A click handler that ends the draft as it is shown, with the edits already on their way from here. */
+const finishing = (request) => async () => {
+  if (isFinishing || !draft) return;
+  const { id, version } = draft;
+  const editsBefore = editsMadeHere;
+  isFinishing = true;
+  await attempt(() =>
     inTurn(async () => {
       try {
-        const undone = (await api(method, `drafts/${draft.id}/${route}`))?.not_taken;
-        if (undone?.length) throw new Error(undone.join("\n"));
-      } finally {
-        await reload();
+        await request(id, version + editsMadeHere - editsBefore);
+      } catch (error) {
+        if (error.status === 404) throw new Error("That draft has already been applied or discarded.");
+        if (error.isUnanswered) unansweredDraft = id;
+        throw error;
       }
     }),
   );
+  await follow();
+  isFinishing = false;
+};
 
-byId("apply").onclick = finish("POST", "apply/");
-byId("discard").onclick = finish("DELETE", "");
+// If this fails, the socket is down too, and its return brings another try.
+const follow = () => inTurn(reload).catch(() => {});
+
+byId("apply").onclick = finishing(async (id, version) => {
+  const { not_taken } = await api("POST", `drafts/${id}/apply/`, { version });
+  if (not_taken.length) throw new Error(not_taken.join("\n"));
+});
+byId("discard").onclick = finishing((id) => api("DELETE", `drafts/${id}/`));
 
 if (byId("import")) {
   byId("import").onclick = () => byId("file").click();
@@ -142,11 +139,9 @@ if (byId("import")) {
     upload.append("file", target.files[0]);
     target.value = "";
     attempt(async () => {
-      const { changes } = await send("upload/", upload);
-      if (changes.length === 0) throw new Error("The tree already matches that file.");
+      const { changes, warnings } = await send("upload/", upload);
+      if (changes.length === 0) tell(["The tree already matches that file.", ...warnings].join("\n"), "good");
     });
   };
+  subscribe("drafts", follow);
 }
-
-subscribe("tree", () => inTurn(reload));
-on("ranks", throttled(preview, 5000));

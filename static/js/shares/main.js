@@ -1,4 +1,5 @@
 import { subscribe } from "../live.js";
+import "./details.js";
 import "./history.js";
 import "./icicle.js";
 import { setRanks, setTree } from "./model.js";

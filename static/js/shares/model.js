@@ -14,6 +14,7 @@ export const model = {
 const events = new EventTarget();
 let stored = null;
 let drafted = [];
+let pickedPlace = null;
 
 /** `topics` is any of "tree", "ranks" and "pick", separated by spaces. */
 export function on(topics, listener) {
@@ -39,6 +40,7 @@ export function setRanks(state) {
 
 export function pick(id, versus = null) {
   Object.assign(model, { picked: id, versus });
+  pickedPlace = id < 0 && model.entries.has(id) ? placeOf(model.entries.get(id)) : null;
   setParams({ pick: id, versus });
   announce("pick");
 }
@@ -73,11 +75,12 @@ const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 function rebuild() {
   const entries = new Map();
-  const put = (id, parent, name, isUser, partition, shares, isDrafted) =>
-    entries.set(id, { id, parent, name, isUser, partition, shares, isDrafted, children: [] });
-  for (const id in stored) put(Number(id), ...stored[id], false);
+  const put = (id, isDrafted, parent, name, isUser, partition, shares, hasLimits, isDefault) =>
+    entries.set(id, { id, isDrafted, parent, name, isUser, partition, shares, hasLimits, isDefault, children: [] });
+  for (const id in stored) put(Number(id), false, ...stored[id]);
   for (const { id, after } of drafted) {
-    if (after) put(id, after.parent, after.name, after.is_user, after.partition, after.shares, true);
+    const { hasLimits, isDefault } = entries.get(id) ?? {};
+    if (after) put(id, true, after.parent, after.name, after.is_user, after.partition, after.shares, hasLimits, isDefault);
     else entries.delete(id);
   }
   for (const entry of entries.values()) {
@@ -86,6 +89,17 @@ function rebuild() {
   }
   model.entries = reachable(model.root);
   announce("tree");
+  if (model.picked < 0) followPicked();
+}
+
+const placeOf = ({ isUser, name, above, partition }) => JSON.stringify(isUser ? [above.name, name, partition] : [name]);
+
+/** A drafted entry gets another id when it is applied, and is then known by its place. */
+function followPicked() {
+  const picked = model.entries.get(model.picked);
+  if (picked) pickedPlace = placeOf(picked);
+  const applied = !picked && [...model.entries.values()].find((entry) => placeOf(entry) === pickedPlace);
+  if (applied) pick(applied.id);
 }
 
 // Links each entry to its parent, and works out its part of the shares that it competes for.

@@ -7,6 +7,7 @@ import { ancestors, childrenOf, mayAddUnder, mayEdit, model, on, pick, standingO
 import { choose } from "./why.js";
 
 const ROW_PX = 24;
+const LETTERS_KEPT = 8;
 const SPARE_ROWS = 15;
 const OPEN_UP_TO_ENTRIES = 500;
 
@@ -65,7 +66,7 @@ function newRow(id) {
   const row = h(
     "div",
     { id: `entry-${id}`, className: "entry", role: "row" },
-    cell("name", h("span", { className: "fold" }), h("span")),
+    cell("name", h("span", { className: "fold" }), h("span", { className: "start" }), h("span", { className: "end" }), h("small", { className: "tag" })),
     cell("shares", h("input", { tabIndex: -1, autocomplete: "off" })),
     cell("part number muted"),
     cell("pair", h("i", { className: "share" }), h("i", { className: "usage" })),
@@ -89,7 +90,7 @@ function update(row, entry, index) {
   row.classList.toggle("drafted", entry.isDrafted);
   row.classList.toggle("own", viewer.own.includes(entry.id));
   name.draggable = mayEdit(entry);
-  name.lastChild.textContent = entry.partition ? `${entry.name} (${entry.partition})` : entry.name;
+  showName(name, entry);
 
   const input = shares.firstChild;
   input.disabled = !mayEdit(entry);
@@ -108,6 +109,17 @@ function update(row, entry, index) {
   const gained = standing.movement;
   movement.textContent = gained ? `${gained > 0 ? "▲" : "▼"}${Math.abs(gained)}` : "";
   movement.className = `movement ${gained > 0 ? "up" : "down"}`;
+}
+
+/** A long name is cut in the middle, since siblings' names mostly differ at the end. */
+function showName(cell, { name, partition, hasLimits, isDefault }) {
+  const [, start, end, tag] = cell.children;
+  const letters = [...(partition ? `${name} (${partition})` : name)];
+  const cut = letters.length > 2 * LETTERS_KEPT ? -LETTERS_KEPT : letters.length;
+  start.textContent = letters.slice(0, cut).join("");
+  end.textContent = letters.slice(cut).join("");
+  cell.title = letters.join("");
+  tag.textContent = [isDefault && "default", hasLimits && "limits"].filter(Boolean).join(", ");
 }
 
 function fold(entry, open) {
