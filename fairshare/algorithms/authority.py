@@ -32,6 +32,7 @@ class Proposal:
             map(self._why_out_of_reach, self.changes),
             map(self._why_payer_changes, self._users_affected()),
             map(self._why_freed, self._users_affected()),
+            map(self._why_account_freed, self.changes),
         )
         return next(filter(None, causes), None)
 
@@ -63,6 +64,7 @@ class Proposal:
         sides = ((self.old, change.before), (self.new, change.after))
         trees = [tree for tree, entry in sides if entry]
         subject = trees[0].label(change.key)
+        # Choosing one's own default a second time changes nothing, and is no offence.
         is_repeat = change.before == change.after and not change.usage
         if is_repeat and change.entry.is_user and change.entry.name == self.actor:
             return None
@@ -122,6 +124,13 @@ class Proposal:
             if key in self.new.entries and (bound := self._bound_set_inside(key)):
                 return _only_admin_frees(user, bound)
         return None
+
+    def _why_account_freed(self, change: Change) -> str | None:
+        """Return which limit a moved account would escape. Even an empty one has former users."""
+        if change.entry.is_user or "parent" not in change.fields:
+            return None
+        bound = _bound_escaped(self.old, change.key, self.new, change.key)
+        return bound and _only_admin_frees(self.old.label(change.key), bound)
 
     def _bound_escaped_by_new(self, user: str, key: int) -> str | None:
         """Return a limit that a new association lacks, unless the user had one as free already.
@@ -188,5 +197,5 @@ def _default_is_theirs(user: str) -> str:
     return f"only {user} or an admin may change their default account"
 
 
-def _only_admin_frees(user: str, bound: str) -> str:
-    return f"only an admin may free {user} from {bound}"
+def _only_admin_frees(subject: str, bound: str) -> str:
+    return f"only an admin may free {subject} from {bound}"

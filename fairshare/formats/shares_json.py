@@ -24,7 +24,7 @@ def write_shares_json(tree: Tree) -> str:
 
 
 def read_shares_json(document: Record) -> list[ListedAssociation]:
-    if not document.has(MARK):
+    if MARK not in document.fields:
         return [_short_form(record) for record in document.records("associations")]
     if document.fields[MARK] != VERSION:
         raise document.error(MARK, f"must be {VERSION}; a later release may have written the file")

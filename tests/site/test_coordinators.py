@@ -72,6 +72,12 @@ def test_a_coordinator_may_tighten_limits_and_remove_a_member_who_returns_only_u
     assert editor.edit("add", user="ann", parent="bio").status_code == 200
 
 
+def test_an_emptied_lab_cannot_be_moved_from_under_a_limit_for_its_users_to_return(labs):
+    editor = Editor(labs, "carol")
+    editor.edit("remove", "cy")
+    assert "free account cells from" in editor.edit("update", "cells", parent="open").text
+
+
 def test_a_coordinator_cannot_move_a_user_to_more_qos(labs):
     labs.limit("open", QOS="low")
     assert "the QOS list" in Editor(labs, "carol").edit("update", "olga", parent="science").text

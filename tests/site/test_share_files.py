@@ -13,9 +13,8 @@ from fairshare.algorithms.listing import changes_to_merge
 from fairshare.algorithms.tree import MAX_SHARES, Entry, Tree
 from fairshare.formats.shares import read_shares, write_shares
 from fairshare.selectors.standing import current_tree
-from tests.site.test_commands import sharewood
 from tests.site.test_share_editor import Editor
-from tests.support import text
+from tests.support import sharewood, text
 
 NAMES = ["O'Neil", "Earth, Ocean", 'the "lab"', " padded ", "#4", "a:b=c", "shares_raw", "12"]
 NAMES += ["e\u0301", "é", "\u0301x", "back\\slash", "研究", "=1+1", "parent", "a\u2028b"]
