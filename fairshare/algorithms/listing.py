@@ -109,9 +109,8 @@ def _default_marks(
 def changes_to_replace(tree: Tree, listing: Sequence[ListedAssociation]) -> list[Change]:
     """Return the changes that leave the tree with exactly what is listed."""
     unlisted = tree.entries.keys() - {tree.root, *keys_for(tree, listing)}
-    return changes_to_merge(tree, listing, lambda key: 0) + [
-        Change(key, tree.entries[key], None) for key in unlisted
-    ]
+    removals = (Change(key, tree.entries[key], None) for key in unlisted)
+    return combined(changes_to_merge(tree, listing, lambda key: 0), removals)
 
 
 def tree_from_listing(listing: Sequence[ListedAssociation]) -> tuple[Tree, list[Fraction]]:
