@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from cluster.algorithms.inventory import WHOLE_GPU
 from scheduling.algorithms.jobs.lifecycle import LIVE
 from scheduling.algorithms.jobs.tasks import totals
-from scheduling.algorithms.placement.fragmentation import stranded_milli
+from scheduling.algorithms.placement.fragmentation import stranded_in_partitions
 from scheduling.algorithms.placement.network import network_cost
 from scheduling.algorithms.placement.search import with_search
 from scheduling.algorithms.placement.strategies import STRATEGIES
@@ -16,7 +16,7 @@ from scheduling.algorithms.planner import plan_cycle
 from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.algorithms.rows.rows import Rows
 from scheduling.algorithms.snapshot import Snapshot
-from scheduling.selectors.snapshot import backlog_of, take_snapshot
+from scheduling.selectors.snapshot import backlog_of, take_snapshot, task_mix_by_partition
 from scheduling.selectors.what_if import search_deadline
 
 MAX_JOBS_PLACED: Final = 10_000
@@ -78,6 +78,7 @@ def _try_strategy(snapshot: Snapshot, strategy: str) -> Trial:
             for start in plan.starts
         ),
         nodes=len({placement.node for start in plan.starts for placement in start.placements}),
-        stranded_gpus=stranded_milli(plan.capacity, tuning.typical_tasks).sum() / WHOLE_GPU,
+        stranded_gpus=stranded_in_partitions(plan.capacity, task_mix_by_partition()).sum()
+        / WHOLE_GPU,
         seconds=seconds,
     )

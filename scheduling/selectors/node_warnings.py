@@ -17,8 +17,7 @@ from scheduling.algorithms.resources.capacity import Capacity
 from scheduling.models import Allocation
 from scheduling.selectors.rules import cached_why_never, partition_rules
 from scheduling.selectors.snapshot import current_backlog
-from scheduling.selectors.stranded import _list_jobs as list_jobs
-from scheduling.selectors.stranded import jobs_now_refused
+from scheduling.selectors.stranded import jobs_now_refused, list_jobs
 
 
 def layout_warnings() -> list[str]:

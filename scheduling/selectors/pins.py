@@ -112,25 +112,33 @@ class PinRules:
 
 def rule_status(rule: PinRule) -> str:
     """Say what the rule does just now, or warn of why it does nothing."""
+    if cause := why_rule_is_idle(rule):
+        return f"Warning: {cause}"
+    return f"{rule.mode}, on {min(_labelled_nodes(rule)[0])}"
+
+
+def why_rule_is_idle(rule: PinRule) -> str | None:
+    """Return why the rule can pin nothing just now, or None if it can."""
     if rule.account and rule.account.is_removed:
-        return f"Warning: account {rule.account} has been removed, so no job matches."
+        return f"account {rule.account} has been removed, so no job matches."
+    open_nodes, closed = _labelled_nodes(rule)
+    if not open_nodes:
+        but = f" It is on {wording.listed(closed)}." if closed else ""
+        return f"no node that is up has the label {rule.label}.{but}"
+    recent = JobShape.objects.order_by("-id")[:RECENT_SHAPES]
+    roles = {"worker", PARAMETER_SERVER} | {task.role for shape in recent for task in shape.groups}
+    if rule.role_names and rule.role_names.isdisjoint(roles):
+        return f"no recent job has such a role. Jobs have {wording.first_few(sorted(roles))}."
+    return None
+
+
+def _labelled_nodes(rule: PinRule) -> tuple[list[str], list[str]]:
+    """Return the names of the open nodes that have the rule's label, and phrases for the rest."""
     inventory, closures = current_cluster().inventory, current_closures(timezone.now().timestamp())
     labelled = inventory.with_label(rule.label).nonzero()[0].tolist()
-    if not (names := [inventory.names[node] for node in labelled if node not in closures]):
-        closed = describe_closures(inventory, {node: closures[node] for node in labelled})
-        but = f" It is on {wording.listed(closed)}." if closed else ""
-        return f"Warning: no node that is up has the label {rule.label}.{but}"
-    recent = JobShape.objects.order_by("-id")[:RECENT_SHAPES]
-    roles = {
-        "worker",
-        PARAMETER_SERVER,
-        *(group.role for shape in recent for group in shape.groups),
-    }
-    if rule.role_names and rule.role_names.isdisjoint(roles):
-        return (
-            f"Warning: no recent job has such a role. Jobs have {wording.first_few(sorted(roles))}."
-        )
-    return f"{rule.mode}, on {min(names)}"
+    closed = {node: closures[node] for node in labelled if node in closures}
+    open_nodes = [inventory.names[node] for node in labelled if node not in closed]
+    return open_nodes, describe_closures(inventory, closed)
 
 
 def _subject(job: Job) -> _Subject:

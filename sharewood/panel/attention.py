@@ -10,9 +10,10 @@ from django.urls import reverse
 from cluster.formats.host_lists import hosts_in_brief
 from cluster.models import MaintenanceWindow, SlurmLink
 from cluster.selectors import current_cluster
-from scheduling.models import Disagreement
+from scheduling.models import Disagreement, PinRule
 from scheduling.selectors import node_warnings
 from scheduling.selectors.health import has_stalled, last_cycle_at
+from scheduling.selectors.pins import why_rule_is_idle
 from scheduling.selectors.stranded import jobs_now_refused
 
 MAINTENANCE_NOTICE: Final = timedelta(days=7)
@@ -36,6 +37,7 @@ def needing_attention(now: datetime) -> list[Concern]:
         *_linked("cluster_maintenancewindow", _maintenance(now)),
         *_linked("cluster_partition", node_warnings.partition_faults()),
         *_linked("cluster_partition", node_warnings.cores_shared_twice()),
+        *_linked("scheduling_pinrule", _idle_pin_rules()),
         *_linked("scheduling_job", jobs_now_refused()),
         *_linked("scheduling_job", node_warnings.jobs_needing_closed_nodes()),
         *_linked("scheduling_disagreement", _outvoted_nodes(), "?is_cleared__exact=0"),
@@ -66,6 +68,12 @@ def _maintenance(now: datetime) -> Iterator[str]:
         is_on, nodes = window.starts_at <= now, node_warnings.closed_by(window)
         verb, at = ("ends", window.ends_at) if is_on else ("begins", window.starts_at)
         yield f"Maintenance “{window}” {verb} {naturaltime(at)}, on {nodes}."
+
+
+def _idle_pin_rules() -> Iterator[str]:
+    for rule in PinRule.objects.all():
+        if cause := why_rule_is_idle(rule):
+            yield f"Pin rule “{rule}” pins nothing: {cause}"
 
 
 def _outvoted_nodes() -> Iterator[str]:

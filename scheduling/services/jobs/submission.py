@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -10,7 +10,6 @@ from typing import Final
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
-from django.db.models import Sum
 
 from cluster.models import NODES
 from fairshare.algorithms.limits import Measure
@@ -18,7 +17,7 @@ from fairshare.models import TREE
 from live.revisions import bump, read_consistently, revision_of
 from people.models import User
 from scheduling.algorithms.jobs.dependencies import After, why_blocked
-from scheduling.algorithms.jobs.lifecycle import LIVE, State
+from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.algorithms.jobs.waiting import Reason
 from scheduling.algorithms.limits import AppliedLimit
 from scheduling.models import (
@@ -30,6 +29,7 @@ from scheduling.models import (
     QueuePolicy,
     Receipt,
 )
+from scheduling.selectors.limits import submitted_by_pool
 from scheduling.selectors.rules import current_limits
 from scheduling.selectors.what_if import Forecast, forecast
 from scheduling.services.jobs.admission import Admission
@@ -168,14 +168,7 @@ def check_submit_limits(jobs: Sequence[Job]) -> None:
             dict.fromkeys(submit_limits(job.association_id, job.qos_id), job.unfinished)
         )
     if added_by_limit:
-        live = (
-            Job.objects.filter(state__in=LIVE, parent=None)
-            .order_by()
-            .values_list("association", "qos")
-        )
-        used: Counter[Hashable] = Counter()
-        for association, qos, count in live.annotate(Sum("unfinished")):
-            used.update({applied.pool: count for applied in submit_limits(association, qos)})
+        used = submitted_by_pool(limits)
         for applied, added in added_by_limit.items():
             if used[applied.pool] + added > applied.limit.most:
                 raise ValidationError(
