@@ -171,12 +171,12 @@ def recent_task_mix() -> TaskMix:
     return typical_tasks(group for shape_id in recent for group in shapes[shape_id])
 
 
-@per_revision(JOBS)
-def task_mix_by_partition() -> dict[int, TaskMix]:
-    """Return the usual tasks among each partition's part of the recent jobs."""
-    recent = list(Job.objects.order_by("-id").values_list("partition", "shape")[:RECENT_JOBS])
+@per_revision(JOBS, NODES)
+def task_mix_by_partition() -> dict[str, TaskMix]:
+    """Return the usual tasks among each partition's part of the recent jobs, by its name."""
+    recent = list(Job.objects.order_by("-id").values_list("partition__name", "shape")[:RECENT_JOBS])
     shapes = shapes_by_id(shape for _, shape in recent)
-    groups: dict[int, list[TaskGroup]] = defaultdict(list)
+    groups: dict[str, list[TaskGroup]] = defaultdict(list)
     for partition, shape in recent:
         groups[partition] += shapes[shape]
     return {partition: typical_tasks(tasks) for partition, tasks in groups.items()}

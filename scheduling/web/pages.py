@@ -31,6 +31,7 @@ from scheduling.selectors.jobs import (
     stored_queue,
     warnings_for,
 )
+from scheduling.selectors.limits import limits_of
 from scheduling.selectors.overview import (
     gpu_use,
     standing_of,
@@ -71,6 +72,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "uses": [("model", use_by_model(availability)), ("partition", by_partition)],
         "samples": list(LoadSample.objects.values("at", "gpus_used", "gpus", "waiting")),
         "standing": standing_of(user),
+        "limits": limits_of(user),
         **_table_context(shown),
     }
     return render(request, "overview.html", context)

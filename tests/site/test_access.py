@@ -48,7 +48,7 @@ ALLOWED = {
     },
 }
 TOPICS_ALLOWED = {
-    **dict.fromkeys(["status", "jobs", "placements", "tree", "ranks"], USERS),
+    **dict.fromkeys(["status", "jobs", "placements", "tree", "ranks", "drafts"], USERS),
     "lab": ADMINS,
 }
 

@@ -27,7 +27,10 @@ def real_jobs(site, folder):
         {"arguments": [f"/{SECRET}/program"], "array": "1-2"},
     ]
     ended = [site.submit("boss", [{}], **usual | case) for case in cases]
-    eventually(lambda: site.run(1) or set(site.states(*ended)) == {"failed"})
+    eventually(
+        lambda: site.run(1) or set(site.states(*ended)) == {"failed"} or print(site.states(*ended)),
+        10,
+    )
     site.submit("boss", [{}], command=f"echo {SECRET}", hold=True, **usual)
     site.run()
     UsageSample.objects.create(run=Run.objects.first(), at=site.now, memory_mib=USED_MIB)

@@ -70,7 +70,7 @@ def test_an_owner_may_extend_a_job_that_no_reservation_waits_for(site):
     [
         (lambda site: site.set("batch", max_time_s=1200), "partition batch allows"),
         (lambda site: site.limit("bio", MaxWall="20"), "MaxWall"),
-        (lambda site: site.limit("bio", GrpTRESMins="gres/gpu=160"), "budget"),
+        (lambda site: site.limit("bio", GrpTRESMins="gres/gpu=160"), "GrpTRESMins"),
         (lambda site: site.maintain("n2", starts_in_s=1100, reason="fans"), "maintenance: fans"),
     ],
 )
@@ -79,6 +79,14 @@ def test_an_owner_keeps_to_their_limits_and_an_admin_need_not(site, running, res
     assert site.change("ann", running, time_limit_s=1100).status_code == 200
     assert words in site.change("ann", running, time_limit_s=1500).json()["time_limit_s"][0]
     assert words in site.change("boss", running, time_limit_s=1500).json()["warnings"][0]
+
+
+def test_an_extension_counts_what_other_jobs_take_of_a_budget(site):
+    site.limit("bio", GrpTRESMins="gres/gpu=30")
+    first, _ = (site.submit("ann", duration_s=9000, time_limit_s=600) for _ in range(2))
+    site.run()
+    assert site.change("ann", first, time_limit_s=1200).status_code == 200
+    assert "could pass a budget" in site.change("ann", first, time_limit_s=1260).text
 
 
 @pytest.mark.parametrize(

@@ -194,7 +194,7 @@ def test_a_limit_is_raised_in_slurm_too_or_refused_in_its_words(server, submit, 
     in_slurm = eventually(lambda: log_of(server, job).strip())
 
     server.call("PATCH", f"jobs/{job}/", {"time_limit_s": 1200}, "ann")
-    assert "TimeLimit=00:20:00" in lab.run("scontrol", "show", "job", in_slurm)
+    assert "TimeLimit=00:20:00" in lab("scontrol", "show", "job", in_slurm)
 
     server.sql("UPDATE cluster_slurmlink SET programs = '/missing'")
     with pytest.raises(AssertionError, match="Slurm does not extend it"):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fairshare.algorithms.defaults import paying_association
 from fairshare.algorithms.limits import Measure
 from fairshare.algorithms.qos import NORMAL, allowed_qos, default_qos
 from fairshare.algorithms.tree import Tree
@@ -53,7 +54,7 @@ def keeps_association(tree: Tree, association: int, partition: str) -> bool:
 
 
 def _association(tree: Tree, user: str, account: str | None, partition: str) -> int:
-    """Choose among the user's associations: the default first, then one for this partition."""
+    """Return the association that pays, of the user's in the named account or else of all."""
     if not (keys := tree.users.get(user, [])):
         raise Refusal("account", f"{user} is in no account. An admin can add them.")
     named = [key for key in keys if not account or tree.account_of(key).lower() == account.lower()]
@@ -61,9 +62,9 @@ def _association(tree: Tree, user: str, account: str | None, partition: str) -> 
         known = ", ".join(sorted(set(map(tree.account_of, keys))))
         message = f"{user} is not in an account {account}. Their accounts are: {known}."
         raise Refusal("account", message)
-    if not (usable := [key for key in named if tree.entries[key].partition in ("", partition)]):
+    if (paying := paying_association(tree, named, partition)) is None:
         raise Refusal("account", f"{user} has no association for {partition}.")
-    return max(usable, key=lambda key: (tree.entries[key].is_default, tree.entries[key].partition))
+    return paying
 
 
 def _qos(limits: SiteLimits, association: int, name: str | None) -> int | None:

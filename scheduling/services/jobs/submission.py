@@ -2,21 +2,20 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Final
 
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import Sum
 
 from cluster.models import NODES
 from fairshare.algorithms.limits import Measure
 from fairshare.models import TREE
 from live.revisions import bump, read_consistently, revision_of
 from people.models import User
-from scheduling.algorithms.jobs.lifecycle import LIVE, State
+from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.algorithms.limits import AppliedLimit
 from scheduling.models import (
     JOBS,
@@ -27,6 +26,7 @@ from scheduling.models import (
     QueuePolicy,
     Receipt,
 )
+from scheduling.selectors.limits import submitted_by_pool
 from scheduling.selectors.rules import current_limits
 from scheduling.selectors.what_if import Forecast, forecast_of_dry_run
 from scheduling.services.jobs.admission import Admission
@@ -135,9 +135,9 @@ def check_submit_limits(jobs: Sequence[Job]) -> None:
     One that is being changed counts only as it will be.
     """
     max_waiting = QueuePolicy.current().max_waiting
-    others = Job.objects.filter(parent=None).exclude(id__in=[job.pk for job in jobs if job.pk])
+    others = Job.objects.exclude(id__in=[job.pk for job in jobs if job.pk])
     for user, added in Counter(job.user_id for job in jobs).items():
-        if others.filter(user=user, state=State.PENDING).count() + added > max_waiting:
+        if others.filter(user=user, parent=None, state=State.PENDING).count() + added > max_waiting:
             raise ValidationError(
                 f"The limit is {max_waiting:,} waiting jobs for each user. An array counts as one."
             )
@@ -156,10 +156,7 @@ def check_submit_limits(jobs: Sequence[Job]) -> None:
             dict.fromkeys(submit_limits(job.association_id, job.qos_id), job.unfinished)
         )
     if added_by_limit:
-        live = others.filter(state__in=LIVE).order_by().values_list("association", "qos")
-        used: Counter[Hashable] = Counter()
-        for association, qos, count in live.annotate(Sum("unfinished")):
-            used.update({applied.pool: count for applied in submit_limits(association, qos)})
+        used = submitted_by_pool(limits, others)
         for applied, added in added_by_limit.items():
             if used[applied.pool] + added > applied.limit.most:
                 raise ValidationError(
