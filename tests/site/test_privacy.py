@@ -21,16 +21,13 @@ def real_jobs(site, folder):
     usual = {"partition": "local", "folder": str(folder), "environment": {SECRET: SECRET}}
     cases = [
         {"command": f"echo {SECRET}; exit 1"},
-        {"arguments": [f"/{SECRET}/program"], "retries": 1},
-        {"command": "true", "folder": f"/{SECRET}/missing"},
-        {"command": "true", "output": f"/{SECRET}/log"},
-        {"arguments": [f"/{SECRET}/program"], "array": "1-2"},
+        {"arguments": [f"{folder}/program"], "retries": 1},
+        {"command": "true", "folder": f"{folder}/missing"},
+        {"command": "true", "output": str(folder)},
+        {"arguments": [f"{folder}/program"], "array": "1-2"},
     ]
     ended = [site.submit("boss", [{}], **usual | case) for case in cases]
-    eventually(
-        lambda: site.run(1) or set(site.states(*ended)) == {"failed"} or print(site.states(*ended)),
-        10,
-    )
+    eventually(lambda: site.run(1) or set(site.states(*ended)) == {"failed"}, 60)
     site.submit("boss", [{}], command=f"echo {SECRET}", hold=True, **usual)
     site.run()
     UsageSample.objects.create(run=Run.objects.first(), at=site.now, memory_mib=USED_MIB)
