@@ -58,6 +58,8 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 SHARES_WRITE_BACK = "slurm.services.write_back.write_back"
 # Likewise what tells the share tree of a renamed or deleted login, for `people` to call.
 FOLLOW_LOGIN = "fairshare.services.logins.follow_login"
+# And what asks Slurm for more time for a run, for `scheduling` to call.
+RAISE_LIMIT_IN_SLURM = "slurm.services.time_limits.raise_limit"
 # And what mails a password link.
 MAIL_INVITATION = "notices.services.contacts.mail_invitation"
 
@@ -76,7 +78,7 @@ INSTALLED_APPS = [
     "cluster",
     "live",
     "people",
-    "django.contrib.admin",
+    "sharewood.panel.apps.PanelConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",

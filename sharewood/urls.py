@@ -22,9 +22,6 @@ from scheduling.web.policy_api import PolicyView
 from scheduling.web.shares_api import AssociationViewSet, DraftViewSet, EditViewSet
 from sharewood import guards, logins
 
-admin.site.site_header = admin.site.site_title = "Sharewood admin"
-admin.site.index_title = "Settings and records"
-
 api = SimpleRouter()
 api.register("nodes", NodeViewSet)
 api.register("partitions", PartitionViewSet)
@@ -41,7 +38,7 @@ handler404, handler500 = guards.not_found, guards.server_error
 urlpatterns = [
     path("", pages.overview, name="overview"),
     path("queue/", pages.queue, name="queue"),
-    path("jobs/<int:job_id>/", pages.job, name="job"),
+    path("jobs/<slug:job_id>/", pages.job, name="job"),
     path("submit/", pages.submit, name="submit"),
     path("placements/", pages.placements, name="placements"),
     path("partitions/", partitions, name="partitions"),

@@ -18,7 +18,7 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
-        ("scheduling", "0002_changing_jobs"),
+        ("scheduling", "0003_changing_jobs"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cluster.algorithms.inventory import WHOLE_GPU
-from fairshare.algorithms.limits import Limit, LimitScope, Measure, limits_in
+from fairshare.algorithms.limits import Limit, LimitScope, Measure, limits_in, limits_on
 from fairshare.algorithms.tree import ROOT, Entry, Tree
 from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.tasks import Totals
@@ -92,10 +92,7 @@ def amount_in_words(measure: Measure, amount: int) -> str:
 
 
 class SiteLimits:
-    """The limits of the share tree and of each QOS.
-
-    Group limits apply at every level. Of the others, the nearest one up the tree does.
-    """
+    """The limits of the share tree and of each QOS."""
 
     def __init__(self, tree: Tree | None = None, qos: Mapping[int, QosRules] | None = None) -> None:
         self.tree, self.qos = tree or Tree({1: Entry(None, ROOT)}), qos or {}
@@ -120,15 +117,10 @@ class SiteLimits:
         if association not in self.tree.entries:
             return []
         limits: dict[Hashable, AppliedLimit] = {}
-        for level in self.tree.path(association):
-            options = self.tree.entries[level].options
-            for limit in limits_in(options):
-                pool = (
-                    level if limit.over is LimitScope.GROUP else association,
-                    limit.option,
-                    limit.measure,
-                )
-                limits[pool] = AppliedLimit(limit, self.tree.label(level), pool)
+        for level, limit in limits_on(self.tree, association):
+            counted_over = level if limit.over is LimitScope.GROUP else association
+            pool = (counted_over, limit.option, limit.measure)
+            limits[pool] = AppliedLimit(limit, self.tree.label(level), pool)
         if rules := self.qos.get(qos or 0):
             user = self.tree.entries[association].name
             for limit in limits_in(rules.options):

@@ -17,15 +17,10 @@ from scheduling.selectors.snapshot import task_mix_by_partition
 def placements_state() -> State:
     """Build the placements topic: each node's and GPU's state, and where each job's tasks are."""
     load, availability = current_availability()
-    inventory, partitions = load.cluster.inventory, load.cluster.partitions
+    inventory = load.cluster.inventory
     used_cpus = (inventory.cpus - load.capacity.cpu_milli // MILLI_PER_CORE).tolist()
-    mixes = {
-        partitions[key].name: mix
-        for key, mix in task_mix_by_partition().items()
-        if key in partitions
-    }
     is_free = availability.milli[GpuState.FREE] > 0
-    stranded = (stranded_in_partitions(load.capacity, mixes) * is_free).tolist()
+    stranded = (stranded_in_partitions(load.capacity, task_mix_by_partition()) * is_free).tolist()
     notes, nodes = _notes(load), {}
     for position, (node, spec) in enumerate(zip(load.cluster.nodes, inventory.nodes, strict=True)):
         closure, statuses = availability.why_unavailable(position), availability.gpus[position]

@@ -32,9 +32,9 @@ ALLOWED = {
             (USERS, ["GET nodes/ nodes/*/ partitions/ partitions/*/ drafts/"]),
             (USERS, ["GET associations/ associations/*/ associations/*/explanation/"]),
             (USERS, ["GET associations/export/ share-edits/ share-edits/*/"]),
-            (USERS, ["GET jobs/ jobs/*/ jobs/*/explanation/ jobs/*/usage/"]),
+            (USERS, ["GET jobs/ jobs/*/ jobs/*/explanation/"]),
             (USERS, ["POST jobs/ jobs/batch/ tokens/revoke/", "PATCH me/"]),
-            (OWNER, ["GET jobs/*/log/"]),
+            (OWNER, ["GET jobs/*/log/ jobs/*/usage/", "PATCH jobs/*/"]),
             ({"ann"}, ["POST jobs/*/resubmit/"]),
             (CONTROLLERS, ["POST jobs/*/cancel/ jobs/*/hold/ jobs/*/release/"]),
             (EDITORS, ["POST drafts/ share-edits/*/revert/", "PATCH associations/*/"]),
@@ -48,7 +48,7 @@ ALLOWED = {
     },
 }
 TOPICS_ALLOWED = {
-    **dict.fromkeys(["status", "jobs", "placements", "tree", "ranks"], USERS),
+    **dict.fromkeys(["status", "jobs", "placements", "tree", "ranks", "drafts"], USERS),
     "lab": ADMINS,
 }
 

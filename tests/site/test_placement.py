@@ -95,7 +95,7 @@ def test_the_special_nodes_spare_gpus_stay_empty(site, rule):
     rule()
     site.submit("ann", BENCH, name="bench-1")
     (stranger,) = on_n2(site, 1)
-    assert site.job(stranger)["reason"]["text"].endswith("Pinned jobs have n2 to themselves.")
+    assert site.job(stranger)["reason"]["text"].startswith("Pinned jobs have n2 to themselves.")
 
 
 def test_a_pinned_job_is_never_evicted_for_another(site, rule):
@@ -185,6 +185,7 @@ def test_a_rule_for_a_role_that_no_job_has_says_so(site, rule):
     site.submit("ann", BENCH, name="bench-1")
     page = site.client("boss").get("/admin/scheduling/pinrule/").text
     assert "no recent job has such a role. Jobs have measure, ps and worker." in page
+    assert "Pin rule “timing” pins nothing" in site.client("boss").get("/admin/").text
 
 
 def test_a_verified_job_is_warned_that_it_is_not_pinned(site, rule):

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 from django.apps import apps
-from django.db import connection, transaction
+from django.db import connection
 from django.db.models import F
 
 from cluster.models import EngineName
@@ -16,9 +16,8 @@ from notices.selectors import jobs as selectors
 from notices.services.announcing import keep_cursor_within_history
 from notices.services.outbox import prune_deliveries
 from people.models import User
-from scheduling.algorithms.jobs.lifecycle import ENDED, Event
+from scheduling.algorithms.jobs.lifecycle import ENDED
 from scheduling.models import Job, Retention, Run
-from scheduling.services.jobs.history import record_event
 from scheduling.services.site.pruning import prune
 from tests.site.test_host_classes import HEAD, nodes
 from tests.site.transactions import holds_write_lock
@@ -125,21 +124,22 @@ def test_a_parent_gives_one_notice_of_each_kind(site, post, parent):
     ]
 
 
-def test_an_array_that_waits_and_starts_again_and_is_cancelled_starts_and_ends_once(site, post):
-    job = site.submit("ann", array="1-30", duration_s=60, notify=ALL)
-
-    @transaction.atomic
-    def record(event):
-        record_event(Job.objects.get(pk=job), event, "As its elements stand.", site.now)
-
+def test_an_array_that_is_held_and_starts_again_and_is_cancelled_starts_and_ends_once(site, post):
+    job, states = site.submit("ann", array="1-30", duration_s=60, notify=ALL), []
     post.run()
-    record(Event.RETRY)
-    record(Event.START)
-    site.client("ann").post(f"/api/v1/jobs/{job}/cancel/")
-    post.run(1)
-    record(Event.NOTE)
-    post.run(1)
+    for verb, seconds in (("hold", 60), ("release", 1), ("cancel", 1)):
+        site.client("ann").post(f"/api/v1/jobs/{job}/{verb}/")
+        post.run(seconds)
+        states += site.states(job)
+    assert states == ["pending", "running", "cancelled"]
     assert post.hook.events == [("start", job, "running"), ("end", job, "cancelled")]
+
+
+def test_a_job_that_is_requeued_at_its_limit_is_warned_each_time_and_fails_once(site, post):
+    site.submit("ann", duration_s=500, time_limit_s=100, requeue_on_timeout=1, notify=ALL)
+    for _ in range(6):
+        post.run(50)
+    assert [event for event, *_ in post.hook.events] == ["start", "limit", "limit", "fail"]
 
 
 def test_the_warning_follows_a_changed_limit_and_counts_only_time_really_run(site, post):
@@ -152,7 +152,7 @@ def test_the_warning_follows_a_changed_limit_and_counts_only_time_really_run(sit
         return len(post.hook.taken)
 
     assert [warnings_after(seconds) for seconds in (9499, 1, 100)] == [0, 1, 1]
-    Job.objects.update(time_limit_s=20_000)
+    site.client("ann").patch(f"/api/v1/jobs/{job}/", {"time_limit_s": 20_000})
     assert [warnings_after(seconds) for seconds in (8899, 1, 100)] == [1, 2, 2]
     assert post.hook.events == [("limit", job, "running")] * 2
     assert "33.3 minutes left of 5 hours, 33 minutes and 20 seconds" in post.mail.texts[1]

@@ -8,7 +8,7 @@ def mark_old_supervisors(apps, schema_editor):
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("scheduling", "0001_initial"),
+        ("scheduling", "0002_disagreements_outlast_nodes"),
     ]
 
     operations = [
