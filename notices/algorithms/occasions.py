@@ -3,10 +3,9 @@
 from collections.abc import Collection
 from typing import Final
 
-from scheduling.algorithms.jobs.lifecycle import ENDED, Event, State
+from scheduling.algorithms.jobs.lifecycle import ENDED, FAILURES, Event
 from scheduling.algorithms.jobs.occasions import Occasion
 
-FAILURES: Final = (State.FAILED, State.TIMEOUT)
 LAST_PART_OF_LIMIT: Final = 0.1
 TIME_TO_ACT_S: Final = 300
 

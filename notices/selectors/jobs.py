@@ -9,10 +9,10 @@ from django.db.models import Q
 
 from notices.algorithms.log_tail import last_lines
 from notices.algorithms.messages import Message
-from notices.algorithms.occasions import FAILURES, is_near_limit, occasion_of
+from notices.algorithms.occasions import is_near_limit, occasion_of
 from notices.models import Announcement
 from scheduling.algorithms import wording
-from scheduling.algorithms.jobs.lifecycle import State
+from scheduling.algorithms.jobs.lifecycle import FAILURES, State
 from scheduling.algorithms.jobs.occasions import Occasion
 from scheduling.models import Job, JobEvent, Run
 from scheduling.selectors.jobs import log_of, logged_run

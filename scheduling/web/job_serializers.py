@@ -8,7 +8,7 @@ from rest_framework import serializers
 
 from scheduling.algorithms.advice import Suggestion
 from scheduling.algorithms.extension import Delay
-from scheduling.algorithms.jobs.lifecycle import State
+from scheduling.algorithms.jobs.lifecycle import FAILURES
 from scheduling.models import Allocation, Job, JobEvent, Run, UsageSample
 from scheduling.selectors.jobs import Wait, as_time, cause_for, may_read, name_for, warnings_for
 from scheduling.selectors.what_if import Forecast
@@ -157,7 +157,7 @@ class JobSerializer(serializers.ModelSerializer):
 
     @extend_schema_field(ReasonSerializer(allow_null=True))
     def get_reason(self, job: Job) -> dict[str, str] | None:
-        if job.state in (State.FAILED, State.TIMEOUT):
+        if job.state in FAILURES:
             return {"code": job.state, "text": cause_for(self.context["request"].user, job)}
         return (wait := self._wait(job)) and wait.reason._asdict()
 

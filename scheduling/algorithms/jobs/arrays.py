@@ -6,11 +6,10 @@ from itertools import groupby, islice
 from typing import Final, NamedTuple
 
 from cluster.engines.protocol import Outcome
-from scheduling.algorithms.jobs.lifecycle import LIVE, PLACED, State
+from scheduling.algorithms.jobs.lifecycle import FAILURES, LIVE, PLACED, State
 
 MAX_ELEMENTS: Final = 1_000_000
 MAX_RANGES: Final = 1000
-FAILURES: Final = (State.FAILED, State.TIMEOUT)
 # These many wait in the queue, so that each array gets some reservations but never all.
 TARGET_WAITING: Final = 20
 MAX_ISSUED_AT_ONCE: Final = 1000

@@ -36,6 +36,7 @@ STOPPING: Final = (State.CANCELLING, State.REQUEUING)
 PLACED: Final = (State.RUNNING, State.SUSPENDED, *STOPPING)
 LIVE: Final = (State.PENDING, *PLACED)
 ENDED: Final = tuple(state for state in State if state not in LIVE)
+FAILURES: Final = (State.FAILED, State.TIMEOUT)
 
 _ENDING_A_RUN: Final[dict[Event | Outcome, State]] = {
     Outcome.SUCCEEDED: State.COMPLETED,

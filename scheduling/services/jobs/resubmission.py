@@ -6,9 +6,9 @@ from datetime import datetime
 from django.core.exceptions import PermissionDenied, ValidationError
 
 from people.models import User
-from scheduling.algorithms.jobs.arrays import FAILURES, Array
+from scheduling.algorithms.jobs.arrays import Array
 from scheduling.algorithms.jobs.dependencies import CONDITIONS
-from scheduling.algorithms.jobs.lifecycle import Event
+from scheduling.algorithms.jobs.lifecycle import FAILURES, Event
 from scheduling.models import Job
 from scheduling.selectors.blocks import awaited_states
 from scheduling.services.jobs.dependencies import hand_over_dependants
