@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Final, NamedTuple, Protocol
 
 STANDARD_OUTPUT: Final = "-"
+UNLIMITED: Final = -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,12 @@ class ExecSpec:
     gpus_per_rank: int = 0
     warning_signal: str = ""
     warning_s: int = 0
+    umask: str = ""
+    """In octal."""
+    stack_kib: int = 0
+    """The limit on a process's stack, or UNLIMITED. With 0, it is the service's."""
+    own_workers: bool = False
+    """The program starts its own workers, so it must not be told that it is one."""
 
 
 @dataclass(frozen=True, slots=True)

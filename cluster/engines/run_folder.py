@@ -2,9 +2,10 @@
 
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from cluster.engines.protocol import (
     DesiredRun,
@@ -15,6 +16,10 @@ from cluster.engines.protocol import (
     Outcome,
     TaskLaunch,
 )
+
+LOG_CHUNK_BYTES: Final = 2**20
+# The launch file has these only where they are set, since release 0.1.0 did not know them.
+ADDED_TO_RECIPE: Final = ("umask", "stack_kib", "own_workers")
 
 
 class LogPart(NamedTuple):
@@ -61,6 +66,9 @@ class RunFolder:
         fields |= {"suspended_s": desired.suspended_s, "suspended_at": desired.suspended_at}
         fields["recipe"], fields["labels"] = fields.pop("exec_spec"), fields.pop("metadata")
         fields["labels"]["family"] = fields["labels"].pop("parent")
+        for name in ADDED_TO_RECIPE:
+            if not fields["recipe"][name]:
+                del fields["recipe"][name]
         for task in fields["tasks"]:
             first_core = task.pop("first_core")
             task["cores"] = [first_core + core for core in task["cores"]]
@@ -115,6 +123,14 @@ class RunFolder:
                 return LogPart(log.read(limit), start)
         except FileNotFoundError:
             return LogPart(b"", 0)
+
+    def stream_log(self) -> Iterator[bytes]:
+        """Yield all the output that there is by now. A run may print faster than it is read."""
+        with self.log.open("rb") as log:
+            left = os.fstat(log.fileno()).st_size
+            while chunk := log.read(min(left, LOG_CHUNK_BYTES)):
+                left -= len(chunk)
+                yield chunk
 
     def write_controls(self, desired: DesiredRun) -> None:
         """Set the files that tell whoever watches the run to pause or stop it, and its limit."""

@@ -10,6 +10,14 @@ from typing import Final
 from cluster.engines.protocol import Launch
 
 TENSORFLOW_ROLES: Final = ("ps", "chief", "evaluator")
+# By these, Lightning and its like take a process for a worker that something else has started.
+WORKER_VARIABLES: Final = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
+
+
+def given_variables(launch: Launch) -> dict[str, str]:
+    """Return the variables that the job's owner gave it, over the defaults."""
+    # Python holds back what it prints to a pipe, and loses that if it is killed.
+    return _less_worker_variables(launch, {"PYTHONUNBUFFERED": "1", **launch.exec_spec.environment})
 
 
 def job_variables(launch: Launch) -> dict[str, str]:
@@ -38,7 +46,7 @@ def task_variables(
     for peer, role, port in zip(tasks, roles, ports[1:], strict=True):
         addresses[role].append(f"{hosts[peer.node]}:{port}")
     tf_task = {"type": roles[rank], "index": roles[:rank].count(roles[rank])}
-    return _as_text(
+    variables = _as_text(
         {
             "SHAREWOOD_TASK": task.name,
             "SHAREWOOD_ROLE": task.role,
@@ -52,6 +60,7 @@ def task_variables(
             "TF_CONFIG": json.dumps({"cluster": addresses, "task": tf_task}),
         }
     )
+    return _less_worker_variables(launch, variables)
 
 
 def slurm_variables(launch: Launch) -> dict[str, str]:
@@ -96,6 +105,7 @@ def slurm_variables(launch: Launch) -> dict[str, str]:
     named = {f"SLURM_{name}": value for name, value in variables.items()}
     return {
         **_as_text({**named, "SLURMD_NODENAME": first.node, "SHAREWOOD_RANKS": table}),
+        "SHAREWOOD_LEFT_OUT": " ".join(_left_out(launch)),
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus)),
     }
 
@@ -137,6 +147,15 @@ def _ranks(launch: Launch) -> list[tuple[str, int, str]]:
             ranks.append((task.node, ranks_on_node[task.node], ",".join(map(str, gpus))))
             ranks_on_node[task.node] += 1
     return ranks
+
+
+def _left_out(launch: Launch) -> Sequence[str]:
+    return WORKER_VARIABLES if launch.exec_spec.own_workers else ()
+
+
+def _less_worker_variables(launch: Launch, variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables, less those that would mislead a program with its own workers."""
+    return {name: value for name, value in variables.items() if name not in _left_out(launch)}
 
 
 def _as_text(variables: Mapping[str, object]) -> dict[str, str]:

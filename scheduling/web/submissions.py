@@ -17,7 +17,7 @@ from cluster.algorithms.inventory import (
     WHOLE_GPU,
 )
 from cluster.algorithms.names import MAX_NAME
-from cluster.engines.protocol import STANDARD_OUTPUT, ExecSpec
+from cluster.engines.protocol import STANDARD_OUTPUT, UNLIMITED, ExecSpec
 from cluster.formats.text import FormatError, Source
 from cluster.models import validate_name
 from people.web.fields import StrictSerializer, validated
@@ -139,6 +139,13 @@ class SubmissionSerializer(StrictSerializer):
     )
     folder = VerbatimField(max_length=MAX_PATH)
     environment = serializers.DictField(child=VerbatimField())
+    umask = serializers.RegexField(
+        r"^0?[0-7]{3}$", error_messages={"invalid": "A umask is in octal, such as 077."}
+    )
+    stack_kib = serializers.IntegerField(
+        min_value=UNLIMITED, max_value=MAX_MEMORY_MIB * 1024, help_text="-1 is unlimited."
+    )
+    own_workers = serializers.BooleanField(help_text="Leave out RANK, LOCAL_RANK and WORLD_SIZE.")
     output = VerbatimField(max_length=MAX_PATH)
     error = VerbatimField(max_length=MAX_PATH)
     append = serializers.BooleanField()

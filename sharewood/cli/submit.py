@@ -81,6 +81,9 @@ def _parse_gpus(text: str) -> tuple[str, float]:
 @click.option("--qos", "-q")
 @click.option("--nice", type=int)
 @click.option("--exclusive", is_flag=True, help="Take whole nodes.")
+@click.option(
+    "--own-workers", is_flag=True, help="It starts its own, so leave out RANK and LOCAL_RANK."
+)
 @click.option("--output", "-o", metavar="FILE", help="Copy the log there. %j is the job's id.")
 @click.option("--array", "-a", metavar="INDEXES", help="A sweep, such as 0-999%8.")
 @click.option("--dependency", "-d", metavar="afterok:ID", help="Or afterany, or afternotok.")

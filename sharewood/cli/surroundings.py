@@ -1,16 +1,42 @@
 """What a job takes over from the shell that submits it."""
 
 import os
+import resource
 from pathlib import Path
 from typing import Any, Final
+
+from cluster.engines.protocol import UNLIMITED
+from sharewood.cli.common import warn
 
 # The token is a secret, and the rest describe the job that is submitting, if it is one.
 LEFT_BEHIND: Final = ("SHAREWOOD_TOKEN", "SHAREWOOD_INDEX", "SHAREWOOD_REPLICA", "SLURM_")
 
 
 def surroundings() -> dict[str, Any]:
-    """Return the caller's folder and environment, as fields of a request."""
-    variables = {
-        name: value for name, value in os.environ.items() if not name.startswith(LEFT_BEHIND)
+    """Return the caller's folder, environment, umask and stack limit, as fields of a request."""
+    os.umask(umask := os.umask(0o077))
+    stack_bytes, _ = resource.getrlimit(resource.RLIMIT_STACK)
+    return {
+        "folder": str(Path.cwd()),
+        "environment": _variables(),
+        "umask": f"{umask:03o}",
+        "stack_kib": UNLIMITED if stack_bytes == resource.RLIM_INFINITY else stack_bytes // 1024,
     }
-    return {"folder": str(Path.cwd()), "environment": variables}
+
+
+def _variables() -> dict[str, str]:
+    """Return the variables to pass on, and warn of those that a request cannot carry."""
+    variables = {}
+    for name, value in os.environ.items():
+        if name.startswith(LEFT_BEHIND):
+            continue
+        if name and name.isprintable() and _is_utf8(value):
+            variables[name] = value
+        else:
+            warn([f"The variable {name!a} is left out, as it is not text in UTF-8."])
+    return variables
+
+
+def _is_utf8(text: str) -> bool:
+    # Python reads each byte that is not as a lone surrogate.
+    return not any("\ud800" <= character <= "\udfff" for character in text)

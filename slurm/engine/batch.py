@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from cluster.engines import variables
-from cluster.engines.protocol import STANDARD_OUTPUT, Launch, TaskLaunch
+from cluster.engines.protocol import STANDARD_OUTPUT, UNLIMITED, Launch, TaskLaunch
+from cluster.engines.warning import warning_command
 
 # Below the kernel's own range. Runs that are under way together get different ones.
 PORTS: Final = range(20000, 32000)
@@ -17,6 +18,18 @@ PORTS_APART: Final = 101
 RUN_SCRIPT: Final = (
     'f=$(mktemp) && cat >"$f" && chmod +x "$f" && "$f" "$@"; code=$?; rm -f "$f"; exit $code'
 )
+# Slurm signals all of a step's processes or none. So it is asked for a signal that harms none,
+# and this script, which stands above each task, turns that into the job's warning.
+RELAYED_SIGNAL: Final = "SIGURG"
+RELAY_WARNING: Final = """
+warn() {{ {warn} $$ $task; }}
+trap 'interrupted=1; warn' {relayed}
+trap interrupted=1 TERM
+(trap - INT QUIT; exec "$@") <&0 &
+task=$!
+while interrupted=; wait $task; code=$?; [[ $interrupted ]]; do :; done
+exit $code
+"""
 
 
 class NodeResources(NamedTuple):
@@ -60,6 +73,7 @@ class SbatchJob:
         """The file that the script makes first, and fills last with its exit code and digest."""
         output_name = variables.expand_file_pattern(launch.exec_spec.output, launch)
         self.log = self.folder / (output_name or f".{tag}.log")
+        self.appends = launch.exec_spec.appends or launch.metadata.attempt > 1
         by_node, self._components = defaultdict(list), defaultdict[NodeResources, list[str]](list)
         for task in launch.tasks:
             by_node[task.node].append(task)
@@ -77,14 +91,14 @@ class SbatchJob:
             "comment": self.tag,
             "partition": metadata.partition,
             "account": metadata.account,
-            "time": launch.time_limit_s and math.ceil(launch.time_limit_s / 60),
+            "time": launch.time_limit_s and minutes_of(launch.time_limit_s),
             "chdir": self.folder,
             "output": _escape_percent(self.log),
             "error": exec_spec.error
             and _escape_percent(
                 self.folder / variables.expand_file_pattern(exec_spec.error, launch)
             ),
-            "open-mode": "append" if exec_spec.appends or metadata.attempt > 1 else "truncate",
+            "open-mode": "append" if self.appends else "truncate",
         }
         common = [
             "--hold",
@@ -117,6 +131,9 @@ class SbatchJob:
             f'finish() {{ echo "$1 $2" >{result}; exit "$1"; }}',
             "set -o pipefail",
         ]
+        if kib := self.exec_spec.stack_kib:
+            size = "unlimited" if kib == UNLIMITED else kib
+            lines.append(f"ulimit -Ss {size} 2>/dev/null || ulimit -Ss hard")
         if self.exec_spec.compare:
             folder = shlex.quote(variables.replica_folder(self.launch))
             lines.append(
@@ -181,20 +198,30 @@ class SbatchJob:
                     [*step, "--gres=none"],
                     environment | {"CUDA_VISIBLE_DEVICES": ""},
                 )
-            command = self._command(
-                [*step, "env", *(f"{name}={text}" for name, text in environment.items())], rank
-            )
+            # With this variable, Lightning expects Slurm to have started its workers.
+            step += ["env", *(["--unset=SLURM_NTASKS"] if self.exec_spec.own_workers else [])]
+            step += [f"{name}={text}" for name, text in environment.items()]
+            command = self._command(step, rank)
             # A parameter server matters only if it fails.
             lines.append(f"({command}{'' if task in awaited else ' && exec sleep infinity'}) &")
         return lines + ["wait -n || finish $?"] * len(awaited)
 
     def _command(self, prefix: list[str], rank: int) -> str:
         text, arguments = variables.script_of(self.launch), self.exec_spec.arguments
+        if self.exec_spec.warning_signal:
+            warn = shlex.join(warning_command(self.exec_spec))
+            relay = RELAY_WARNING.format(warn=warn, relayed=RELAYED_SIGNAL)
+            prefix = [*prefix, "bash", "-c", relay, "bash"]
         command = shlex.join(
             [*prefix, *(["sh", "-c", RUN_SCRIPT, "sh"] if text else []), *arguments]
         )
         tee = f" | tee .printed-{rank}" if STANDARD_OUTPUT in self.exec_spec.compare else ""
         return f"printf %s {shlex.quote(text)} | {command}{tee}"
+
+
+def minutes_of(limit_s: int) -> int:
+    """Return a time limit as Slurm takes it."""
+    return math.ceil(limit_s / 60)
 
 
 def _node_options(nodes: Sequence[str]) -> list[str]:

@@ -13,8 +13,9 @@ from cluster.engines import variables
 from cluster.engines.accounts import UnixAccount
 from cluster.engines.protocol import Ending, Launch, Outcome
 from cluster.engines.run_folder import RunFolder
+from cluster.engines.warning import is_warning_due
 from slurm.commands import Slurm, SlurmError
-from slurm.engine.batch import SbatchJob
+from slurm.engine.batch import RELAYED_SIGNAL, SbatchJob, minutes_of
 from slurm.formats.jobs import ENDED
 
 # Slurm's backfill pass, which starts heterogeneous jobs, comes every 30 s by default.
@@ -107,7 +108,7 @@ class SlurmRun:
         unfiltered = {
             "PATH": os.environ.get("PATH", os.defpath),
             **self._variables,
-            **self.launch.exec_spec.environment,
+            **variables.given_variables(self.launch),
         }
         environment = {
             name: value
@@ -115,6 +116,9 @@ class SlurmRun:
             if not re.match("S(BATCH|RUN|LURM)_", name)
         }
         environment["PATH"] += f":{self.slurm.programs}"
+        if umask := self.launch.exec_spec.umask:
+            environment["SLURM_UMASK"] = f"0{umask}"
+        self._note_submission()
         reply = self.slurm.run(
             "sbatch",
             *self.batch.options(),
@@ -124,9 +128,19 @@ class SlurmRun:
         )
         return reply.strip().partition(";")[0]
 
+    def _note_submission(self) -> None:
+        """Record what later steps must know of how the job is submitted."""
+        if self.launch.exec_spec.warning_signal:
+            self.folder.write("slurm-relays", True)
+        if self.launch.time_limit_s:
+            self.folder.write("slurm-minutes", minutes_of(self.launch.time_limit_s))
+        if self.batch.appends:
+            size = self._run_as_owner("stat", "--format=%s", "--", self.batch.log)
+            self.folder.write("slurm-log-start", int(size or 0))
+
     def _apply_desired_state(self, row: SqueueRow) -> None:
         """Release, suspend, resume, signal or cancel the job, as its controls and limit require."""
-        job, state, exec_spec = row.job, row.state, self.launch.exec_spec
+        job, state = row.job, row.state
         stop_by, is_paused = self.folder.read_stop(), self.folder.pause.exists()
         left_s = (self.folder.read_limit() or float("inf")) - row.used_s
         if state != "PENDING":
@@ -139,15 +153,38 @@ class SlurmRun:
         if stop_by and (state == "PENDING" or stop_by <= time.time()):
             self._cancel(job, Outcome.STOPPED)
         elif stop_by:
-            self._signal_once(job, "SIGTERM", Outcome.STOPPED)
+            self._ask_to_stop(job)
         elif state == "PENDING":
             self._release_or_give_up(row, is_paused)
         elif left_s < 0:
             self._cancel(job, Outcome.TIMED_OUT)
         elif state == "RUNNING" and is_paused:
             self.slurm.run("scontrol", "suspend", job)
-        elif exec_spec.warning_signal and left_s <= exec_spec.warning_s:
-            self._signal_once(job, exec_spec.warning_signal)
+        elif state == "RUNNING":
+            self._warn_if_due(job, left_s)
+            self._extend_if_needed(job)
+
+    def _warn_if_due(self, job: str, left_s: float) -> None:
+        """Warn the job once as it nears its limit, and again if that is extended meanwhile."""
+        exec_spec, was_due = self.launch.exec_spec, bool(self.folder.read("slurm-warned"))
+        is_due = is_warning_due(exec_spec, left_s)
+        if is_due and not was_due:
+            has_relay = self.folder.read("slurm-relays")
+            if has_relay:
+                # The relay of a user's own script is in the batch step, which Slurm leaves out.
+                self._signal(job, RELAYED_SIGNAL, *(["--full"] if exec_spec.ranks else []))
+            # The steps that a user's own script starts have no relay, nor have those of 0.1.0.
+            if exec_spec.ranks or not has_relay:
+                self._signal(job, exec_spec.warning_signal)
+        if is_due != was_due:
+            self.folder.write("slurm-warned", is_due)
+
+    def _extend_if_needed(self, job: str) -> None:
+        """Raise Slurm's own limit to the run's. A shorter one is enforced from here."""
+        minutes = minutes_of(self.folder.read_limit() or 0)
+        if minutes > (self.folder.read("slurm-minutes") or 0):
+            self.slurm.run("scontrol", "update", f"JobId={job}", f"TimeLimit={minutes}")
+            self.folder.write("slurm-minutes", minutes)
 
     def _release_or_give_up(self, row: SqueueRow, is_paused: bool) -> None:
         """Release a held job, or cancel one that Slurm cannot launch or is too slow to start."""
@@ -167,13 +204,16 @@ class SlurmRun:
             self.folder.write("slurm-verdict", [outcome, cause])
         self.slurm.run("scancel", job)
 
-    def _signal_once(self, job: str, name: str, outcome: Outcome | None = None) -> None:
-        """Send the job a signal unless it was sent before, noting any outcome to report."""
-        if outcome and not self.folder.read("slurm-verdict"):
-            self.folder.write("slurm-verdict", [outcome, ""])
-        if not self.folder.read(f"slurm-{name}"):
-            self.slurm.run("scancel", f"--signal={signal.Signals[name].value}", job)
-            self._record_first_time(f"slurm-{name}")
+    def _ask_to_stop(self, job: str) -> None:
+        """Send the job SIGTERM unless it was sent before, noting the outcome to report."""
+        if not self.folder.read("slurm-verdict"):
+            self.folder.write("slurm-verdict", [Outcome.STOPPED, ""])
+        if not self.folder.read("slurm-SIGTERM"):
+            self._signal(job, "SIGTERM")
+            self._record_first_time("slurm-SIGTERM")
+
+    def _signal(self, job: str, name: str, *options: str) -> None:
+        self.slurm.run("scancel", *options, f"--signal={signal.Signals[name].value}", job)
 
     def _conclude(self, components: Sequence[SqueueRow]) -> Ending:
         """Work out how the run ended, from the noted outcome, the result file and squeue."""
@@ -219,7 +259,8 @@ class SlurmRun:
 
     def _copy_log(self) -> bool:
         """Copy new output into the run's folder, for the pages. Return whether there was any."""
-        copied = self.folder.log.stat().st_size
+        # A file that is appended to begins with the output of earlier runs.
+        copied = (self.folder.read("slurm-log-start") or 0) + self.folder.log.stat().st_size
         # Where root may not look, only the owner's read can tell.
         if os.access(self.batch.log, os.F_OK) and self.batch.log.stat().st_size <= copied:
             return False

@@ -3,7 +3,9 @@
 import contextlib
 import hashlib
 import os
+import resource
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -15,13 +17,15 @@ from cluster.engines import variables
 from cluster.engines.accounts import UnixAccount, acting_as
 from cluster.engines.local.process_tree import RUN_FOLDER_VARIABLE
 from cluster.engines.local.streams import Sink, Streams, open_output, sink_for
-from cluster.engines.protocol import STANDARD_OUTPUT, Launch
+from cluster.engines.protocol import STANDARD_OUTPUT, UNLIMITED, Launch
 from cluster.engines.run_folder import RunFolder
+from cluster.engines.warning import warning_command
 
 # A supervisor of release 0.1.0 that has yet to start its tasks looks for them at this same path.
 SLURM_STAND_INS: Final = Path(__file__).parents[1] / "slurm_stand_ins"
 LOOPBACK: Final = "127.0.0.1"
-JOB_UMASK: Final = 0o022
+USUAL_UMASK: Final = "022"
+WARNING_TIMEOUT_S: Final = 30
 
 Processes = dict[str, subprocess.Popen[bytes]]
 
@@ -34,6 +38,8 @@ class TaskLauncher:
         self.account = UnixAccount.named(launch.unix_user) if launch.unix_user else None
         self.streams = Streams(self.account)
         self._log = sink_for(log)
+        self._umask = int(self.exec_spec.umask or USUAL_UMASK, 8)
+        self._as_owner = self.account.popen_options if self.account else {}
         self._stdout_hashes: list[Any] = []
         # The job's user cannot enter the site's folder.
         self._program_folder = Path(
@@ -44,7 +50,7 @@ class TaskLauncher:
         """Start the processes and return them by name. Raise OSError, with the cause in words."""
         program = self._install_program()
         with acting_as(self.account):
-            os.umask(JOB_UMASK)
+            os.umask(self._umask)
             self._enter_folder()
             out, err = self._open_outputs()
         os.umask(0o077)
@@ -58,6 +64,14 @@ class TaskLauncher:
                 stdout = self.streams.pipe_to([*out, self._stdout_hashes[-1].update])
             processes[name] = self._spawn(program, cores, task_variables, stdout, stderr)
         return processes
+
+    def warn(self, tasks: Processes) -> None:
+        """Send the job's warning signal to those of its processes that are ready for it."""
+        pids = [os.getpid(), *(task.pid for task in tasks.values() if task.returncode is None)]
+        command = [*warning_command(self.exec_spec), *map(str, pids)]
+        # A job that cannot be warned is still better off running.
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(command, cwd="/", timeout=WARNING_TIMEOUT_S, **self._as_owner)
 
     def digest(self) -> str:
         """Return a digest of all that is compared. Raise OSError for an output that is missing."""
@@ -145,7 +159,7 @@ class TaskLauncher:
         environment = {
             **os.environ,
             **(self.account.variables if self.account else {}),
-            **self.exec_spec.environment,
+            **variables.given_variables(self.launch),
             **variables.job_variables(self.launch),
             **task_variables,
             # CUDA would otherwise number the GPUs by speed, and not as NVML does.
@@ -163,8 +177,9 @@ class TaskLauncher:
                     stdout=stdout,
                     stderr=stderr,
                     start_new_session=True,
-                    umask=JOB_UMASK,
-                    **(self.account.popen_options if self.account else {}),
+                    umask=self._umask,
+                    preexec_fn=self._prepare_task,
+                    **self._as_owner,
                 )
         except OSError as error:
             what = (
@@ -173,6 +188,17 @@ class TaskLauncher:
             is_missing = isinstance(error, FileNotFoundError)
             cause = "was not found" if is_missing else f"cannot be run: {error.strerror}"
             raise OSError(f"{what} {cause}") from None
+
+    def _prepare_task(self) -> None:
+        """In a task's new process, undo what the server did to signals, and limit the stack."""
+        for number in signal.valid_signals():
+            if signal.getsignal(number) == signal.SIG_IGN:
+                signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        if kib := self.exec_spec.stack_kib:
+            _, most = resource.getrlimit(resource.RLIMIT_STACK)
+            is_allowed = kib != UNLIMITED and (most == resource.RLIM_INFINITY or kib * 1024 < most)
+            resource.setrlimit(resource.RLIMIT_STACK, (kib * 1024 if is_allowed else most, most))
 
 
 @contextlib.contextmanager

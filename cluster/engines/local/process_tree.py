@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import re
 import signal
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Final
 
 import psutil
@@ -43,18 +45,40 @@ def frozen() -> Iterator[set[psutil.Process]]:
 
 
 def memory_mib(processes: Sequence[psutil.Process], *, exact_above: float = 0) -> int:
-    """Resident sizes count shared pages once for each process, but are quicker to read."""
+    """Return the memory that the kernel cannot drop, which leaves out the pages of mapped files.
 
-    def total(is_exact: bool) -> int:
-        used = 0
+    Resident sizes count shared pages once for each process, but are quicker to read.
+    """
+
+    def total(kib_of: Callable[[psutil.Process], int]) -> int:
+        used_kib = 0
         for process in processes:
             with contextlib.suppress(psutil.Error):
-                info = process.memory_full_info() if is_exact else process.memory_info()
-                used += getattr(info, "pss", info.rss)
-        return used // 2**20
+                used_kib += kib_of(process)
+        return used_kib // 1024
 
-    resident = total(is_exact=False)
-    return total(is_exact=True) if resident > exact_above else resident
+    resident = total(_resident_kib)
+    return total(_proportional_kib) if resident > exact_above else resident
+
+
+def _resident_kib(process: psutil.Process) -> int:
+    kib = _undroppable_kib(process, "status")
+    return process.memory_info().rss // 1024 if kib is None else kib
+
+
+def _proportional_kib(process: psutil.Process) -> int:
+    kib = _undroppable_kib(process, "smaps_rollup")
+    return _resident_kib(process) if kib is None else kib
+
+
+def _undroppable_kib(process: psutil.Process, file: str) -> int | None:
+    """Add up the anonymous and shared memory in a file of /proc. Return None if it has neither."""
+    try:
+        text = Path(f"/proc/{process.pid}/{file}").read_bytes()
+    except OSError:
+        return None
+    figures = re.findall(rb"^(?:Rss|Pss_)(?:Anon|Shmem):\s*(\d+) kB", text, re.MULTILINE)
+    return sum(map(int, figures)) if figures else None
 
 
 def kill_strays(run_folder: str, dying: Iterable[psutil.Process]) -> set[psutil.Process]:

@@ -23,6 +23,7 @@ from cluster.engines.local.process_tree import (
 )
 from cluster.engines.protocol import Ending, Outcome
 from cluster.engines.run_folder import RunFolder
+from cluster.engines.warning import is_warning_due
 
 POLL_S: Final = 0.05
 MEMORY_POLL_S: Final = 0.25
@@ -70,10 +71,9 @@ class Supervisor:
             if left_s < 0:
                 return self._ending(Outcome.TIMED_OUT)
             # A limit that is extended after its warning brings another.
-            is_due = bool(exec_spec.warning_signal) and left_s < exec_spec.warning_s
+            is_due = is_warning_due(exec_spec, left_s)
             if is_due and not was_due:
-                for process in processes.values():
-                    process.send_signal(signal.Signals[exec_spec.warning_signal])
+                self.launcher.warn(processes)
             was_due = is_due
             if self.limit_mib and now > memory_checked_at + MEMORY_POLL_S:
                 memory_checked_at = now

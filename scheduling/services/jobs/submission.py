@@ -44,6 +44,9 @@ ADDED_DEFAULTS: Final = (
     "notify=None",
     "excluded_nodes=()",
     "index=None",
+    "umask=''",
+    "stack_kib=0",
+    "own_workers=False",
 )
 
 
