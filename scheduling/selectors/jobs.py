@@ -170,10 +170,31 @@ def logged_run(job: Job) -> Run | None:
 
 
 def log_of(run: Run | None, *, limit: int = MAX_LOG_BYTES, offset: int | None = None) -> LogPart:
-    """Read part of the run's log, which is empty if the run has no command."""
+    """Read part of the run's log, which is empty if there is none to read."""
     if run is None or not run.abilities.runs_commands:
         return LogPart(b"", 0)
-    return RunFolder(runs_folder() / str(run.pk)).read_log(limit, offset)
+    try:
+        return folder_of(run).read_log(limit, offset)
+    except OSError:
+        return LogPart(b"", 0)
+
+
+def why_no_log(run: Run | None) -> str | None:
+    """Return why the run's log cannot be read, or None if it can, or if none is due yet."""
+    if run is None or not run.abilities.runs_commands:
+        return None
+    try:
+        folder_of(run).log.open("rb").close()
+    except FileNotFoundError:
+        if run.ended_at:
+            return "Its log is missing: the run's folder has been removed, or was never made."
+    except OSError as error:
+        return f"Its log cannot be read: {error.strerror}."
+    return None
+
+
+def folder_of(run: Run) -> RunFolder:
+    return RunFolder(runs_folder() / str(run.pk))
 
 
 def warnings_for(job: Job) -> list[str]:

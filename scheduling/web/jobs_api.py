@@ -2,7 +2,7 @@
 
 from typing import Any, Final
 
-from django.http import HttpResponse
+from django.http.response import HttpResponseBase
 from django.utils import timezone
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers, status, viewsets
@@ -14,7 +14,7 @@ from rest_framework.response import Response
 from people.web.access import user_of
 from people.web.fields import AnyAccept, validated
 from scheduling.models import STATES, Job
-from scheduling.selectors.jobs import jobs_in_full, log_of, logged_run, may_read, stored_queue
+from scheduling.selectors.jobs import jobs_in_full, logged_run, may_read, stored_queue
 from scheduling.selectors.listing import InQueueOrder
 from scheduling.selectors.what_if import forecast
 from scheduling.services.jobs.control import cancel_job, hold_job, release_job
@@ -25,6 +25,7 @@ from scheduling.web.job_serializers import (
     JobSerializer,
     UsageSampleSerializer,
 )
+from scheduling.web.logs import LogQuerySerializer, log_response
 from scheduling.web.submissions import BatchSerializer, SubmissionSerializer, request_from
 
 FILTERS: Final = {
@@ -43,12 +44,6 @@ class JobFilterSerializer(serializers.Serializer):
     parent = serializers.IntegerField(required=False, min_value=0, max_value=2**62)  # type: ignore[assignment]
     index = serializers.IntegerField(required=False, min_value=0, max_value=2**31 - 1)
     order = serializers.ChoiceField(["id", "queue"], default="id")
-
-
-class LogPartSerializer(serializers.Serializer):
-    offset = serializers.IntegerField(
-        default=None, min_value=0, help_text="In bytes. Without it, the last 4 MiB are given."
-    )
 
 
 class JobViewSet(viewsets.ReadOnlyModelViewSet):
@@ -145,17 +140,14 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         run = logged_run(self.get_object())
         return Response(UsageSampleSerializer(run.samples.all() if run else [], many=True).data)
 
-    @extend_schema(parameters=[LogPartSerializer], responses={(200, "text/plain"): str})
+    @extend_schema(parameters=[LogQuerySerializer], responses={(200, "text/plain"): str})
     @action(detail=True, content_negotiation_class=AnyAccept)
-    def log(self, request: Request, pk: str) -> HttpResponse:
+    def log(self, request: Request, pk: str) -> HttpResponseBase:
         """At most 4 MiB. The header `Log-Offset` says where they start, and `Log-Run` whose."""
         job = self.get_object()
         if not may_read(user_of(request), job):
             raise PermissionDenied("Only its owner or an admin may read a job's log.")
-        run = logged_run(job)
-        data, offset = log_of(run, **validated(LogPartSerializer, request.query_params))
-        headers = {"Log-Offset": offset, "Log-Run": run.pk if run else 0}
-        return HttpResponse(data, "text/plain; charset=utf-8", headers=headers)
+        return log_response(job, **validated(LogQuerySerializer, request.query_params))
 
 
 def _idempotency_key(request: Request) -> str:

@@ -21,7 +21,6 @@ from scheduling.selectors.availability import current_availability
 from scheduling.selectors.classes import current_classes
 from scheduling.selectors.jobs import (
     jobs_in_full,
-    log_of,
     logged_run,
     may_control,
     may_read,
@@ -36,10 +35,10 @@ from scheduling.selectors.overview import (
 )
 from scheduling.selectors.pins import PinRules
 from scheduling.web.diagram import diagram
+from scheduling.web.logs import log_context
 
 ROWS_PER_PAGE: Final = 30
 OWN_JOBS_SHOWN: Final = 8
-LOG_TAIL_BYTES: Final = 64 * 1024
 
 
 class QueueFilter(forms.Form):
@@ -102,7 +101,7 @@ def queue(request: HttpRequest) -> HttpResponse:
 
 
 def job(request: HttpRequest, job_id: int) -> HttpResponse:
-    """Show a job's page, with the end of its log for those who may read it."""
+    """Show a job's page, with its log for those who may read it."""
     user, job = user_of(request), get_object_or_404(jobs_in_full(), pk=job_id)
     can_control = may_control(user, job) and not job.slurm_id
     context: dict[str, Any] = {
@@ -124,8 +123,7 @@ def job(request: HttpRequest, job_id: int) -> HttpResponse:
         inventory, distances = current_cluster().inventory, Policy.current().distances
         context["diagram"] = diagram(job.shape.groups, job.placements, inventory, distances)
     if context["may_read"]:
-        data, offset = log_of(run, limit=LOG_TAIL_BYTES)
-        context |= {"log": data.decode(errors="replace"), "log_is_cut": offset > 0}
+        context["log"] = log_context(job, request.GET.get("attempt", ""))
     return render(request, "job.html", context)
 
 

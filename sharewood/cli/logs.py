@@ -1,45 +1,77 @@
 """`sharewood logs`, and following a job to its end."""
 
+import codecs
 import json
 import time
+from email.message import Message
 from typing import Any, Final
 
 import click
 
-from sharewood.cli.common import json_option
+from sharewood.cli.common import json_option, warn
 from sharewood.cli.connection import Connection, Unreachable
 from sharewood.cli.job_ids import LIVE, JobId
 
 POLL_S: Final = 0.25
 MAX_OUTAGE_S: Final = 300
+STEP_BACK_BYTES: Final = 2**20
 
 
 @click.command()
 @click.argument("job", type=JobId())
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until the job ends.")
+@click.option(
+    "--tail", "-n", type=click.IntRange(min=0), metavar="N", help="Begin with its last N lines."
+)
+@click.option(
+    "--attempt", type=click.IntRange(min=1), metavar="N", help="From 1.  [default: the latest]"
+)
 @json_option
-def logs(job: int, follow: bool, as_json: bool) -> None:
+def logs(job: int, follow: bool, tail: int | None, attempt: int | None, as_json: bool) -> None:
     """A job's output, from its beginning."""
-    log = Log(Connection.current(), job, as_json=as_json)
+    log = Log(Connection.current(), job, attempt=attempt, as_json=as_json)
+    if tail is not None:
+        log.skip_to_last(tail)
+    log.print_new_output()
     if follow:
         log.follow()
-    else:
-        log.print_new_output()
 
 
 class Log:
     """A reader of one job's log, which remembers how far it has printed."""
 
     def __init__(
-        self, server: Connection, job: int, *, as_json: bool = False, to_errors: bool = False
+        self,
+        server: Connection,
+        job: int,
+        *,
+        attempt: int | None = None,
+        as_json: bool = False,
+        to_errors: bool = False,
     ) -> None:
-        self.server, self.job, self.as_json, self.to_errors = server, job, as_json, to_errors
-        self._run, self._offset = "", 0
+        self.server, self.job, self.attempt = server, job, attempt
+        self.as_json, self.to_errors = as_json, to_errors
+        self._run, self._offset, self._problem = "", 0, ""
+        # A read may end in the middle of a character.
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def skip_to_last(self, lines: int) -> None:
+        """Move to where the log's last lines begin, reading back no further than that."""
+        data, headers = self._read(None)
+        self._run, start = headers["Log-Run"], int(headers["Log-Offset"])
+        if lines:
+            data = data.removesuffix(b"\n")
+        while start and (found := data.count(b"\n")) < lines:
+            lines, end, start = lines - found, start, max(0, start - STEP_BACK_BYTES)
+            data = self._read(start)[0][: end - start]
+        if data.count(b"\n") >= lines:
+            start += len(data.rsplit(b"\n", lines)[0]) + bool(lines)
+        self._offset = start
 
     def print_new_output(self) -> None:
         """Print what the log has gained, starting over if the job has a new run."""
         while True:
-            data, headers = self.server.call(f"jobs/{self.job}/log/", {"offset": self._offset})
+            data, headers = self._read(self._offset)
             is_other_run, self._run = headers["Log-Run"] != self._run, headers["Log-Run"]
             if is_other_run and self._offset:
                 self._offset = 0
@@ -48,23 +80,24 @@ class Log:
                 return
             self._offset += len(data)
             if self.as_json:
-                click.echo(json.dumps({"id": self.job, "log": data.decode(errors="replace")}))
+                click.echo(json.dumps({"id": self.job, "log": self._decoder.decode(data)}))
             else:
                 click.echo(data, nl=False, err=self.to_errors)
 
     def follow(self) -> dict[str, Any]:
-        """Print the log until the job ends, and return the job. Sit out a restart of the server."""
+        """Print the log until the job or the attempt ends, and return the job. Sit out restarts."""
         answered_at, printed_code = None, ""
         while True:
             try:
                 job = self.server.get(f"jobs/{self.job}/")
-                self.print_new_output()
+                self._print_or_warn()
             except Unreachable:
                 if answered_at is None or time.monotonic() - answered_at > MAX_OUTAGE_S:
                     raise
             else:
                 answered_at = time.monotonic()
-                if job["state"] not in LIVE:
+                is_superseded = self.attempt and self.attempt < len(job["runs"])
+                if job["state"] not in LIVE or is_superseded:
                     return job
                 if (reason := job["reason"]) and reason["code"] not in (
                     printed_code,
@@ -74,3 +107,18 @@ class Log:
                     printed_code = reason["code"]
                     click.echo(reason["text"], err=True)
             time.sleep(POLL_S)
+
+    def _print_or_warn(self) -> None:
+        """Print new output, or say once why there is none. The job's end is still awaited."""
+        try:
+            self.print_new_output()
+        except Unreachable:
+            raise
+        except click.ClickException as refusal:
+            if refusal.message != self._problem:
+                self._problem = refusal.message
+                warn([refusal.message])
+
+    def _read(self, offset: int | None) -> tuple[bytes, Message]:
+        query = {"offset": offset, "attempt": self.attempt}
+        return self.server.call(f"jobs/{self.job}/log/", query)

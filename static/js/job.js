@@ -2,10 +2,7 @@ import { api } from "./api.js";
 import { axis, draw, line } from "./charts.js";
 import { byId, embedded, fill, latestOnly, throttled } from "./dom.js";
 import { outlook } from "./forecast.js";
-import { refetch } from "./page.js";
 
-const logWindow = byId("log-window");
-let isAtEnd = true;
 let chartedSearch = "";
 
 function drawLinks() {
@@ -88,18 +85,14 @@ function show() {
   drawLinks();
   drawSearch();
   keepUsageDrawn();
-  if (logWindow && isAtEnd) logWindow.scrollTop = logWindow.scrollHeight;
 }
 
-document.addEventListener("htmx:beforeSwap", () => {
-  isAtEnd = logWindow?.scrollHeight - logWindow?.scrollTop - logWindow?.clientHeight < 4;
-});
 document.addEventListener("htmx:afterSwap", show);
 addEventListener("resize", drawLinks);
 show();
 
-// A log grows without any revision, so it is polled.
-setInterval(() => "isReal" in byId("usage").dataset && "follow" in byId("progress").dataset && refetch(), 1000);
+// Samples arrive without any revision, so they are polled.
+setInterval(() => "follow" in byId("progress").dataset && !document.hidden && keepUsageDrawn(), 1000);
 
 document.addEventListener("click", async ({ target }) => {
   const { action } = target.dataset;
