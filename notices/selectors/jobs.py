@@ -15,7 +15,7 @@ from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.lifecycle import FAILURES, State
 from scheduling.algorithms.jobs.occasions import Occasion
 from scheduling.models import Job, JobEvent, Run
-from scheduling.selectors.jobs import log_of, logged_run
+from scheduling.selectors.logs import log_of, logged_run, why_no_log
 
 # Each batch is queued in a transaction, which submissions wait for.
 BATCH_SIZE: Final = 200
@@ -112,11 +112,11 @@ def _account_of_failure(job: Job, cause: str) -> str:
     parts = [cause]
     if member := job.members.filter(state__in=FAILURES).order_by("index").first():
         parts.append(f"{_member_name(member)}: {member.cause}")
-    try:
-        if tail := last_lines(log_of(logged_run(member or job), limit=LOG_TAIL_BYTES).data):
-            parts.append(f"\nIts log ends:\n{tail}")
-    except OSError:
-        parts.append("Its log cannot be read.")
+    run = logged_run(member or job)
+    if tail := last_lines(log_of(run, limit=LOG_TAIL_BYTES).data):
+        parts.append(f"\nIts log ends:\n{tail}")
+    elif problem := why_no_log(run):
+        parts.append(problem)
     return "\n".join(parts)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from django.db.models import F, QuerySet
@@ -13,8 +13,6 @@ from django.http import Http404
 
 from cluster.algorithms.inventory import Ints
 from cluster.engines.protocol import Outcome
-from cluster.engines.run_folder import LogPart, RunFolder
-from cluster.selectors import runs_folder
 from fairshare.selectors.standing import coordinates, current_tree
 from live.arrays import from_blob
 from live.revisions import per_revision
@@ -23,17 +21,14 @@ from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.dependencies import LABEL
 from scheduling.algorithms.jobs.effects import USUAL_CAUSES, JobStatus
 from scheduling.algorithms.jobs.lifecycle import LIVE, Event, State
-from scheduling.algorithms.jobs.quorum import Verdict
 from scheduling.algorithms.jobs.waiting import Reason
 from scheduling.algorithms.plan import Queue
 from scheduling.algorithms.policy import Weights
 from scheduling.algorithms.reasons import NEXT_CYCLE
 from scheduling.algorithms.snapshot import SlurmWait
-from scheduling.models import QUEUE, Job, JobEvent, LastCycle, Run
+from scheduling.models import QUEUE, Job, JobEvent, LastCycle
 from scheduling.selectors.pins import PinRules
 from scheduling.selectors.slurm import slurm_waits
-
-MAX_LOG_BYTES: Final = 4 * 2**20
 
 
 class Wait(NamedTuple):
@@ -192,26 +187,6 @@ def cause_for(user: User, job: Job, event: JobEvent | None = None) -> str:
 def may_control(user: User, job: Job) -> bool:
     """Return whether the user may cancel, hold or release the job."""
     return may_read(user, job) or coordinates(user, job.association_id)
-
-
-def logged_run(job: Job) -> Run | None:
-    """Return the run whose log stands for the job: its latest.
-
-    For an array or a verified job, it is that of the first valid replica, or else of the first
-    member that has run.
-    """
-    if job.kind == Job.Kind.PLAIN:
-        return job.runs.last()
-    members = job.members.filter(attempts__gt=0).order_by("index")
-    first_valid = members.filter(verdict=Verdict.VALID).first() if job.replicas else None
-    return logged_run(member) if (member := first_valid or members.first()) else None
-
-
-def log_of(run: Run | None, *, limit: int = MAX_LOG_BYTES, offset: int | None = None) -> LogPart:
-    """Read part of the run's log, which is empty if the run has no command."""
-    if run is None or not run.abilities.runs_commands:
-        return LogPart(b"", 0)
-    return RunFolder(runs_folder() / str(run.pk)).read_log(limit, offset)
 
 
 def warnings_for(job: Job) -> list[str]:

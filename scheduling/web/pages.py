@@ -23,8 +23,6 @@ from scheduling.selectors.jobs import (
     cause_for,
     job_labelled,
     jobs_in_full,
-    log_of,
-    logged_run,
     may_control,
     may_read,
     may_release,
@@ -32,6 +30,7 @@ from scheduling.selectors.jobs import (
     warnings_for,
 )
 from scheduling.selectors.limits import limits_of
+from scheduling.selectors.logs import logged_run
 from scheduling.selectors.overview import (
     gpu_use,
     standing_of,
@@ -40,10 +39,10 @@ from scheduling.selectors.overview import (
 )
 from scheduling.selectors.pins import PinRules
 from scheduling.web.diagram import diagram
+from scheduling.web.logs import log_context
 
 ROWS_PER_PAGE: Final = 30
 OWN_JOBS_SHOWN: Final = 8
-LOG_TAIL_BYTES: Final = 64 * 1024
 
 
 class QueueFilter(forms.Form):
@@ -107,7 +106,7 @@ def queue(request: HttpRequest) -> HttpResponse:
 
 
 def job(request: HttpRequest, job_id: str) -> HttpResponse:
-    """Show a job's page, with the end of its log for those who may read it."""
+    """Show a job's page, with its log for those who may read it."""
     user, job = user_of(request), job_labelled(job_id)
     can_control = may_control(user, job) and not job.slurm_id
     holds = (one for one in (job, job.parent) if one and one.hold and job.can_be_held)
@@ -136,8 +135,7 @@ def job(request: HttpRequest, job_id: str) -> HttpResponse:
         inventory, distances = current_cluster().inventory, Policy.current().distances
         context["diagram"] = diagram(job.shape.groups, job.placements, inventory, distances)
     if context["may_read"]:
-        data, offset = log_of(run, limit=LOG_TAIL_BYTES)
-        context |= {"log": data.decode(errors="replace"), "log_is_cut": offset > 0}
+        context["log"] = log_context(job, request.GET.get("attempt", ""))
     return render(request, "job.html", context)
 
 

@@ -55,6 +55,9 @@ MAX_SCRIPT: Final = 1_000_000
 @submission_options
 @click.option("--chdir", "-D", type=click.Path(), help="Its folder.  [default: this one]")
 @click.option("--exclusive", is_flag=True, help="Take whole nodes.")
+@click.option(
+    "--own-workers", is_flag=True, help="It starts its own, so leave out RANK and LOCAL_RANK."
+)
 @click.option("--output", "-o", metavar="FILE", help="Copy the log there. %j is the job's id.")
 @click.option("--array", "-a", metavar="INDEXES", help="A sweep, such as 0-999%8.")
 @click.option("--requeue", is_flag=True, help="Run again if a reboot loses it.")

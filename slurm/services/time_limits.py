@@ -1,13 +1,12 @@
 """Raising the limit that Slurm itself holds for one of our runs."""
 
-import math
-
 from django.core.exceptions import ValidationError
 
 from cluster.engines.run_folder import RunFolder
 from cluster.models import SlurmLink
 from cluster.selectors import runs_folder
 from slurm.commands import SlurmError
+from slurm.engine.batch import minutes_of
 from slurm.selectors import slurm_of
 
 
@@ -16,7 +15,7 @@ def raise_limit(run_id: int, limit_s: int) -> None:
     try:
         if not (job := RunFolder(runs_folder() / str(run_id)).read("slurm-job")):
             raise SlurmError("It has yet to take the job. Try again in a moment.")
-        minutes = math.ceil(limit_s / 60)
+        minutes = minutes_of(limit_s)
         slurm_of(SlurmLink.current()).run(
             "scontrol", "update", f"JobId={job}", f"TimeLimit={minutes}"
         )

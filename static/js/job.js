@@ -5,8 +5,6 @@ import { byId, embedded, fill, h, latestOnly, throttled } from "./dom.js";
 import { outlook } from "./forecast.js";
 import { refetch } from "./page.js";
 
-const logWindow = byId("log-window");
-let isAtEnd = true;
 let chartedSearch = "";
 let explainedWait = "";
 
@@ -110,18 +108,14 @@ function show() {
   drawLinks();
   drawSearch();
   keepUsageDrawn();
-  if (logWindow && isAtEnd) logWindow.scrollTop = logWindow.scrollHeight;
 }
 
-document.addEventListener("htmx:beforeSwap", () => {
-  isAtEnd = logWindow?.scrollHeight - logWindow?.scrollTop - logWindow?.clientHeight < 4;
-});
 document.addEventListener("htmx:afterSwap", show);
 addEventListener("resize", drawLinks);
 show();
 
-// A log grows without any revision, so it is polled.
-setInterval(() => "isReal" in byId("usage").dataset && "follow" in byId("progress").dataset && refetch(), 1000);
+// Samples arrive without any revision, so they are polled.
+setInterval(() => "follow" in byId("progress").dataset && !document.hidden && keepUsageDrawn(), 1000);
 
 /** Does what a button asks. A refusal shows until the next try, or until the job's state changes. */
 async function act(request) {

@@ -10,12 +10,11 @@ from django.db import transaction
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-from cluster.engines.run_folder import RunFolder
-from cluster.selectors import runs_folder
 from people.models import User
 from scheduling.algorithms import wording
 from scheduling.algorithms.extension import Delay, objections_to
 from scheduling.models import Job, Run
+from scheduling.selectors.logs import folder_of
 from scheduling.selectors.snapshot import take_snapshot
 from scheduling.services.jobs.changes import (
     Changes,
@@ -105,7 +104,7 @@ def _describe_delays(delays: list[Delay]) -> list[str]:
 
 def _has_arrived(run: Run, limit_s: int) -> bool:
     """Wait a little for the engine to write the limit where the run's watcher reads it."""
-    folder, deadline = RunFolder(runs_folder() / str(run.pk)), time.monotonic() + ARRIVAL_WAIT_S
+    folder, deadline = folder_of(run), time.monotonic() + ARRIVAL_WAIT_S
     while folder.read_limit() != limit_s:
         if time.monotonic() > deadline:
             return False

@@ -1,0 +1,51 @@
+"""What jobs have printed, read straight from their runs' folders."""
+
+from typing import Final
+
+from cluster.engines.run_folder import LogPart, RunFolder
+from cluster.selectors import runs_folder
+from scheduling.algorithms.jobs.quorum import Verdict
+from scheduling.models import Job, Run
+
+MAX_LOG_BYTES: Final = 4 * 2**20
+
+
+def logged_run(job: Job) -> Run | None:
+    """Return the run whose log stands for the job: its latest.
+
+    For an array or a verified job, it is that of the first valid replica, or else of the first
+    member that has run.
+    """
+    if job.kind == Job.Kind.PLAIN:
+        return job.runs.last()
+    members = job.members.filter(attempts__gt=0).order_by("index")
+    first_valid = members.filter(verdict=Verdict.VALID).first() if job.replicas else None
+    return logged_run(member) if (member := first_valid or members.first()) else None
+
+
+def log_of(run: Run | None, *, limit: int = MAX_LOG_BYTES, offset: int | None = None) -> LogPart:
+    """Read part of the run's log, which is empty if there is none to read."""
+    if run is None or not run.abilities.runs_commands:
+        return LogPart(b"", 0)
+    try:
+        return folder_of(run).read_log(limit, offset)
+    except OSError:
+        return LogPart(b"", 0)
+
+
+def why_no_log(run: Run | None) -> str | None:
+    """Return why the run's log cannot be read, or None if it can, or if none is due yet."""
+    if run is None or not run.abilities.runs_commands:
+        return None
+    try:
+        folder_of(run).log.open("rb").close()
+    except FileNotFoundError:
+        if run.ended_at:
+            return "Its log is missing: the run's folder has been removed, or was never made."
+    except OSError as error:
+        return f"Its log cannot be read: {error.strerror}."
+    return None
+
+
+def folder_of(run: Run) -> RunFolder:
+    return RunFolder(runs_folder() / str(run.pk))
