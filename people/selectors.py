@@ -24,17 +24,28 @@ def working_tokens(user: User) -> QuerySet[AuthToken]:
 
 
 def why_name_is_fixed(user: User) -> str | None:
-    """Return why the login can be neither renamed nor deleted, or None if it can.
+    """Return why the login cannot be renamed, or None if it can.
 
-    Jobs, reports and the share tree all know a user by name.
+    Reports know a user by name, and so does the share tree of an attached Slurm.
     """
+    return why_login_stays(user) if slurm_mode() else _history_of(user)
+
+
+def why_login_stays(user: User) -> str | None:
+    """Return why the login cannot be deleted, or None if it can."""
+    if cause := _history_of(user):
+        return cause
+    associations = user.associations.filter(is_removed=False)
+    if accounts := sorted(set(associations.values_list("parent__name", flat=True))):
+        return f"{user} is in the share tree, under {', '.join(accounts)}. Remove them there first."
+    return None
+
+
+def _history_of(user: User) -> str | None:
     if jobs := user.jobs.count():
         return f"{user} has {jobs:,} job{pluralize(jobs)} on record."
     if apps.get_model("scheduling.UsageTotal").objects.filter(association__user=user).exists():
         return f"{user} has usage in the reports."
-    associations = user.associations.filter(is_removed=False)
-    if accounts := sorted(set(associations.values_list("parent__name", flat=True))):
-        return f"{user} is in the share tree, under {', '.join(accounts)}. Remove them there first."
     return None
 
 

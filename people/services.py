@@ -25,7 +25,7 @@ from knox.models import AuthToken
 from knox.settings import CONSTANTS
 
 from people.models import AuditEntry, User
-from people.selectors import active_admins, slurm_mode, why_name_is_fixed
+from people.selectors import active_admins, slurm_mode, why_login_stays, why_name_is_fixed
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +137,7 @@ def rename_login(user: User, name: str, *, actor: User) -> None:
 def check_deletion(users: Collection[User]) -> None:
     """Refuse, with every cause, unless all of these logins may be deleted."""
     check_an_admin_stays([user.pk for user in users])
-    if causes := [cause for user in users if (cause := why_name_is_fixed(user))]:
+    if causes := [cause for user in users if (cause := why_login_stays(user))]:
         raise ValidationError(causes)
 
 

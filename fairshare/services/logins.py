@@ -9,8 +9,10 @@ from people.models import User
 
 @transaction.atomic
 def follow_login(user: User) -> None:
-    """Give the tree a coordinator's new name, or drop a deleted login's accounts and drafts."""
+    """Give the tree a login's new name, or drop a deleted login's accounts and drafts."""
     if user.deleted_name:
         user.coordinated.clear()
         user.drafts.all().delete()
+    else:
+        user.associations.filter(is_removed=False).update(name=user.username)
     bump(TREE)

@@ -10,10 +10,11 @@ from django.utils import timezone
 
 from cluster.models import NODES, MaintenanceWindow
 from live.admin import BumpsRevision
+from live.revisions import bump
 from scheduling.admin.base import warn
 from scheduling.admin.fields import NodesField
 from scheduling.selectors.node_warnings import closed_by
-from scheduling.selectors.stranded import running_into_maintenance
+from scheduling.selectors.stranded import running_into
 
 
 class WindowForm(forms.ModelForm):
@@ -50,6 +51,7 @@ class MaintenanceWindowAdmin(BumpsRevision):
         listed = [f"{window}, on {closed_by(window)}" for window in objs]
         return listed, {self.opts.verbose_name_plural: len(listed)}, set(), []
 
-    def changed(self, request: HttpRequest, summary: str) -> None:
-        super().changed(request, summary)
-        warn(request, running_into_maintenance(timezone.now()))
+    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
+        super().save_related(request, form, formsets, change)
+        bump(NODES)
+        warn(request, running_into(form.instance, timezone.now()))

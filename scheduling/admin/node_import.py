@@ -38,19 +38,26 @@ class ImportForm(forms.Form):
             return Source.read(file.name, file)
         return Source.read("Pasted text", BytesIO(text.encode()))
 
+    def differs_from(self, previewed: Source) -> bool:
+        is_filled_in = self.cleaned_data["file"] or self.cleaned_data["text"].strip()
+        return bool(is_filled_in) and self.source().text.split() != previewed.text.split()
+
 
 def import_view(request: HttpRequest) -> HttpResponse:
     """Preview a file, or apply one. The preview's page carries the file, so nothing is stored."""
     packed, context = request.POST.get("packed"), {}
-    is_filled_in = request.method == "POST" and not packed
-    form = ImportForm(request.POST, request.FILES) if is_filled_in else ImportForm()
+    form = ImportForm(request.POST, request.FILES) if request.method == "POST" else ImportForm()
     try:
-        if packed:
-            if _apply(request, _unpack(packed)):
-                return redirect("admin:cluster_node_changelist")
-            context = _preview(_unpack(packed))
-        elif form.is_valid():
-            context = _preview(form.source())
+        previewed = _unpack(packed) if packed and "preview" not in request.POST else None
+        if previewed and form.is_valid() and form.differs_from(previewed):
+            messages.warning(
+                request, "Nothing was imported, as this differs from what was previewed."
+            )
+            previewed = None
+        if previewed and _apply(request, previewed):
+            return redirect("admin:cluster_node_changelist")
+        if previewed or form.is_valid():
+            context = _preview(previewed or form.source())
     except FormatError as error:
         messages.error(request, f"Nothing was imported. {error}")
     except ValidationError as error:

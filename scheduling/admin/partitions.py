@@ -31,11 +31,22 @@ class PartitionForm(forms.ModelForm):
     def clean_name(self) -> str:
         """Let a new partition take over a retired one's row, and so its name and history."""
         name = self.cleaned_data["name"]
+        if name != self.instance.name:
+            self._check_new_name(name)
         if retired := Partition.objects.filter(name=name, is_retired=True).first():
             if self.instance.pk:
                 raise ValidationError("A retired partition has this name. Add it to bring it back.")
             self.instance.pk, self.instance._state.adding = retired.pk, False
         return name
+
+    def _check_new_name(self, name: str) -> None:
+        if set(name) & set(",;|"):
+            raise ValidationError(
+                "A comma, a semicolon or a bar would split it in a list of names."
+            )
+        twins = Partition.objects.filter(name__iexact=name, is_retired=False).exclude(name=name)
+        if twin := twins.exclude(pk=self.instance.pk).first():
+            raise ValidationError(f"It differs only in case from partition {twin}.")
 
     def clean_allowed_accounts(self) -> list[str]:
         names = self.cleaned_data["allowed_accounts"]

@@ -68,7 +68,8 @@ class Explainer:
     def __init__(self, state: ClusterState, strategy: Strategy, pinned_nodes: Mask) -> None:
         """Take `pinned_nodes` as the nodes that pinned jobs have to themselves."""
         self.state, self.strategy, self.pinned_nodes = state, strategy, pinned_nodes
-        self.idle = Capacity(state.inventory)
+        self.idle, self.is_open = Capacity(state.inventory), state.inventory.is_up.copy()
+        self.is_open[list(state.snapshot.closures)] = False
 
     def why_waiting(self, request: PlacementRequest, eligible: Mask, has_limit: bool) -> Reason:
         """Return why the request cannot start on the eligible nodes.
@@ -124,7 +125,7 @@ class Explainer:
         inventory, snapshot, shape = free.inventory, self.state.snapshot, request.shape
         for group, allowed in zip(*constrain(inventory, shape, eligible), strict=True):
             room_if_idle, needs = self.idle.tasks_that_fit(group) * allowed, _needs_text(group)
-            suitable_up = (room_if_idle > 0) & inventory.is_up
+            suitable_up = (room_if_idle > 0) & self.is_open
             usable, room = suitable_up & ~self.pinned_nodes, free.tasks_that_fit(group)
             if room_if_idle.sum() < group.size:
                 cause = why_never(self.idle, shape, snapshot.partitions[request.partition].name)
@@ -133,7 +134,11 @@ class Explainer:
                 not_up = ((room_if_idle > 0) & ~suitable_up).nonzero()[0].tolist()
                 closures = {node: snapshot.closures.get(node, DOWN) for node in not_up}
                 awaited = wording.first_few(describe_closures(inventory, closures), most=3)
-                return Reason("nodes_down", f"It waits for {awaited}. {needs}")
+                is_planned = all(one.state is GpuState.MAINTENANCE for one in closures.values())
+                return Reason(
+                    "maintenance" if is_planned else "nodes_down",
+                    f"It waits for {awaited}. {needs}",
+                )
             if room[usable].sum() >= group.size:
                 continue
             if room[suitable_up].sum() >= group.size or room_if_idle[usable].sum() < group.size:

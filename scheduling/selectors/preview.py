@@ -15,6 +15,7 @@ from scheduling.algorithms.planner import plan_cycle
 from scheduling.algorithms.policy import PartitionRules
 from scheduling.algorithms.snapshot import Snapshot
 from scheduling.models import Job
+from scheduling.selectors.side_effects import side_effects
 from scheduling.selectors.snapshot import take_snapshot
 from scheduling.selectors.stranded import refused_by_cause
 
@@ -58,6 +59,7 @@ class Preview(NamedTuple):
     jobs_moved: int
     jobs: list[JobMove]
     stranded: list[Stranded]
+    side_effects: list[str]
     commands: list[str]
 
 
@@ -73,7 +75,11 @@ def preview(changes: Sequence[Change], now: datetime) -> Preview:
     new = replace(new, partitions=_following_renames(new.partitions, changes))
     job_moves = _job_moves(_positions(plan_cycle(old)), _positions(plan_cycle(new)))
     return Preview(
-        *_rank_moves(before, after), *job_moves, _stranded(old, new), slurm_commands(changes)
+        *_rank_moves(before, after),
+        *job_moves,
+        _stranded(old, new),
+        side_effects(before.tree, after.tree),
+        slurm_commands(changes),
     )
 
 

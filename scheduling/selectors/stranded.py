@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Final
 
+from cluster.models import MaintenanceWindow
 from scheduling.algorithms import wording
 from scheduling.algorithms.admission import why_barred
 from scheduling.algorithms.jobs.lifecycle import PLACED
@@ -58,15 +59,22 @@ def refused_by_cause(
     return jobs_by_cause
 
 
-def running_into_maintenance(now: datetime) -> list[str]:
-    """Return a sentence for each maintenance window that running jobs may last into."""
-    snapshot, sentences = take_snapshot(now), []
-    for window in snapshot.maintenance:
-        if ids := [run.job for run in snapshot.running if snapshot.may_run_into(run, window)]:
-            sentences.append(
-                f"May still be running when “{window.reason}” begins: {list_jobs(ids)}."
-            )
-    return sentences
+def running_into(saved: MaintenanceWindow, now: datetime) -> list[str]:
+    """Return a sentence that names the running jobs which may last into the window, if any may."""
+    snapshot = take_snapshot(now)
+    ids = [
+        run.job
+        for window in snapshot.maintenance
+        if (window.starts_at, window.reason) == (saved.starts_at.timestamp(), saved.reason)
+        for run in snapshot.running
+        if snapshot.may_run_into(run, window)
+    ]
+    when = (
+        f"May still be running when “{saved}” begins"
+        if saved.starts_at > now
+        else "Still running there"
+    )
+    return [f"{when}: {list_jobs(ids)}."] if ids else []
 
 
 def list_jobs(ids: list[int]) -> str:

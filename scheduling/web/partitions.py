@@ -106,14 +106,14 @@ def _coming_windows(inventory: Inventory) -> list[Window]:
 
     def names(nodes: Mask) -> str:
         listed = wording.first_few([inventory.names[node] for node in nodes.nonzero()[0]])
-        return "all nodes" if nodes.all() else listed or "no node"
+        return "all nodes" if nodes.all() else listed
 
     return [
         Window(
             window.reason, names(window.nodes), as_time(window.starts_at), as_time(window.ends_at)
         )
         for window in maintenance_windows()
-        if window.ends_at > timezone.now().timestamp()
+        if window.ends_at > timezone.now().timestamp() and window.nodes.any()
     ]
 
 

@@ -63,6 +63,7 @@ class PreviewSerializer(serializers.Serializer):
     jobs_moved = serializers.IntegerField()
     jobs = JobMoveSerializer(many=True)
     stranded = StrandedSerializer(many=True)
+    side_effects = serializers.ListField(child=serializers.CharField())
     commands = serializers.ListField(
         child=serializers.CharField(), help_text="For Slurm, on a mirror."
     )

@@ -65,6 +65,8 @@ def _stoppages(now: datetime) -> Iterator[Concern]:
 def _maintenance(now: datetime) -> Iterator[str]:
     soon = MaintenanceWindow.objects.filter(ends_at__gt=now, starts_at__lt=now + MAINTENANCE_NOTICE)
     for window in soon.prefetch_related("nodes"):
+        if not (window.closes_all or window.nodes.all()):
+            continue
         is_on, nodes = window.starts_at <= now, node_warnings.closed_by(window)
         verb, at = ("ends", window.ends_at) if is_on else ("begins", window.starts_at)
         yield f"Maintenance “{window}” {verb} {naturaltime(at)}, on {nodes}."

@@ -116,6 +116,21 @@ def test_an_import_applies_only_what_its_preview_showed(site, panel):
     assert "nothing to import" in panel.post(IMPORT, {"text": content}).text
 
 
+def test_text_that_is_corrected_after_its_preview_is_previewed_again(site, panel):
+    preview = panel.post(IMPORT, {"text": f"{HEADER}g1,32,64,2,T4,r3\n"})
+    again = panel.post(IMPORT, Form(preview.text).values | {"text": f"{HEADER}g1,48,64,2,T4,r3\n"})
+    assert "differs from what was previewed" in said(again)
+    assert Node.objects.count() == 2
+    panel.post(IMPORT, Form(again.text).values)
+    assert Node.objects.get(name="g1").cpus == 48
+
+
+@pytest.mark.parametrize(("name", "words"), [("a,b", "would split it"), ("Batch", "only in case")])
+def test_a_partitions_name_must_survive_an_export(site, panel, name, words):
+    assert words in panel.save("cluster/partition/add/", name=name).text
+    assert Partition.objects.count() == 1
+
+
 def test_a_faulty_import_names_the_line_and_keeps_the_text(site, panel):
     content = f"{HEADER}g1,many,64,2,T4,r3\n"
     reply = panel.post(IMPORT, {"text": content})

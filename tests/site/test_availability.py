@@ -48,6 +48,16 @@ def test_a_drained_gpu_is_not_free_and_a_job_is_told_which_node_it_waits_for(sit
     assert list(placements_state()["closed"]) == ["n1 (drained: bad fan)"]
 
 
+def test_a_reason_counts_no_room_on_nodes_in_maintenance(site):
+    site.submit("ann", [{"gpus": 4, "nodes": ["n1"]}], duration_s=900)
+    site.run()
+    site.maintain("n2", reason="bios")
+    wide, narrow = (site.submit("ann", [{"gpus": 4, "count": count}]) for count in (2, 1))
+    site.run()
+    assert site.job(wide)["reason"]["text"].startswith("It waits for n2 (in maintenance: bios).")
+    assert {site.job(job)["reason"]["code"] for job in (wide, narrow)} == {"maintenance"}
+
+
 def test_a_job_with_no_limit_is_told_that_one_would_let_it_start_before_maintenance(site):
     site.maintain("n1", "n2", starts_in_s=20 * 86400)
     job = site.submit("ann")

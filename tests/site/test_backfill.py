@@ -51,7 +51,11 @@ def test_only_a_job_that_ends_in_time_is_backfilled_and_the_other_is_told_what_w
     answer = site.get(f"jobs/{long}/explanation/")
     assert answer["reason"]["code"] == "reserved"
     assert (answer["running_in_the_way"][-1], answer["waiting_ahead"]) == (running, [large])
-    assert answer["suggestion"] == {"change": "a time limit of 10 minutes", "estimated_start": None}
+    assert answer["suggestion"] == {
+        "change": "a time limit of 10 minutes",
+        "estimated_start": None,
+        "patch": {"time_limit_s": 600},
+    }
     assert site.seconds_until(answer["estimated_start"]) == estimate(site, long) == 700
 
 

@@ -8,7 +8,9 @@ from fairshare.selectors.standing import current_tree
 from live.revisions import revision_of
 from live.topics import TOPICS
 from people.models import User
+from scheduling.models import PinRule
 from scheduling.selectors.limits import limits_of
+from scheduling.selectors.pins import rule_status
 from scheduling.selectors.stranded import jobs_now_refused
 from tests.site.test_coordinators import partition_of
 from tests.site.test_share_editor import Editor
@@ -193,3 +195,22 @@ def test_the_admin_list_rounds_usage(site):
     for route in ("", f"{site.key('ann')}/change/"):
         page = site.client("boss").get(f"/admin/fairshare/association/{route}").text
         assert ("1,235" in page, "1234.5" in page) == (True, False)
+
+
+def test_a_preview_names_what_would_lose_its_account_and_a_pin_rule_then_pins_nothing(site):
+    rule = PinRule.objects.create(name="rig", account_id=site.key("arts"), label="fast")
+    site.set("batch", allowed_accounts=["Arts", "science"])
+    site.client("bob")
+    editor = Editor(site, "boss")
+    editor.edit("remove", "arts")
+    pin, partition, users = editor.client.get(f"{editor.url}preview/").json()["side_effects"]
+    assert pin.startswith("Pin rule “rig”")
+    assert partition == "Partition batch is open to Arts, which would be gone."
+    assert "unable to submit: bob." in users
+
+    editor.client.post(f"{editor.url}apply/")
+    job = site.submit("ann")
+    site.run()
+    assert site.job(job)["placements"][0]["node"] == "n1"
+    rule.refresh_from_db()
+    assert "has been removed" in rule_status(rule)

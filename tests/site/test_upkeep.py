@@ -151,3 +151,22 @@ def test_drain_and_resume_say_what_they_did_and_which_jobs_it_touches(site, pane
     assert "Drained: n[1-2]. new fans" in panel.concerns()
     assert said(panel.upkeep("resume", "n1,n2")) == "Resumed n[1-2]."
     assert f"there: job {running}." in said(panel.save(node_page("n1"), state="down"))
+
+
+def test_a_window_with_no_node_left_is_not_announced(site, panel):
+    site.maintain("n1", starts_in_s=600, reason="soon")
+    assert all("soon" in panel.client.get(path).text for path in ("/admin/", "/partitions/"))
+    panel.retire("node", "n1")
+    assert "“soon” begins" not in panel.client.get("/admin/").text
+    assert "soon" not in panel.client.get("/partitions/").text
+
+
+def test_saving_a_window_warns_only_of_its_own_nodes_jobs(site, panel):
+    job = job_on(site, "n1", duration_s=9000)
+    for node in ("n1", "n2"):
+        site.maintain(node, reason=node)
+    told = [
+        said(panel.save(f"cluster/maintenancewindow/{window.pk}/change/"))
+        for window in MaintenanceWindow.objects.order_by("reason")
+    ]
+    assert [f"Still running there: job {job}." in text for text in told] == [True, False]

@@ -133,8 +133,16 @@ def test_a_login_with_history_stays_and_the_page_says_why(site, panel, misspelt,
         assert cause in page
         assert "Remove their access" in page
         assert "permission" not in page
-    assert cause in panel.change("ann", new_name="anne")
+    if history != "association":
+        assert cause in panel.change("ann", new_name="anne")
     assert (names(), Job.objects.count()) == (before, jobs)
+
+
+def test_a_login_with_no_jobs_is_renamed_in_the_share_tree_too(site, panel):
+    key = site.key("ann")
+    panel.change("ann", new_name="Ann")
+    assert (site.key("Ann"), "ann" in current_tree().users) == (key, False)
+    assert site.job(site.submit("Ann"))["account"] == "bio"
 
 
 @pytest.mark.parametrize(
@@ -158,6 +166,7 @@ def test_a_refused_change_keeps_what_was_typed(panel, misspelt, fields, words):
 
 
 def test_the_cause_of_a_fixed_name_stays_text(site, panel):
+    SlurmLink(mode="manage").save()
     Editor(site, "boss").client.patch(
         f"/api/v1/associations/{site.key('bio')}/", {"account": HOSTILE}
     )

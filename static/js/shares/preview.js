@@ -21,7 +21,7 @@ const refresh = latestOnly(
   (error) => fill(byId("preview"), h("p", { className: "notice bad" }, error.message)),
 );
 
-function show({ ranks_moved, ranks, jobs_moved, jobs, stranded, commands }) {
+function show({ ranks_moved, ranks, jobs_moved, jobs, stranded, side_effects, commands }) {
   const move = (before, after) =>
     h("span", { className: after < before ? "up" : "down" }, `${after < before ? "▲" : "▼"}${Math.abs(after - before)}`);
   const rankRows = ranks.map(({ user, account, before, after }) => [
@@ -40,6 +40,7 @@ function show({ ranks_moved, ranks, jobs_moved, jobs, stranded, commands }) {
   fill(
     byId("preview"),
     stranded.length > 0 && strandedList(stranded),
+    side_effects.length > 0 && h("p", { className: "notice warn" }, side_effects.join("\n")),
     section("preview-ranks", ranks_moved, "rank", "User", rankRows),
     (jobs_moved > 0 || stranded.length === 0) && section("preview-jobs", jobs_moved, "waiting job", "Job", jobRows),
     commands.length > 0 && commandList(commands),
