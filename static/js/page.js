@@ -2,6 +2,7 @@
 import { byId, setParams, throttled } from "./dom.js";
 import { showTimes } from "./format.js";
 import { subscribe } from "./live.js";
+import { morph } from "./morph.js";
 
 const REFETCH_MS = 1000;
 // The slower the server answers, the less often it is asked, so many open pages cannot swamp it.
@@ -12,11 +13,17 @@ let askedAt = 0;
 let restsUntil = 0;
 
 export const refetch = throttled(() => {
-  // A swap now would swallow the click, or drop the selection.
-  if (isPressed || !getSelection().isCollapsed || document.hidden || Date.now() < restsUntil) refetch();
+  // A swap now would swallow the click, or end the drag.
+  if (isPressed || document.hidden || Date.now() < restsUntil) refetch();
   else if (byId("refetch")) htmx.trigger("#refetch", "refetch");
 }, REFETCH_MS);
 
+// A swap would drop the selection, so the part that holds it is changed in place.
+document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
+  if (getSelection().isCollapsed || !getSelection().containsNode(detail.target, true)) return;
+  detail.shouldSwap = false;
+  morph(detail.target, detail.fragment.firstElementChild);
+});
 document.addEventListener("htmx:beforeRequest", () => (askedAt = Date.now()));
 document.addEventListener("htmx:afterRequest", () => {
   restsUntil = Date.now() + Math.min(LONGEST_REST_MS, REST_FACTOR * (Date.now() - askedAt));
