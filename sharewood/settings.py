@@ -90,6 +90,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "sharewood.guards.limit_rate",
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    "sharewood.repeats.answer_repeats",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",

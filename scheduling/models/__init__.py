@@ -34,6 +34,7 @@ from scheduling.models.policy import (
     Retention,
 )
 from scheduling.models.records import LAB, PAST_TOTALS, Experiment, UsageTotal
+from scheduling.models.replies import KeptReply
 
 __all__ = [
     "IDLE_GPUS",
@@ -53,6 +54,7 @@ __all__ = [
     "Job",
     "JobEvent",
     "JobShape",
+    "KeptReply",
     "LastCycle",
     "LoadSample",
     "PartitionRows",

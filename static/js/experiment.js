@@ -1,4 +1,4 @@
-import { api } from "./api.js";
+import { make } from "./api.js";
 import { drawPrepared } from "./charts.js";
 import { byId, embedded } from "./dom.js";
 
@@ -16,11 +16,14 @@ function say(text, tone) {
 document.addEventListener("click", async ({ target }) => {
   const { action, variant, name } = target.dataset;
   if (!action || (variant && !confirm(`Change the live site to: ${name}?`))) return;
+  // It stays off once it has worked, until another variant is adopted.
+  for (const button of document.querySelectorAll("[data-action]")) button.disabled = button === target;
   try {
-    await api("POST", `experiments/${byId("run").dataset.id}/${action}/`, variant && { variant });
+    await make(`experiments/${byId("run").dataset.id}/${action}/`, variant && { variant });
     if (variant) say(`Adopted from the next cycle: ${name}. The audit log has it.`, "good");
   } catch (error) {
     say(error.message, "bad");
+    target.disabled = false;
   }
 });
 document.addEventListener("htmx:afterSettle", showCharts);

@@ -1,4 +1,4 @@
-import { api } from "./api.js";
+import { leadsTo, make } from "./api.js";
 import { byId } from "./dom.js";
 
 const form = byId("order");
@@ -21,17 +21,14 @@ function settingsOf(variant) {
   return Object.fromEntries(given.map((input) => [input.dataset.name, input.value]));
 }
 
-form.onsubmit = async (event) => {
-  event.preventDefault();
+async function run() {
   const order = new FormData(form);
   order.set("quick", byId("quick").checked);
   order.set("variants", JSON.stringify([...variants.children].map(settingsOf)));
-  try {
-    location = `/lab/${(await api("POST", "experiments/", order)).id}/`;
-  } catch (error) {
-    byId("refusal").textContent = error.message;
-  }
-};
+  return `/lab/${(await make("experiments/", order)).id}/`;
+}
+
+leadsTo(form, run, (error) => (byId("refusal").textContent = error.message));
 form.workload.onchange = showWorkloadFields;
 byId("add-variant").onclick = addVariant;
 showWorkloadFields();

@@ -36,6 +36,7 @@ SUBJECTS = {
 UNFOLLOWED = (
     "Revision User User_groups User_user_permissions AuditEntry Edit ShareSample GpuTime"
     " NodeCredit MachinePolicy Retention JobShape Receipt UsageSample LoadSample PartitionRows"
+    " KeptReply"
 )
 UNFOLLOWED_COLUMNS = {
     "charged_until",

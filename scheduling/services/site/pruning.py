@@ -20,6 +20,7 @@ from scheduling.models import (
     Experiment,
     Job,
     JobEvent,
+    KeptReply,
     Receipt,
     Retention,
     Run,
@@ -35,6 +36,7 @@ def prune(now: datetime) -> None:
     Session.objects.filter(expire_date__lt=now).delete()
     AuthToken.objects.filter(expiry__lt=now).delete()
     Receipt.objects.filter(at__lt=now - RECEIPT_LIFETIME).delete()
+    KeptReply.objects.filter(at__lt=now - RECEIPT_LIFETIME).delete()
     retention = Retention.current()
     if days := min(filter(None, [retention.logs_days, retention.history_days]), default=None):
         _prune_logs(now - timedelta(days=days))

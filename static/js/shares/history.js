@@ -1,5 +1,5 @@
 // Who changed what and when, with a way back.
-import { api } from "../api.js";
+import { api, make } from "../api.js";
 import { byId, fill, h } from "../dom.js";
 import { number, showTimes } from "../format.js";
 import { subscribe } from "../live.js";
@@ -51,7 +51,7 @@ async function unfold(id) {
 }
 
 async function revert(id) {
-  const send = (overwrite) => api("POST", `share-edits/${id}/revert/`, { overwrite });
+  const send = (overwrite) => make(`share-edits/${id}/revert/`, { overwrite });
   await unfold(id);
   const lines = allLines.get(id);
   const rest = lines.length > LINES_CONFIRMED ? [`and ${number(lines.length - LINES_CONFIRMED)} more, which History now lists`] : [];
