@@ -11,7 +11,7 @@ from fairshare.web.pages import shares
 from lab.web import experiments, reports
 from people.web import account
 from people.web.tokens import CallerView, OwnTokenView, TokenView
-from scheduling.web import monitoring, pages
+from scheduling.web import monitoring, pages, submit_page
 from scheduling.web.classes import HostClassesView, host_classes
 from scheduling.web.jobs_api import JobViewSet
 from scheduling.web.nodes_api import NodeViewSet
@@ -37,7 +37,8 @@ urlpatterns = [
     path("", pages.overview, name="overview"),
     path("queue/", pages.queue, name="queue"),
     path("jobs/<slug:job_id>/", pages.job, name="job"),
-    path("submit/", pages.submit, name="submit"),
+    path("submit/", submit_page.submit, name="submit"),
+    path("submit/script/", submit_page.script_fields, name="script_fields"),
     path("placements/", pages.placements, name="placements"),
     path("partitions/", partitions, name="partitions"),
     path("shares/", shares, name="shares"),

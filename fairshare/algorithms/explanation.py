@@ -70,7 +70,8 @@ def what_holds_back(path: list[Step]) -> str:
     total = sum(step.users_ahead for step in path)
     if not total:
         return f"Nobody ranks ahead of {user}."
-    ahead = f"{step.users_ahead:,} of the {total:,} users ahead are"
+    verb = "is" if step.users_ahead == 1 else "are"
+    ahead = f"{step.users_ahead:,} of the {total:,} users ahead {verb}"
     return (
         f"{user} is held back most within {step.under}: there {_describe_step(step)}, and "
         f"{'the one user ahead is' if total == 1 else ahead} on less served branches."

@@ -87,5 +87,6 @@ def _why_too_large(idle: Capacity, group: TaskGroup, allowed: Mask) -> str | Non
     if not room:
         return f"asks for {wording.needs(group)} on one node; no node has all of that"
     if room < group.size:
-        return f"asks for {group.size} tasks of {wording.needs(group)}; at most {room} fit at once"
+        fit = "1 fits" if room == 1 else f"{room} fit"
+        return f"asks for {group.size} tasks of {wording.needs(group)}; at most {fit} at once"
     return None

@@ -54,6 +54,11 @@ class Script:
             "append": self._read("open-mode", lambda text: text.lower().startswith("a"), False),
         }
 
+    def stated_settings(self) -> dict[str, Any]:
+        """Return the settings, less those that a script has without saying so."""
+        unsaid = Script(Source(self.source.name, "")).settings()
+        return {name: value for name, value in self.settings().items() if value != unsaid.get(name)}
+
     def folder(self) -> str:
         return self._read("chdir", str, "")
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Final
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from live.revisions import per_revision
@@ -31,6 +31,13 @@ def why_request_blocked(job: Job, after: Sequence[After], now: datetime) -> Reas
         return Reason("held", job.hold)
     deferral = _deferral(job.begin_at) if job.begin_at and job.begin_at > now else None
     return why_blocked(awaited_states(after).items()) or deferral
+
+
+def waiting_for(job: Job) -> QuerySet[Dependency]:
+    """Return the dependencies on a job of those of its owner's jobs that have yet to start."""
+    waiting = Job.objects.filter(HAS_YET_TO_START, user=job.user)
+    on_job = Q(on=job) | Q(on=job.parent, index=job.index) if job.parent else Q(on=job)
+    return Dependency.objects.filter(on_job, job__in=waiting)
 
 
 def next_begin_time(now: float) -> float:

@@ -1,6 +1,7 @@
 """One page of the Queue."""
 
-from typing import Any, Final
+import re
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 from django.db.models import Aggregate, Count, Q, QuerySet, TextField
@@ -8,6 +9,8 @@ from django.db.models import Aggregate, Count, Q, QuerySet, TextField
 from fairshare.algorithms.standing import values_for
 from fairshare.models import Association
 from live.revisions import per_revision
+from scheduling.algorithms.jobs.arrays import Array
+from scheduling.algorithms.jobs.dependencies import LABEL
 from scheduling.algorithms.jobs.lifecycle import ENDED, LIVE, PLACED, State
 from scheduling.models import JOBS, RUNS, Job
 from scheduling.selectors.jobs import stored_queue
@@ -16,25 +19,59 @@ VIEWS: Final = {"live": LIVE, "waiting": (State.PENDING,), "running": PLACED, "e
 SORTS: Final = {"id": "id", "name": "name", "user": "user__username", "state": "state"}
 
 
+class Search(NamedTuple):
+    """The filters that hold for every view. An empty one lets all jobs through."""
+
+    text: str = ""
+    partition: str = ""
+    user: str = ""
+
+    def jobs(self) -> QuerySet[Job]:
+        jobs = Job.objects.filter(_matching(self.text) if self.text else Q(parent=None))
+        if self.partition:
+            jobs = jobs.filter(partition__name=self.partition)
+        return jobs.filter(user__username=self.user) if self.user else jobs
+
+
+def _matching(text: str) -> Q:
+    """Match a name, an owner or an id. Members are left out, but for one that is named."""
+    owners = Q(name__icontains=text) | Q(parent__name__icontains=text)
+    matches = Q(name__icontains=text) | Q(association__in=Association.objects.filter(owners))
+    matches |= Q(slurm_id__in=[text, text.partition("_")[0] or text])
+    matches &= Q(parent=None)
+    return matches | _labelled(text) if re.fullmatch(LABEL, text) else matches
+
+
+def _labelled(label: str) -> Q:
+    """Match the job or member with this label. Its array stands for an element not yet issued."""
+    key, _, index = label.partition("_")
+    if not index:
+        return Q(id=key)
+    member = Q(parent=key, index=index)
+    array = Job.objects.filter(id=key).values_list("array", flat=True).first()
+    is_unissued = array and int(index) in Array.parse(array) and not Job.objects.filter(member)
+    return Q(id=key) if is_unissued else member
+
+
 @per_revision(JOBS, RUNS)
 def counts_by_state() -> dict[str, int]:
     """Count the jobs in each state. An array or a verified job counts as one."""
-    top_level = Job.objects.filter(parent=None).order_by()
-    return dict(top_level.values_list("state").annotate(Count("id")))
+    return _counted(Search().jobs())
 
 
-def matching_ids(*, view: str, text: str, partition: str, user: str, sort: str) -> Any:
+def counts_by_view(search: Search | None = None) -> dict[str, int]:
+    """Count the jobs that each view would list."""
+    by_state = _counted(search.jobs()) if search and any(search) else counts_by_state()
+    return {view: sum(by_state.get(state, 0) for state in states) for view, states in VIEWS.items()}
+
+
+def _counted(jobs: QuerySet[Job]) -> dict[str, int]:
+    return dict(jobs.order_by().values_list("state").annotate(Count("id")))
+
+
+def matching_ids(search: Search, *, view: str, sort: str) -> Any:
     """Return the ids of the matching jobs, as something that a paginator can count and slice."""
-    jobs = Job.objects.filter(state__in=VIEWS[view], parent=None)
-    if partition:
-        jobs = jobs.filter(partition__name=partition)
-    if user:
-        jobs = jobs.filter(user__username=user)
-    if text:
-        owners = Q(name__icontains=text) | Q(parent__name__icontains=text)
-        matches = Q(name__icontains=text) | Q(association__in=Association.objects.filter(owners))
-        matches |= Q(slurm_id=text.partition("_")[0] or "?")
-        jobs = jobs.filter(matches | Q(id=text) if text.isdecimal() else matches)
+    jobs = search.jobs().filter(state__in=VIEWS[view])
     if column := SORTS.get(sort.removeprefix("-")):
         order = f"-{column}" if sort.startswith("-") else column
         return jobs.order_by(order, "id").values_list("id", flat=True)

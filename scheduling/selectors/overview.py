@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from cluster.algorithms.inventory import WHOLE_GPU, Mask
+import numpy as np
+
+from cluster.algorithms.inventory import MILLI_PER_CORE, WHOLE_GPU, Mask
 from fairshare.algorithms.explanation import path_to, what_holds_back
 from fairshare.selectors.standing import current_standing, shown_places
 from people.models import User
@@ -41,6 +43,20 @@ class GpuUse(NamedTuple):
         return round(sum(self.by_state.values()))
 
 
+class CoreCounts(NamedTuple):
+    """How many cores of the site or a partition are in use, and how many a new job could have."""
+
+    name: str
+    total: int
+    used: int
+    free: int
+
+    @property
+    def closed(self) -> int:
+        """The idle ones on nodes that take no ordinary job."""
+        return self.total - self.used - self.free
+
+
 class AssociationRank(NamedTuple):
     """The rank of one of a user's associations, and what holds it back."""
 
@@ -71,6 +87,16 @@ def use_in_partition(availability: Availability, partition: str) -> GpuUse:
     inventory = availability.capacity.inventory
     bays = inventory.has_gpu & inventory.in_partition(partition)[:, None]
     return gpu_use(availability, partition, bays)
+
+
+def core_use(availability: Availability, partition: str = "") -> CoreCounts:
+    """Count the cores of a partition, or else of the whole site."""
+    inventory = availability.capacity.inventory
+    nodes = inventory.in_partition(partition) if partition else np.ones(len(inventory.nodes), bool)
+    idle = availability.capacity.cpu_milli.clip(0) // MILLI_PER_CORE
+    open_nodes = [node for node in nodes.nonzero()[0] if not availability.why_unavailable(node)]
+    total = int(inventory.cpus[nodes].sum())
+    return CoreCounts(partition, total, total - int(idle[nodes].sum()), int(idle[open_nodes].sum()))
 
 
 def standing_of(user: User) -> list[AssociationRank]:

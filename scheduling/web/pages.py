@@ -8,9 +8,7 @@ from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import render
 
-from cluster.algorithms.host_classes import ClassType
 from cluster.selectors import current_cluster
-from fairshare.models import Qos
 from fairshare.selectors.standing import current_tree
 from people.web.access import user_of
 from scheduling.algorithms.availability import describe_closures
@@ -33,6 +31,7 @@ from scheduling.selectors.jobs import (
 )
 from scheduling.selectors.limits import limits_of
 from scheduling.selectors.overview import (
+    core_use,
     gpu_use,
     standing_of,
     use_by_model,
@@ -68,13 +67,16 @@ def overview(request: HttpRequest) -> HttpResponse:
         "nodes": len(load.cluster.nodes),
         "gpus": gpu_use(availability, "all", load.cluster.inventory.has_gpu),
         "closed": describe_closures(load.cluster.inventory, availability.closures),
-        "counts": _counts_by_view(),
+        "counts": listing.counts_by_view(),
         "uses": [("model", use_by_model(availability)), ("partition", by_partition)],
-        "samples": list(LoadSample.objects.values("at", "gpus_used", "gpus", "waiting")),
+        "samples": list(LoadSample.objects.values("at", "gpus_used", "gpus", "running", "waiting")),
         "standing": standing_of(user),
         "limits": limits_of(user),
         **_table_context(shown),
     }
+    if not load.cluster.inventory.has_gpu.any():
+        context["cores"] = core_use(availability)
+        context["cores_by_partition"] = [core_use(availability, one.name) for one in partitions]
     return render(request, "overview.html", context)
 
 
@@ -84,20 +86,19 @@ def queue(request: HttpRequest) -> HttpResponse:
     form.is_valid()
     filters = form.cleaned_data
     view = filters.get("view") or "live"
-    ids = listing.matching_ids(
-        view=view,
+    search = listing.Search(
         text=filters.get("q", ""),
         partition=filters.get("partition", ""),
         user=user_of(request).username if filters.get("mine") else "",
-        sort=filters.get("sort", ""),
     )
+    ids = listing.matching_ids(search, view=view, sort=filters.get("sort", ""))
     page = Paginator(ids, ROWS_PER_PAGE).get_page(request.GET.get("page"))
     shown = list(page)
     jobs = jobs_in_full().in_bulk(shown)
     context = {
         "wanted": filters,
         "view": view,
-        "counts": _counts_by_view(),
+        "counts": listing.counts_by_view(search),
         "partitions": current_cluster().partitions.values(),
         "page": page,
         "sortable": True,
@@ -141,23 +142,6 @@ def job(request: HttpRequest, job_id: str) -> HttpResponse:
     return render(request, "job.html", context)
 
 
-def submit(request: HttpRequest) -> HttpResponse:
-    """Show the form for submitting a job."""
-    cluster, tree = current_cluster(), current_tree()
-    associations = tree.users.get(user_of(request).username, [])
-    associations = sorted(associations, key=lambda key: not tree.entries[key].is_default)
-    context = {
-        "partitions": sorted(
-            cluster.partitions.values(), key=lambda partition: not partition.is_default
-        ),
-        "accounts": list(dict.fromkeys(map(tree.account_of, associations))),
-        "models": sorted(filter(None, cluster.inventory.models)),
-        "qos": Qos.objects.all(),
-        "class_types": list(ClassType),
-    }
-    return render(request, "submit.html", context)
-
-
 def placements(request: HttpRequest) -> HttpResponse:
     """Show the Placements page, which its script draws from a live topic."""
     return render(request, "placements.html")
@@ -174,14 +158,6 @@ def _members_context(parent: Job, query: QueryDict) -> dict[str, Any]:
         "page": page,
         "unissued": max(0, counted - page.paginator.count),
         **_table_context(page),
-    }
-
-
-def _counts_by_view() -> dict[str, int]:
-    by_state = listing.counts_by_state()
-    return {
-        view: sum(by_state.get(state, 0) for state in states)
-        for view, states in listing.VIEWS.items()
     }
 
 

@@ -119,7 +119,7 @@ function paintNode(view, node, isFound, wantedId) {
   view.element.classList.toggle("maintenance", node.state === "maintenance");
   view.element.classList.toggle("withheld", node.state === "withheld");
   view.note.textContent = [
-    view.cells.length === 0 && `${node.used_cpus} of ${node.cpus} cores`,
+    view.cells.length === 0 && `${node.used_cpus} of ${counted(node.cpus, "core")}`,
     node.state === "withheld" && isPinned ? "pinned" : node.why,
   ].filter(Boolean).join(", ");
   view.holders.forEach((holders, bay) => {
@@ -142,8 +142,9 @@ function showSummary(heldBy) {
   const gpus = Object.values(state.nodes).reduce((sum, node) => sum + node.gpus.length, 0);
   const held = [...heldBy.values()].reduce((sum, part) => sum + part, 0);
   const jobs = counted(Object.keys(state.jobs).length, "job");
-  byId("summary").textContent =
-    `${number(held, 1)} of ${counted(gpus, "GPU")} held (${percent(held / (gpus || 1))}) by ${jobs}`;
+  const cores = (field) => Object.values(state.nodes).reduce((sum, node) => sum + node[field], 0);
+  const [used, total, noun] = gpus ? [held, gpus, "GPU"] : [cores("used_cpus"), cores("cpus"), "core"];
+  byId("summary").textContent = `${number(used, 1)} of ${counted(total, noun)} held (${percent(used / (total || 1))}) by ${jobs}`;
   const stranded = Object.values(state.nodes).flatMap((node) => node.stranded).reduce((sum, milli) => sum + milli, 0);
   byId("stranded").textContent = `stranded ${number(stranded / WHOLE_GPU, 1)}`;
   const largest = [...heldBy].filter(([, held]) => held).sort(([, a], [, b]) => b - a).slice(0, 12);

@@ -1,32 +1,47 @@
-import { api } from "./api.js";
-import { byId, fill, latestOnly, throttled } from "./dom.js";
-import { verdictOn } from "./forecast.js";
-import { subscribe } from "./live.js";
+// Submit, for a new job or for one that repeats another. A repeat sends only what was edited.
 
-const LISTS = ["gpu_models", "labels", "nodes", "compare"];
+import { api, leadsTo, make } from "./api.js";
+import { byId, embedded, fill, latestOnly, throttled } from "./dom.js";
+import { verdictOn } from "./forecast.js";
+import { edited, groupFields, groupOf, hasEdits, inFormWords, ownControls, show, valueOf } from "./job_form.js";
+import { subscribe } from "./live.js";
+import { followScript } from "./submit_script.js";
+
 const form = byId("submission");
 const groups = byId("groups");
+const repeated = embedded("repeated");
+const route = form.dataset.route;
+let isTouched = false;
+let mayHaveSubmitted = false;
 
-function valuesOf(controls) {
-  const filled = [...controls].filter(({ name, value }) => name && value.trim());
-  return Object.fromEntries(filled.map((control) => [control.name, valueOf(control)]));
+async function request() {
+  // A repeated job's script is read again only if it is edited.
+  const { tasks: scriptedTasks, ...scripted } = await followScript(editedFields().command ?? "");
+  showWhatApplies();
+  const fieldsets = [...groups.children];
+  const hasNewTasks = fieldsets.length !== repeated?.tasks.length || fieldsets.some(hasEdits);
+  const fields = {
+    ...editedFields(),
+    ...Object.fromEntries(Object.keys(scripted).map((name) => [name, null])),
+    ...(hasNewTasks && !scriptedTasks && { tasks: fieldsets.map(groupOf) }),
+  };
+  return repeated ? asRepeat(fields) : fields;
 }
 
-function valueOf({ name, type, value, dataset }) {
-  if (LISTS.includes(name)) return value.split(",").map((item) => item.trim()).filter(Boolean);
-  if (type !== "number") return value;
-  return dataset.scale ? Math.ceil(value * dataset.scale) : Number(value);
-}
+const editedFields = () => edited(ownControls(form).filter((control) => !control.disabled && !control.closest("[hidden]")));
 
-function taskGroup(fieldset) {
-  const { gpus = 0, ...group } = valuesOf(fieldset.elements);
-  return gpus > 0 && gpus < 1 ? { ...group, gpu_milli: Math.ceil(+(gpus * 1000).toFixed(6)) } : { ...group, gpus };
-}
-
-function request() {
-  const own = [...form.elements].filter((control) => !control.closest("fieldset, [hidden]"));
-  const { cores, ...fields } = valuesOf(own);
-  return { ...fields, ...(cores && { [cores]: true }), tasks: [...groups.children].map(taskGroup) };
+function asRepeat({ array, ...fields }) {
+  const failedOnly = byId("failed-only")?.checked;
+  return {
+    // Named outright, so that a retry is the same request even if one has been met meanwhile.
+    ...(repeated.dependency && { dependency: repeated.dependency }),
+    ...(fields.replicas && { quorum: valueOf(form.elements.quorum) }),
+    // Without a script, the arguments are the old program, which a command replaces.
+    ...(fields.command && !repeated.command && { arguments: null }),
+    ...fields,
+    ...(failedOnly ? { failed_only: true } : { array }),
+    ...(byId("take-dependants")?.checked && { take_dependants: true }),
+  };
 }
 
 function say(tone, ...words) {
@@ -34,43 +49,64 @@ function say(tone, ...words) {
   fill(byId("verdict"), ...words);
 }
 
-const showForecast = (answer) => say(...verdictOn(answer));
-const refuse = (error) => say("bad", error.message);
-const dryRun = () => api("POST", "jobs/", { ...request(), dry_run: true });
-const askForecast = latestOnly(dryRun, showForecast, refuse);
-const forecast = throttled(askForecast, 400);
+function showForecast(answer) {
+  say(...verdictOn(answer));
+  fill(byId("warnings"), answer.warnings.join("\n"));
+}
 
-function addGroup() {
-  groups.append(byId("group").content.cloneNode(true));
-  update();
+function showObstacle(error) {
+  const lacksCommand = error.causes?.some(({ field }) => field === "command") && !form.elements.command.value.trim();
+  fill(byId("warnings"));
+  if (lacksCommand) say("", "Type a command to see when it would start.");
+  else if (error.isUnanswered) say("warn", "The server cannot be reached, so there is no forecast.");
+  else say(isTouched ? "bad" : "", inFormWords(error, form));
+}
+
+const dryRun = async () => api("POST", route, { ...(await request()), dry_run: true });
+const forecast = throttled(latestOnly(dryRun, showForecast, showObstacle), 400);
+
+function showWhatApplies() {
+  const { partition, array } = form.elements;
+  const kind = partition.selectedOptions[0]?.dataset.kind ?? "real";
+  for (const field of form.querySelectorAll("[data-for]")) {
+    // A script that chooses the partition must stay in view, whatever that is.
+    field.hidden = field.dataset.for !== kind && !(partition.disabled && field.dataset.for === "real");
+  }
+  for (const button of groups.querySelectorAll("[data-remove]")) button.hidden = groups.children.length < 2;
+  array.closest("label").hidden = Boolean(byId("failed-only")?.checked);
 }
 
 function update() {
-  const kind = form.elements.partition.selectedOptions[0]?.dataset.kind;
-  for (const field of form.querySelectorAll("[data-for]")) field.hidden = field.dataset.for !== kind;
-  for (const button of groups.querySelectorAll("[data-remove]")) button.hidden = groups.children.length < 2;
+  isTouched = true;
+  if (!mayHaveSubmitted) fill(byId("problem"));
+  showWhatApplies();
   forecast();
 }
 
-byId("add-group").onclick = addGroup;
+async function submit() {
+  fill(byId("problem"));
+  return `/jobs/${(await make(route, await request())).id}/`;
+}
+
+function refuse(error) {
+  mayHaveSubmitted = error.isUnanswered;
+  fill(byId("problem"), inFormWords(error, form));
+}
+
+byId("add-group").onclick = () => {
+  groups.append(groupFields(byId("group")));
+  update();
+};
 groups.onclick = ({ target }) => {
   if (!target.matches("[data-remove]")) return;
   target.closest("fieldset").remove();
   update();
 };
 form.oninput = update;
-form.onsubmit = async (event) => {
-  event.preventDefault();
-  event.submitter.disabled = true;
-  try {
-    location.assign(`/jobs/${(await api("POST", "jobs/", request())).id}/`);
-  } catch (error) {
-    refuse(error);
-    event.submitter.disabled = false;
-  }
-};
-// The Back button restores the page as it was left, with Submit disabled.
-addEventListener("pageshow", () => (form.querySelector(".primary").disabled = false));
+leadsTo(form, submit, refuse);
 
-addGroup();
+show(ownControls(form), repeated ?? { notify: embedded("usual-notices") || [] });
+fill(groups, (repeated?.tasks ?? [undefined]).map((group) => groupFields(byId("group"), group)));
+showWhatApplies();
+forecast();
 subscribe("jobs", throttled(() => document.hidden || forecast(), 3000));

@@ -129,6 +129,8 @@ def test_the_job_page_holds_releases_charts_and_resubmits(server, open_page, tmp
     page.get_by_role("button", name="Release").click()
     expect(page.locator("#usage-chart .legend")).to_contain_text("Memory", timeout=40_000)
     (tmp_path / "gate").touch()
-    page.get_by_role("button", name="Submit again").click()
+    page.get_by_role("link", name="Submit again").click()
+    expect(page.get_by_label("Command")).to_have_value(command)
+    page.get_by_role("button", name="Submit").click()
     page.wait_for_url(f"**/jobs/{job + 1}/")
     assert server.ended(job + 1)["command"] == command

@@ -23,7 +23,7 @@ ALLOWED = {
     **dict.fromkeys(["login/oidc/", "login/oidc/reply/", "POST api/v1/tokens/"], ANYONE),
     **dict.fromkeys(["", "queue/", "jobs/*/", "submit/", "placements/", "partitions/"], USERS),
     **dict.fromkeys(["shares/", "host-classes/", "reports/", "account/", "logout/"], USERS),
-    **dict.fromkeys(["metrics", "admin/logout/"], USERS),
+    **dict.fromkeys(["metrics", "admin/logout/", "submit/script/"], USERS),
     **dict.fromkeys(["lab/", "lab/*/"], ADMINS),
     **{
         f"{method} api/v1/{route}".removeprefix("GET "): roles

@@ -10,7 +10,7 @@ from scheduling.algorithms.jobs.arrays import Array
 from scheduling.algorithms.jobs.dependencies import After
 from scheduling.algorithms.jobs.lifecycle import LIVE
 from scheduling.models import Dependency, Job
-from scheduling.selectors.blocks import HAS_YET_TO_START
+from scheduling.selectors.blocks import HAS_YET_TO_START, waiting_for
 from scheduling.services.jobs.history import record_change
 
 
@@ -57,9 +57,7 @@ def hand_over_dependants(old: Job, new: Job, now: datetime) -> None:
     if old.is_live:
         cause = f"Job {old.label} has yet to end, so its dependants still need it."
         raise ValidationError({"take_dependants": cause})
-    waiting = Job.objects.filter(HAS_YET_TO_START, user=new.user)
-    on_old = Q(on=old) | Q(on=old.parent, index=old.index) if old.parent else Q(on=old)
-    for row in Dependency.objects.filter(on_old, job__in=waiting).select_related("job"):
+    for row in waiting_for(old).select_related("job"):
         # One that awaits an element which is not run again has its answer already.
         if row.index is not None and not (new.array and row.index in Array.parse(new.array)):
             continue

@@ -36,11 +36,16 @@ def request_to_repeat(job: Job, *, user: User, failed_only: bool = False) -> Job
     return replace(request, array=str(job.index)) if job.parent and original.array else request
 
 
+def replaced_by_repeat(job: Job) -> Job:
+    """Return the job itself, or for a replica its whole verified job."""
+    return job.parent_or_self if job.parent_or_self.replicas else job
+
+
 def resubmit_job(
     job: Job, request: JobRequest, *, now: datetime, key: str = "", take_dependants: bool = False
 ) -> Job:
     """Submit the request as the job's successor."""
-    old = job.parent_or_self if job.parent_or_self.replicas else job
+    old = replaced_by_repeat(job)
 
     def link(jobs: list[Job]) -> None:
         (new,) = jobs
