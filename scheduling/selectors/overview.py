@@ -94,7 +94,8 @@ def core_use(availability: Availability, partition: str = "") -> CoreCounts:
     inventory = availability.capacity.inventory
     nodes = inventory.in_partition(partition) if partition else np.ones(len(inventory.nodes), bool)
     idle = availability.capacity.cpu_milli.clip(0) // MILLI_PER_CORE
-    open_nodes = [node for node in nodes.nonzero()[0] if not availability.why_unavailable(node)]
+    positions = nodes.nonzero()[0].tolist()
+    open_nodes = [node for node in positions if not availability.why_unavailable(node)]
     total = int(inventory.cpus[nodes].sum())
     return CoreCounts(partition, total, total - int(idle[nodes].sum()), int(idle[open_nodes].sum()))
 
