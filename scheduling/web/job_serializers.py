@@ -8,11 +8,11 @@ from rest_framework import serializers
 
 from scheduling.algorithms.advice import Suggestion
 from scheduling.algorithms.extension import Delay
-from scheduling.algorithms.jobs.lifecycle import State
+from scheduling.algorithms.jobs.lifecycle import FAILURES
 from scheduling.models import Allocation, Job, JobEvent, Run, UsageSample
 from scheduling.selectors.jobs import Wait, as_time, cause_for, may_read, name_for, warnings_for
 from scheduling.selectors.what_if import Forecast
-from scheduling.web.submissions import TaskGroupSerializer
+from scheduling.web.submissions import NotifyField, TaskGroupSerializer
 
 
 class ReasonSerializer(serializers.Serializer):
@@ -130,6 +130,7 @@ class JobSerializer(serializers.ModelSerializer):
     priority = serializers.SerializerMethodField()
     estimated_start = serializers.SerializerMethodField()
     runs = RunSerializer(many=True)
+    notify = NotifyField()
 
     class Meta:
         model = Job
@@ -139,7 +140,7 @@ class JobSerializer(serializers.ModelSerializer):
             *("tasks", "command", "duration_s", "time_limit_s", "nice", "submitted_at", "runs"),
             *("folder", "kind", "parent", "index", "array", "tally", "retries", "hold"),
             *("host_class", "class_number", "replicas", "quorum", "verdict"),
-            *("label", "slurm_id", "estimated_by", "begin", "requeue_on_timeout"),
+            *("label", "slurm_id", "estimated_by", "begin", "requeue_on_timeout", "notify"),
         ]
 
     def get_name(self, job: Job) -> str:
@@ -156,7 +157,7 @@ class JobSerializer(serializers.ModelSerializer):
 
     @extend_schema_field(ReasonSerializer(allow_null=True))
     def get_reason(self, job: Job) -> dict[str, str] | None:
-        if job.state in (State.FAILED, State.TIMEOUT):
+        if job.state in FAILURES:
             return {"code": job.state, "text": cause_for(self.context["request"].user, job)}
         return (wait := self._wait(job)) and wait.reason._asdict()
 

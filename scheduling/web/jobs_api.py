@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Final
 
-from django.http import HttpResponse
+from django.http.response import HttpResponseBase
 from django.utils import timezone
 from drf_spectacular.utils import OpenApiParameter, PolymorphicProxySerializer, extend_schema
 from rest_framework import serializers, status, viewsets
@@ -13,20 +13,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from people.models import User
+from people.selectors import why_unreachable
 from people.web.access import user_of
 from people.web.fields import AnyAccept, validated
 from scheduling.algorithms.jobs.dependencies import why_blocked
 from scheduling.models import STATES, Job
 from scheduling.selectors.blocks import awaited_states
-from scheduling.selectors.jobs import (
-    job_labelled,
-    jobs_in_full,
-    log_of,
-    logged_run,
-    may_read,
-    stored_queue,
-)
+from scheduling.selectors.jobs import job_labelled, jobs_in_full, may_read, stored_queue
 from scheduling.selectors.listing import InQueueOrder
+from scheduling.selectors.logs import logged_run
 from scheduling.selectors.what_if import forecast
 from scheduling.services.jobs.changes import change_waiting_job, try_change
 from scheduling.services.jobs.control import cancel_job, hold_job, release_job
@@ -47,6 +42,7 @@ from scheduling.web.job_serializers import (
     LimitChangeSerializer,
     UsageSampleSerializer,
 )
+from scheduling.web.logs import LogQuerySerializer, log_response
 from scheduling.web.submissions import BatchSerializer, SubmissionSerializer, request_from
 
 FILTERS: Final = {
@@ -70,12 +66,6 @@ class JobFilterSerializer(serializers.Serializer):
     parent = serializers.IntegerField(required=False, min_value=0, max_value=2**62)  # type: ignore[assignment]
     index = serializers.IntegerField(required=False, min_value=0, max_value=2**31 - 1)
     order = serializers.ChoiceField(["id", "queue"], default="id")
-
-
-class LogPartSerializer(serializers.Serializer):
-    offset = serializers.IntegerField(
-        default=None, min_value=0, help_text="In bytes. Without it, the last 4 MiB are given."
-    )
 
 
 class JobViewSet(viewsets.ReadOnlyModelViewSet):
@@ -121,7 +111,9 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         if submission.get("dry_run"):
             return _dry_run(job_request, user)
         job = submit_job(job_request, user=user, now=now, key=_idempotency_key(request))
-        return Response(self._described(job, job_request.warnings), status.HTTP_201_CREATED)
+        return Response(
+            self._described(job, _warnings_of(job_request, user)), status.HTTP_201_CREATED
+        )
 
     @extend_schema(request=JobChangeSerializer, responses=CHANGE_REPLY)
     def partial_update(self, request: Request, pk: str) -> Response:
@@ -197,7 +189,7 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         key = _idempotency_key(request)
         job = resubmit_job(old, again, now=timezone.now(), key=key, take_dependants=takes)
         blocked = why_blocked(awaited_states(again.after).items())
-        warnings = [*again.warnings, *([blocked.text] if blocked else [])]
+        warnings = [*_warnings_of(again, old.user), *([blocked.text] if blocked else [])]
         return Response(self._described(job, warnings), status.HTTP_201_CREATED)
 
     @extend_schema(responses=UsageSampleSerializer(many=True))
@@ -209,17 +201,14 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         run = logged_run(job)
         return Response(UsageSampleSerializer(run.samples.all() if run else [], many=True).data)
 
-    @extend_schema(parameters=[LogPartSerializer], responses={(200, "text/plain"): str})
+    @extend_schema(parameters=[LogQuerySerializer], responses={(200, "text/plain"): str})
     @action(detail=True, content_negotiation_class=AnyAccept)
-    def log(self, request: Request, pk: str) -> HttpResponse:
+    def log(self, request: Request, pk: str) -> HttpResponseBase:
         """At most 4 MiB. The header `Log-Offset` says where they start, and `Log-Run` whose."""
         job = self.get_object()
         if not may_read(user_of(request), job):
             raise PermissionDenied("Only its owner or an admin may read a job's log.")
-        run = logged_run(job)
-        data, offset = log_of(run, **validated(LogPartSerializer, request.query_params))
-        headers = {"Log-Offset": offset, "Log-Run": run.pk if run else 0}
-        return HttpResponse(data, "text/plain; charset=utf-8", headers=headers)
+        return log_response(job, **validated(LogQuerySerializer, request.query_params))
 
     def _described(self, job: Job, warnings: Sequence[str]) -> Any:
         context = self.get_serializer_context() | {"warnings": warnings}
@@ -228,7 +217,13 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
 
 def _dry_run(request: JobRequest, user: User) -> Response:
     answer = try_job(request, user=user, now=timezone.now())
-    return Response(ForecastSerializer(answer, context={"warnings": list(request.warnings)}).data)
+    return Response(
+        ForecastSerializer(answer, context={"warnings": _warnings_of(request, user)}).data
+    )
+
+
+def _warnings_of(request: JobRequest, user: User) -> list[str]:
+    return [*request.warnings, *(why_unreachable(user) if request.notify else [])]
 
 
 def _idempotency_key(request: Request) -> str:

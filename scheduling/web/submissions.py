@@ -17,12 +17,13 @@ from cluster.algorithms.inventory import (
     WHOLE_GPU,
 )
 from cluster.algorithms.names import MAX_NAME
-from cluster.engines.protocol import STANDARD_OUTPUT, ExecSpec
+from cluster.engines.protocol import STANDARD_OUTPUT, UNLIMITED, ExecSpec
 from cluster.formats.text import FormatError, Source
 from cluster.models import validate_name
 from people.web.fields import StrictSerializer, validated
 from scheduling.algorithms.jobs.arrays import Array
 from scheduling.algorithms.jobs.dependencies import parse_dependencies
+from scheduling.algorithms.jobs.occasions import Occasion, in_order
 from scheduling.algorithms.jobs.quorum import MAX_REPLICAS
 from scheduling.algorithms.jobs.tasks import (
     MAX_BANDWIDTH,
@@ -59,6 +60,18 @@ class NamesField(serializers.ListField):
         if isinstance(data, dict):
             data = [f"{key}={value}" for key, value in data.items()]
         return tuple(sorted(set(super().to_internal_value(data))))
+
+
+class NotifyField(serializers.ListField):
+    """A list of the occasions for a notice, read without repeats."""
+
+    child = serializers.ChoiceField(
+        in_order(list(Occasion)),
+        error_messages={"invalid_choice": f"Notices are for: {', '.join(Occasion)}."},
+    )
+
+    def to_internal_value(self, data: Any) -> Any:
+        return in_order(super().to_internal_value(data))
 
 
 class FiniteField(serializers.FloatField):
@@ -140,6 +153,13 @@ class SubmissionSerializer(StrictSerializer):
     )
     folder = VerbatimField(max_length=MAX_PATH)
     environment = serializers.DictField(child=VerbatimField())
+    umask = serializers.RegexField(
+        r"^0?[0-7]{3}$", error_messages={"invalid": "A umask is in octal, such as 077."}
+    )
+    stack_kib = serializers.IntegerField(
+        min_value=UNLIMITED, max_value=MAX_MEMORY_MIB * 1024, help_text="-1 is unlimited."
+    )
+    own_workers = serializers.BooleanField(help_text="Leave out RANK, LOCAL_RANK and WORLD_SIZE.")
     output = VerbatimField(max_length=MAX_PATH)
     error = VerbatimField(max_length=MAX_PATH)
     append = serializers.BooleanField()
@@ -155,6 +175,7 @@ class SubmissionSerializer(StrictSerializer):
     )
     begin = serializers.DateTimeField(help_text="Start no earlier than this.")
     hold = serializers.BooleanField()
+    notify = NotifyField(help_text="When its owner is told. By default, as their account says.")
 
     host_class = serializers.CharField(help_text=f"One of {', '.join(ClassType)}.")
     replicas = serializers.IntegerField(min_value=1, max_value=MAX_REPLICAS)

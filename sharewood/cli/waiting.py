@@ -23,29 +23,30 @@ def wait(jobs: Sequence[int], as_json: bool) -> None:
     """Wait until jobs have ended, and exit with the status of the first that did not complete."""
     server, statuses = Connection.current(), []
     for key in jobs:
-        job = until_ended(server, key)
+        job = watch(server, key, until=has_ended)
         if as_json:
             click.echo(json.dumps(job))
         statuses.append(exit_status(job))
     sys.exit(next(filter(None, statuses), 0))
 
 
-def until_ended(
-    server: Connection, key: int, after_each_look: Callable[[], None] = lambda: None
-) -> dict[str, Any]:
-    """Return the job once it has ended, and say why it waits. Sit out a server's restart."""
+def has_ended(job: dict[str, Any]) -> bool:
+    return job["state"] not in LIVE
+
+
+def watch(server: Connection, key: int, until: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
+    """Return the job once `until` holds, and say why it waits. Sit out a server's restart."""
     answered_at, said_code = None, ""
     while True:
         try:
             job = server.get(f"jobs/{key}/")
-            after_each_look()
+            if until(job):
+                return job
         except Unreachable:
             if answered_at is None or time.monotonic() - answered_at > MAX_OUTAGE_S:
                 raise
         else:
             answered_at = time.monotonic()
-            if job["state"] not in LIVE:
-                return job
             reason = job["reason"]
             if reason and reason["code"] not in (said_code, "next_cycle", "searching"):
                 said_code = reason["code"]

@@ -10,7 +10,7 @@ from cluster.engines.run_folder import RunFolder
 from cluster.models import Gpu, MachinePolicy, Node
 from cluster.selectors import local_engine, runs_folder
 from scheduling.models import Run
-from scheduling.selectors.jobs import log_of
+from scheduling.selectors.logs import log_of
 from scheduling.services.site.machine import register_this_machine
 from scheduling.services.site.watching import GpuMonitor
 from scheduling.web.placements import placements_state

@@ -42,6 +42,9 @@ ADDED_DEFAULTS: Final = (
     "notify=None",
     "excluded_nodes=()",
     "element=None",
+    "umask=''",
+    "stack_kib=0",
+    "own_workers=False",
 )
 
 
