@@ -105,7 +105,7 @@ groups.onclick = ({ target }) => {
 form.oninput = update;
 leadsTo(form, submit, refuse);
 
-show(ownControls(form), repeated ?? { notify: embedded("usual-notices") || [] });
+show(ownControls(form), repeated ?? { notify: embedded("usual-notices") });
 fill(groups, (repeated?.tasks ?? [undefined]).map((group) => groupFields(byId("group"), group)));
 showWhatApplies();
 forecast();

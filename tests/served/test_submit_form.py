@@ -73,16 +73,16 @@ def test_what_a_script_sets_is_shown_and_locked_until_its_lines_go(server, open_
 
 
 def test_the_newer_fields_are_sent_and_notices_only_when_they_differ(server, open_page):
+    server.call("PATCH", "me/", {"notify": ["fail"]}, "ann")
     page = open_page("ann", "/submit/", timezone_id="Asia/Tokyo")
     page.locator("summary").click()
     page.get_by_label("Not on nodes").fill("n1")
     page.get_by_label("Not before").fill("2099-01-01T09:00")
     page.get_by_label("Requeues at limit").fill("2")
-    fails = page.get_by_label("fails")
-    with page.expect_request(lambda sent: "notify" in (sent.post_data or "")) as differing:
-        fails.set_checked(is_wanted := not fails.is_checked())
-    assert ("fail" in differing.value.post_data_json["notify"]) == is_wanted
-    fails.set_checked(not is_wanted)
+    expect(page.get_by_label("fails")).to_be_checked()
+    page.get_by_label("ends").check()
+    expect(page.locator("#warnings")).not_to_be_empty()
+    page.get_by_label("ends").uncheck()
     with page.expect_request(lambda sent: "idempotency-key" in sent.headers) as usual:
         job = submitted(server, page)
     assert "notify" not in usual.value.post_data_json
@@ -91,6 +91,8 @@ def test_the_newer_fields_are_sent_and_notices_only_when_they_differ(server, ope
 
     page.goto(f"/submit/?again={job['id']}")
     expect(page.get_by_label("Not before")).to_have_value("2099-01-01T09:00")
+    page.get_by_label("fails").uncheck()
+    assert (job["notify"], submitted(server, page)["notify"]) == (["fail"], [])
 
 
 def test_a_repeat_keeps_whatever_the_form_cannot_show(server, open_page, tmp_path):

@@ -154,7 +154,7 @@ def test_a_partition_change_names_the_jobs_that_it_strands_and_loses_none(site):
     )
     said = "\n".join(map(str, reply.context["messages"]))
     assert f"that partition batch allows: job {long}." in said
-    assert f"at most 1 fit at once (partition batch): job {wide}." in said
+    assert f"at most 1 fits at once (partition batch): job {wide}." in said
     assert f"Left to run on, although on nodes that partition batch lacks: job {running}." in said
     site.run()
     assert site.states(running, long, wide) == ["running", "pending", "pending"]
