@@ -13,7 +13,7 @@ from notices.web import account as notices
 from notices.web.me import CallerView
 from people.web import account
 from people.web.tokens import OwnTokenView, TokenView
-from scheduling.web import monitoring, pages
+from scheduling.web import monitoring, pages, submit_page
 from scheduling.web.classes import HostClassesView, host_classes
 from scheduling.web.jobs_api import JobViewSet
 from scheduling.web.nodes_api import NodeViewSet
@@ -39,7 +39,8 @@ urlpatterns = [
     path("", pages.overview, name="overview"),
     path("queue/", pages.queue, name="queue"),
     path("jobs/<slug:job_id>/", pages.job, name="job"),
-    path("submit/", pages.submit, name="submit"),
+    path("submit/", submit_page.submit, name="submit"),
+    path("submit/script/", submit_page.script_fields, name="script_fields"),
     path("placements/", pages.placements, name="placements"),
     path("partitions/", partitions, name="partitions"),
     path("shares/", shares, name="shares"),

@@ -64,6 +64,11 @@ class Script:
             "notify": self._read("mail-type", self._occasions, None),
         }
 
+    def stated_settings(self) -> dict[str, Any]:
+        """Return the settings, less those that a script has without saying so."""
+        unsaid = Script(Source(self.source.name, "")).settings()
+        return {name: value for name, value in self.settings().items() if value != unsaid.get(name)}
+
     def folder(self) -> str:
         return self._read("chdir", str, "")
 

@@ -39,7 +39,7 @@ SUBJECTS = {
 UNFOLLOWED = (
     "Revision User User_groups User_user_permissions AuditEntry Edit ShareSample GpuTime"
     " NodeCredit MachinePolicy Retention JobShape Receipt UsageSample LoadSample PartitionRows"
-    " Delivery HistoryCursor Announcement"
+    " Delivery HistoryCursor Announcement KeptReply"
 )
 UNFOLLOWED_COLUMNS = {
     "charged_until",
