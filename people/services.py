@@ -17,12 +17,9 @@ from django.db import transaction
 from django.db.models import ProtectedError, QuerySet
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.crypto import salted_hmac
 from django.utils.http import urlsafe_base64_encode
 from django.utils.module_loading import import_string
-from knox.crypto import hash_token
 from knox.models import AuthToken
-from knox.settings import CONSTANTS
 
 from people.models import AuditEntry, User
 from people.selectors import active_admins, slurm_mode, why_login_stays, why_name_is_fixed
@@ -176,25 +173,10 @@ def user_named(name: str) -> User:
 
 
 @transaction.atomic
-def issue_token(
-    *, user: User, actor: User | None = None, days: int = TOKEN_DAYS, key: uuid.UUID | None = None
-) -> str:
-    """Make an API token. A repeat with the same random `key` gets the token of the first.
-
-    Only a token's hash is stored, so the token is derived from the key and the site's secret.
-    """
+def issue_token(*, user: User, actor: User | None = None, days: int = TOKEN_DAYS) -> str:
     _check_is_active(user)
-    token = salted_hmac(
-        "people.token", f"{user.pk} {key or uuid.uuid4()}", algorithm="sha256"
-    ).hexdigest()
-    if not AuthToken.objects.filter(digest=(digest := hash_token(token))).exists():
-        expiry, token_key = (
-            timezone.now() + timedelta(days=days),
-            token[: CONSTANTS.TOKEN_KEY_LENGTH],
-        )
-        AuthToken(user=user, digest=digest, token_key=token_key, expiry=expiry).save()
-        summary = f"Issued an API token to {user}, for {days} days."
-        audit(actor=actor, subject="people", summary=summary)
+    _, token = AuthToken.objects.create(user, timedelta(days=days))
+    audit(actor=actor, subject="people", summary=f"Issued an API token to {user}, for {days} days.")
     return token
 
 

@@ -1,6 +1,5 @@
 """Logging in, and each person's own password and tokens."""
 
-import uuid
 from typing import Any, Final
 
 from django.conf import settings
@@ -75,7 +74,7 @@ def account(request: HttpRequest, cards: dict[str, Any]) -> HttpResponse:
         # A cookie carries it to the next page, as the session would put it in the database.
         reply.set_signed_cookie(
             NEW_TOKEN_COOKIE,
-            issue_token(user=user, actor=user, key=_form_key(posted["issue"])),
+            issue_token(user=user, actor=user),
             salt=str(user.pk),
             max_age=NEW_TOKEN_KEPT_S,
             path=request.path,
@@ -84,14 +83,6 @@ def account(request: HttpRequest, cards: dict[str, Any]) -> HttpResponse:
             samesite="Strict",
         )
     return reply
-
-
-def _form_key(text: Any) -> uuid.UUID | None:
-    """Return the key that the page gave a button, by which a second press is known."""
-    try:
-        return uuid.UUID(text)
-    except ValueError:
-        return None
 
 
 def _change_password(request: HttpRequest, form: PasswordChangeForm) -> None:
@@ -115,7 +106,6 @@ def account_page(
         "form": form,
         "tokens": working_tokens(user),
         "token_days": TOKEN_DAYS,
-        "token_form_key": uuid.uuid4(),
         "new_token": request.get_signed_cookie(
             NEW_TOKEN_COOKIE, None, salt=str(user.pk), max_age=NEW_TOKEN_KEPT_S
         ),

@@ -149,6 +149,7 @@ def test_a_stranger_gets_only_the_login_and_the_health_check(site):
         assert client.get(f"/api/v1/{route}").status_code == 401
     for page in ("/", "/queue/", "/jobs/1/", "/submit/", "/placements/", "/shares/", "/admin/"):
         assert "login" in client.get(page).url
+    site.run()
     assert client.get("/healthz").json()["status"] == "ok"
     assert client.get("/healthz", headers={"Host": "elsewhere.example"}).status_code == 400
 

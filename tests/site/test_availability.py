@@ -128,11 +128,11 @@ def check_against_stored_rows(site, listed):
                 assert site.states(gpu["reserved_for"]) == ["pending"]
 
 
-def check_totals(site, listed):
+def check_totals(site, listed, partitions_page):
     gpus = [gpu for node in listed.values() for gpu in node["gpus"]]
     free = sum(gpu["free_milli"] for gpu in gpus) / 1000
     overview = re.search(r'id="figure-free"[^>]*><b>([\d.]+)', page(site, "/"))[1]
-    partitions = re.search(r"([\d.]+) of 16<", page(site, "/partitions/"))[1]
+    partitions = re.search(r"([\d.]+) of 16<", partitions_page)[1]
     metrics = sum(
         sample.value
         for family in text_string_to_metric_families(page(site, "/metrics"))
@@ -153,7 +153,7 @@ def test_every_page_and_the_api_agree_on_each_gpu(site):
         disturb(site, rng, names)
         listed, drawn, strips = nodes(site), placements_state()["nodes"], page(site, "/partitions/")
         check_against_stored_rows(site, listed)
-        check_totals(site, listed)
+        check_totals(site, listed, strips)
         for name, node in listed.items():
             said = [(gpu["state"], gpu["reason"], gpu["reserved_for"]) for gpu in node["gpus"]]
             assert drawn[name]["statuses"] == said
