@@ -82,10 +82,13 @@ def _held_or_dependent() -> dict[int, Reason]:
 
 @per_revision(JOBS)
 def _begin_times() -> dict[int, datetime]:
-    deferred = Job.objects.filter(state=State.PENDING, begin_at__isnull=False)
+    deferred = Job.objects.filter(HAS_YET_TO_START, begin_at__isnull=False)
     return {job: at for job, at in deferred.values_list("id", "begin_at") if at}
 
 
 def _deferral(begin_at: datetime) -> Reason:
-    when = f"{timezone.localtime(begin_at):%b %d, %H:%M %Z}"
-    return Reason("begin_time", f"It is not to start before {when}.")
+    return Reason("begin_time", f"It is not to start before {in_site_time(begin_at)}.")
+
+
+def in_site_time(moment: datetime) -> str:
+    return f"{timezone.localtime(moment):%Y-%m-%d %H:%M:%S %Z}"

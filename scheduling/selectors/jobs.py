@@ -18,6 +18,7 @@ from live.arrays import from_blob
 from live.revisions import per_revision
 from people.models import User
 from scheduling.algorithms import wording
+from scheduling.algorithms.jobs.arrays import Array
 from scheduling.algorithms.jobs.dependencies import LABEL
 from scheduling.algorithms.jobs.effects import USUAL_CAUSES, JobStatus
 from scheduling.algorithms.jobs.lifecycle import LIVE, Event, State
@@ -143,9 +144,12 @@ def job_labelled(label: str) -> Job:
     lookup = {"parent": job, "index": index} if index else {"id": job}
     if found := jobs_in_full().filter(**lookup).first():
         return found
-    raise Http404(
-        f"Job {job} has not issued a member {index}." if index else f"There is no job {job}."
-    )
+    parent = Job.objects.filter(id=job, state__in=LIVE).exclude(array="").first() if index else None
+    if parent and int(index) in Array.parse(parent.array):
+        raise Http404(
+            f"Element {label} joins the queue shortly before it starts. Use job {job} until then."
+        )
+    raise Http404(f"There is no job {label}.")
 
 
 def busy_associations() -> set[int]:
@@ -190,9 +194,20 @@ def may_control(user: User, job: Job) -> bool:
 
 
 def warnings_for(job: Job) -> list[str]:
-    """Return warnings about a pin that has no node, and about GPUs that the job leaves idle."""
+    """Return warnings about the job's pin, its time limit and GPUs that it leaves idle."""
     warnings = PinRules(current_tree()).warnings_for(job)
+    if job.state == State.PENDING:
+        warnings += _warnings_about_limit(job)
     if job.is_live and job.run and job.run.idle_gpus:
         idle = wording.listed(list(map(str, job.run.idle_gpus)))
         warnings.append(f"It holds GPU {idle}, but is not using it.")
     return warnings
+
+
+def _warnings_about_limit(job: Job) -> list[str]:
+    spec = job.exec_spec
+    if job.time_limit_s is None and (spec.warning_signal or job.timeout_requeues):
+        return ["It has no time limit, so it is neither warned of one nor requeued at one."]
+    if job.time_limit_s and spec.warning_signal and spec.warning_s >= job.time_limit_s:
+        return ["Its warning signal is due as soon as it starts, and may kill it."]
+    return []

@@ -2,8 +2,11 @@
 
 from typing import Final
 
+from django.db.models import Q
+
 from cluster.engines.run_folder import LogPart, RunFolder
 from cluster.selectors import runs_folder
+from scheduling.algorithms.jobs.lifecycle import FAILURES
 from scheduling.algorithms.jobs.quorum import Verdict
 from scheduling.models import Job, Run
 
@@ -13,14 +16,17 @@ MAX_LOG_BYTES: Final = 4 * 2**20
 def logged_run(job: Job) -> Run | None:
     """Return the run whose log stands for the job: its latest.
 
-    For an array or a verified job, it is that of the first valid replica, or else of the first
-    member that has run.
+    For an array or a verified job, it is that of the first member that has run. A valid replica
+    comes before the others, and so does an element that has made its array fail.
     """
     if job.kind == Job.Kind.PLAIN:
         return job.runs.last()
     members = job.members.filter(attempts__gt=0).order_by("index")
-    first_valid = members.filter(verdict=Verdict.VALID).first() if job.replicas else None
-    return logged_run(member) if (member := first_valid or members.first()) else None
+    telling = (
+        Q(state__in=FAILURES) if job.array and job.state in FAILURES else Q(verdict=Verdict.VALID)
+    )
+    member = members.filter(telling).first() or members.first()
+    return logged_run(member) if member else None
 
 
 def log_of(run: Run | None, *, limit: int = MAX_LOG_BYTES, offset: int | None = None) -> LogPart:

@@ -10,7 +10,7 @@ from scheduling.services.jobs.changes import Changes
 from scheduling.services.jobs.requests import JobRequest
 from scheduling.web.submissions import SubmissionSerializer, request_from
 
-CHANGEABLE: Final = ("time_limit_s", "tasks", "partition", "dependency", "name", "nice")
+CHANGEABLE: Final = ("time_limit_s", "tasks", "partition", "dependency", "name", "nice", "begin")
 # What a batch script's lines gave, which another command must not inherit.
 FROM_SCRIPT: Final = ("ranks", "cpus_per_rank", "gpus_per_rank")
 
@@ -30,7 +30,9 @@ class JobChangeSerializer(OverridesSerializer):
 
 
 class ResubmissionSerializer(OverridesSerializer):
-    failed_only = serializers.BooleanField(help_text="Of an array, the elements that failed.")
+    failed_only = serializers.BooleanField(
+        help_text="Of an array, the elements that did not complete."
+    )
     take_dependants = serializers.BooleanField(
         help_text="Your jobs that wait for the old job wait for the new one instead."
     )
@@ -44,6 +46,7 @@ def changes_from(given: Mapping[str, Any]) -> Changes:
         "after": (),
         "name": JobRequest.name,
         "nice": 0,
+        "begin": None,
     }
     changes = {
         "after" if name == "dependency" else name: given[name]

@@ -17,6 +17,7 @@ from people.selectors import why_unreachable
 from people.web.access import user_of
 from people.web.fields import AnyAccept, validated
 from scheduling.algorithms.jobs.dependencies import why_blocked
+from scheduling.algorithms.jobs.lifecycle import PLACED
 from scheduling.models import STATES, Job
 from scheduling.selectors.blocks import awaited_states
 from scheduling.selectors.jobs import job_labelled, jobs_in_full, may_read, stored_queue
@@ -131,6 +132,8 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
             warnings = change_limit(job, changes, actor=actor, now=now).warnings
         else:
             change_waiting_job(job, changes, actor=actor, now=now)
+            if job.members.filter(state__in=PLACED).exists():
+                warnings = [f"Its running elements are as they were. Name one as {job.pk}_N."]
         return Response(self._described(self.get_object(), warnings))
 
     @extend_schema(parameters=[KEY], request=BatchSerializer, responses={201: BatchSerializer})
@@ -190,6 +193,10 @@ class JobViewSet(viewsets.ReadOnlyModelViewSet):
         job = resubmit_job(old, again, now=timezone.now(), key=key, take_dependants=takes)
         blocked = why_blocked(awaited_states(again.after).items())
         warnings = [*_warnings_of(again, old.user), *([blocked.text] if blocked else [])]
+        if takes and not job.dependants.exists():
+            warnings.append(
+                f"No job of yours waits for job {old.label}. An earlier repeat may have taken them."
+            )
         return Response(self._described(job, warnings), status.HTTP_201_CREATED)
 
     @extend_schema(responses=UsageSampleSerializer(many=True))

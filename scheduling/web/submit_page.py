@@ -17,14 +17,17 @@ from fairshare.selectors.standing import current_tree
 from people.models import User
 from people.web.access import user_of
 from people.web.fields import validated
-from scheduling.algorithms.jobs.arrays import FAILURES
 from scheduling.algorithms.jobs.dependencies import why_blocked
 from scheduling.formats.sbatch import Script
 from scheduling.models import Job
 from scheduling.selectors.blocks import awaited_states, waiting_for
 from scheduling.selectors.jobs import job_labelled
 from scheduling.services.jobs.requests import JobRequest
-from scheduling.services.jobs.resubmission import replaced_by_repeat, request_to_repeat
+from scheduling.services.jobs.resubmission import (
+    elements_to_redo,
+    replaced_by_repeat,
+    request_to_repeat,
+)
 from scheduling.web.submissions import TaskGroupSerializer
 
 
@@ -75,7 +78,7 @@ def _repeat_context(job: Job, user: User) -> dict[str, Any]:
         "arguments": shlex.join(request.exec_spec.arguments),
         "fields": _form_fields(request),
         "blocked": why_blocked(awaited_states(request.after).items()),
-        "failed": old.members.filter(state__in=FAILURES).count() if old.array else 0,
+        "failed": len(elements_to_redo(old)) if old.array else 0,
         "dependants": 0 if old.is_live else waiting_for(old).values("job").distinct().count(),
     }
 

@@ -51,7 +51,9 @@ def update(job: int, yes: bool, as_json: bool, **options: Any) -> None:
 
 @click.command()
 @click.argument("job", type=JobId())
-@click.option("--failed", "failed_only", is_flag=True, help="Only an array's failed elements.")
+@click.option(
+    "--failed", "failed_only", is_flag=True, help="Only the elements that did not complete."
+)
 @click.option(
     "--take-dependants", is_flag=True, help="Your jobs that wait for it, wait for the new one."
 )

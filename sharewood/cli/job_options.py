@@ -135,12 +135,6 @@ queue_options = _all_of(
     click.option("--partition", "-p"),
     click.option("--nice", type=int),
     click.option("--dependency", "-d", metavar="afterok:ID", help="Or afterany, or afternotok."),
-    click.option("--dry-run", is_flag=True, help="Only say what would happen."),
-)
-
-submission_options = _all_of(
-    click.option("--account", "-A"),
-    click.option("--qos", "-q"),
     click.option(
         "--begin",
         "-b",
@@ -148,6 +142,12 @@ submission_options = _all_of(
         metavar="TIME",
         help="No earlier than now+2h, 22:00, tomorrow or a date.",
     ),
+    click.option("--dry-run", is_flag=True, help="Only say what would happen."),
+)
+
+submission_options = _all_of(
+    click.option("--account", "-A"),
+    click.option("--qos", "-q"),
     click.option("--retries", type=int, help="Run again this often if it fails."),
     click.option(
         "--requeue-on-timeout",

@@ -44,20 +44,31 @@ function namedGroupFields(group) {
   return fieldset;
 }
 
-export async function openChange(id) {
-  job = await api("GET", `jobs/${id}/`);
+function showJob(latest) {
+  job = latest;
   fill(byId("change-groups"), job.tasks.map(namedGroupFields));
   show(ownControls(form), { ...job, dependency: job.dependencies.join(",") });
   byId("while-waiting").hidden = isRunning();
   showOutcome(null);
+}
+
+export async function openChange(id) {
+  showJob(await api("GET", `jobs/${id}/`));
   dialog.showModal();
 }
+
+const changeCount = ({ history }) => history.filter(({ event }) => event === "changed").length;
 
 async function submit(event) {
   event.preventDefault();
   const body = changes();
   save.disabled = true;
   try {
+    const latest = await api("GET", `jobs/${job.id}/`);
+    if (changeCount(latest) !== changeCount(job)) {
+      showJob(latest);
+      return say("warn", "It was changed meanwhile, so nothing was saved. This is how it is now.");
+    }
     // Whoever may delay others must first have been shown whom.
     if (job.kind === "plain" && "time_limit_s" in body) {
       const seen = shownObjections;

@@ -55,3 +55,16 @@ def test_a_waiting_job_is_changed_and_an_admin_sees_whom_an_extension_delays(ser
     assert server.job(first)["time_limit_s"] == 900
     page.get_by_role("button", name="Change anyway").click()
     expect(page.locator("#details")).to_contain_text("1 hour and 15 minutes")
+
+
+def test_an_open_dialog_does_not_undo_a_change_made_meanwhile(server, open_page):
+    job = server.submit("ann", [{"gpus": 3}], hold=True)
+    page = open_page("ann", f"/jobs/{job}/")
+    page.locator("#change").click()
+    page.get_by_label("Cores each").fill("2")
+    expect(page.locator("#change-verdict")).to_contain_text("Would wait")
+    server.call("PATCH", f"jobs/{job}/", {"tasks": [{"gpus": 1}]})
+    page.locator("#save-change").click()
+    expect(page.locator("#change-verdict")).to_contain_text("changed meanwhile")
+    expect(page.get_by_label("GPUs each")).to_have_value("1")
+    assert server.job(job)["tasks"][0]["gpus"] == 1

@@ -126,7 +126,7 @@ def test_a_repeat_can_redo_the_failed_elements_and_take_the_dependants(server, o
     dependant = server.submit("ann", [{"gpus": 1}], dependency=f"afterok:{array}")
     assert server.ended(array)["tally"] == {"completed": 2, "failed": 1}
     page = open_page("ann", f"/submit/?again={array}")
-    page.get_by_label("Only the failed elements (1)").check()
+    page.get_by_label("Only the elements that did not complete (1)").check()
     page.get_by_label("My jobs that wait for it wait for the new one (1)").check()
     new = submitted(server, page)
     assert new["array"] == "2"

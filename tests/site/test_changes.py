@@ -220,3 +220,10 @@ def test_taking_the_advice_gives_a_start_no_later_than_promised(site, seed):
                 taken["later" if promised else "now"] += 1
                 break
     assert min(taken["now"], taken["later"]) >= 1
+
+
+def test_a_time_to_begin_can_be_dropped(site):
+    job = site.submit("ann", begin="2100-01-01T00:00:00Z")
+    assert "→ any time" in site.change("ann", job, begin=None).json()["history"][-1]["cause"]
+    site.run()
+    assert site.states(job) == ["running"]

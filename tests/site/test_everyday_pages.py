@@ -87,7 +87,7 @@ def test_a_repeat_is_offered_only_the_choices_that_apply(site):
     site.run()
     site.run(10)
     page = words(site, f"/submit/?again={job}")
-    assert "failed elements" not in page
+    assert "did not complete" not in page
     assert "wait for it" not in page
 
 

@@ -2,6 +2,7 @@
 
 from cluster.engines.protocol import Ending, Outcome
 from scheduling.models import Job, Run
+from scheduling.selectors.logs import logged_run
 
 
 def again(site, job, key="", **body):
@@ -164,3 +165,32 @@ def test_cancelled_elements_that_were_never_issued_are_accounted_for(site):
     page = site.client("ann").get(f"/jobs/{array}/?state=cancelled").text
     assert "6 cancelled" in page
     assert "4 more never got as far as the queue" in page
+
+
+def test_redoing_a_cancelled_array_leaves_no_element_out(site):
+    array = site.submit("ann", array="1-6%1", duration_s=10)
+    site.run()
+    site.run(10)
+    act(site, "ann", array, "cancel")
+    site.run(1)
+    site.run(1)
+    assert again(site, array, failed_only=True).json()["array"] == "2-6%1"
+
+
+def test_taking_dependants_that_an_earlier_repeat_has_taken_gives_a_warning(site):
+    job = timed_out(site)
+    site.submit("ann", dependency=f"afterok:{job}")
+    first, second = (again(site, job, take_dependants=True).json()["warnings"] for _ in range(2))
+    assert (first, "An earlier repeat" in second[0]) == ([], True)
+
+
+def test_a_failed_array_stands_for_its_first_failed_element(site):
+    assert logged_run(Job.objects.get(pk=array_with_failures(site, 3, 5))).job.index == 3
+
+
+def test_an_element_that_is_not_issued_yet_is_told_from_one_that_never_will_be(site):
+    array = site.submit("ann", array="1-3%1")
+    site.run()
+    assert "joins the queue shortly" in act(site, "ann", f"{array}_3", "cancel").text
+    assert f"no job {array}_4" in act(site, "ann", f"{array}_4", "cancel").text
+    assert "running elements are as they were" in site.change("ann", array, nice=1).text

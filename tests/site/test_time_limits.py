@@ -2,6 +2,7 @@
 
 import pytest
 
+from cluster.engines.protocol import Ending, Outcome
 from people.models import AuditEntry
 from scheduling.models import Run
 
@@ -119,3 +120,30 @@ def test_a_job_is_requeued_at_its_limit_as_often_as_it_asked(site):
         "timeout",
         ["timed out"] * 3,
     )
+
+
+@pytest.mark.parametrize(
+    ("after_s", "outcome", "state"),
+    [
+        (95, Outcome.FAILED, "running"),
+        (50, Outcome.FAILED, "failed"),
+        (95, Outcome.SUCCEEDED, "completed"),
+    ],
+)
+def test_a_job_that_gives_up_on_its_warning_is_requeued_too(site, after_s, outcome, state):
+    limit = {"time_limit_s": 100, "warning_signal": "USR1", "warning_s": 10}
+    job = site.submit("ann", duration_s=999, requeue_on_timeout=1, **limit)
+    site.run()
+    site.run(after_s)
+    run = Run.objects.get().pk
+    site.engine("simulated")._ended[run] = Ending(run, site.now.timestamp(), outcome)
+    site.run()
+    assert site.states(job) == [state]
+
+
+@pytest.mark.parametrize(
+    ("limit_s", "words"), [(None, "no time limit"), (120, "as soon as it starts")]
+)
+def test_a_warning_signal_that_cannot_work_is_pointed_out(site, limit_s, words):
+    job = site.submit("ann", time_limit_s=limit_s, warning_signal="USR1", warning_s=300)
+    assert words in site.job(job)["warnings"][0]

@@ -136,19 +136,19 @@ def effects_of_suspensions(
     return effects
 
 
-def effect_of_ending(ending: Ending, job: int, status: JobStatus) -> RunEnded:
+def effect_of_ending(
+    ending: Ending, job: int, status: JobStatus, was_warned: bool = False
+) -> RunEnded:
     """End the job with its run, or have it wait for another.
 
     A lost run costs no retry if the job may be requeued. A time limit would only be reached
-    again, so that is no cause for a retry, and has an allowance of its own.
+    again, so that is no cause for a retry, and has an allowance of its own. A failure after the
+    warning of the limit counts as reaching it, since that is how programs stop at a checkpoint.
     """
     state, outcome = status.state, ending.outcome
     cause = ending.cause or USUAL_CAUSES[outcome]
-    if (
-        outcome is Outcome.TIMED_OUT
-        and status.timeout_requeues_left > 0
-        and allows(state, Event.RETRY)
-    ):
+    is_out_of_time = outcome is Outcome.TIMED_OUT or (was_warned and outcome is Outcome.FAILED)
+    if is_out_of_time and status.timeout_requeues_left > 0 and allows(state, Event.RETRY):
         again = Transition(job, state, Event.RETRY, ending.at, f"{cause} It will run again.")
         return RunEnded(ending, again, spends_timeout_requeue=True)
     is_requeued = outcome is Outcome.LOST and status.may_requeue

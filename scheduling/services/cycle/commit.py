@@ -1,12 +1,13 @@
 """Storing effects. Each transaction reads the facts afresh, and `effects.py` decides on them."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from django.db import transaction
 from django.db.models import F
 
 from cluster.engines.protocol import Ending, Outcome
+from cluster.engines.warning import is_warning_due
 from cluster.selectors import current_cluster
 from live.revisions import bump
 from scheduling.algorithms.jobs.billing import rates_of
@@ -79,8 +80,11 @@ def commit_endings(endings: Sequence[Ending]) -> None:
     live = Run.objects.filter(id__in=[ending.run_id for ending in endings], ended_at=None)
     job_of = dict(live.values_list("id", "job_id"))
     statuses = job_statuses(job_of.values())
+    may_go_on = live.filter(job__timeout_requeues__gt=0).select_related("job__parent").in_bulk()
     ended = [
-        effect_of_ending(ending, job, statuses[job])
+        effect_of_ending(
+            ending, job, statuses[job], _was_warned(may_go_on.get(ending.run_id), ending)
+        )
         for ending in endings
         if (job := job_of.get(ending.run_id))
     ]
@@ -100,6 +104,14 @@ def commit_endings(endings: Sequence[Ending]) -> None:
     grant_node_credit(Run.objects.filter(id__in=job_of, outcome=Outcome.SUCCEEDED, digest=""))
     Allocation.objects.filter(run__in=job_of).update(node=None)
     record_transitions([effect.transition for effect in ended])
+
+
+def _was_warned(run: Run | None, ending: Ending) -> bool:
+    """Say whether the run lasted until its warning signal was due."""
+    if not (run and run.job.time_limit_s):
+        return False
+    ran_s = run.active_s(datetime.fromtimestamp(ending.at, UTC))
+    return is_warning_due(run.job.exec_spec, run.job.time_limit_s - ran_s)
 
 
 def _store_changes(changed: Sequence[RunChanged]) -> None:

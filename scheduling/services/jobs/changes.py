@@ -15,6 +15,7 @@ from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.dependencies import After
 from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.models import Dependency, Job
+from scheduling.selectors.blocks import in_site_time
 from scheduling.selectors.jobs import may_read
 from scheduling.selectors.what_if import Forecast, forecast_of_dry_run
 from scheduling.services.jobs.admission import Admission
@@ -32,7 +33,7 @@ Changes = Mapping[str, Any]
 
 # What a change may alter in a job, and so in its waiting members.
 CHANGEABLE: Final = (
-    *("name", "nice", "time_limit_s", "duration_s"),
+    *("name", "nice", "time_limit_s", "duration_s", "begin_at"),
     *("shape_id", "partition_id", "association_id", "qos_id"),
 )
 
@@ -138,6 +139,7 @@ def _differences(job: Job, changed: Job, after: Sequence[After]) -> list[str]:
             "time limit": limit_in_words(one.time_limit_s),
             "dependency": ",".join(map(str, dependencies)) or "none",
             "nice": str(one.nice),
+            "begin": in_site_time(one.begin_at) if one.begin_at else "any time",
         }
 
     old, new = in_words(job, list(job.dependencies.all())), in_words(changed, after)

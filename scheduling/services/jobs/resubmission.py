@@ -8,7 +8,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from people.models import User
 from scheduling.algorithms.jobs.arrays import Array
 from scheduling.algorithms.jobs.dependencies import CONDITIONS
-from scheduling.algorithms.jobs.lifecycle import FAILURES, Event
+from scheduling.algorithms.jobs.lifecycle import ENDED, Event, State
 from scheduling.models import Job
 from scheduling.selectors.blocks import awaited_states
 from scheduling.services.jobs.dependencies import hand_over_dependants
@@ -32,7 +32,7 @@ def request_to_repeat(job: Job, *, user: User, failed_only: bool = False) -> Job
     unmet = [after for after, state in states if state not in CONDITIONS[after.condition]]
     request = replace(request, after=unmet)
     if failed_only:
-        return replace(request, array=_failed_elements(job))
+        return replace(request, array=_array_to_redo(job))
     return replace(request, array=str(job.index)) if job.parent and original.array else request
 
 
@@ -57,12 +57,26 @@ def resubmit_job(
     return submit_jobs([request], user=job.user, now=now, key=key, once_stored=link)[0]
 
 
-def _failed_elements(job: Job) -> str:
+def elements_to_redo(job: Job) -> list[int]:
+    """Return the indexes of the array's elements that can no longer complete.
+
+    Cancelled ones count, or a job that waits for the new array would run on a part of the results.
+    """
+    if job.is_live:
+        ended = job.members.filter(state__in=ENDED).exclude(state=State.COMPLETED)
+        return [index or 0 for index in ended.values_list("index", flat=True)]
+    completed = set(job.members.filter(state=State.COMPLETED).values_list("index", flat=True))
+    return [
+        index for span in Array.parse(job.array).ranges for index in span if index not in completed
+    ]
+
+
+def _array_to_redo(job: Job) -> str:
     if not job.array:
         raise ValidationError({"failed_only": f"Job {job.label} is not an array."})
-    if not (failed := job.members.filter(state__in=FAILURES).values_list("index", flat=True)):
+    if not (indexes := elements_to_redo(job)):
         raise ValidationError({"failed_only": f"No element of job {job.pk} has failed."})
     try:
-        return Array.parse(job.array).narrowed_to(index or 0 for index in failed)
+        return Array.parse(job.array).narrowed_to(indexes)
     except ValueError as error:
         raise ValidationError({"failed_only": f"They are too scattered: {error}."}) from None
