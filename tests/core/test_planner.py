@@ -114,7 +114,7 @@ def test_priority_is_the_weighted_factors_less_nice():
         ),
         ({"cpu_milli": 60_000}, {"gpus": 1, "cpu_milli": 8000}, "cores_busy", "is 4 cores"),
         ({"memory_mib": 61440}, {"memory_mib": 8192}, "memory_busy", "is 4 GiB"),
-        ({"gpus": 3}, {"gpus": 2, "size": 4}, "no_room", "room for 2 now"),
+        ({"gpus": 3}, {"gpus": 2, "size": 4}, "no_room", "room for only 2 of its tasks"),
         ({}, {"gpus": 8, "size": 2}, "nodes_down", "It waits for b (down)"),
         ({}, {"gpus": 9}, "cannot_run", "the largest has 8"),
     ],

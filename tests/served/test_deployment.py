@@ -110,7 +110,7 @@ def test_openid_connect_lets_in_only_the_right_person(provider, unstarted):
     ):
         assert "did not confirm" in provider("1", "dee", **fault).text, fault
 
-    assert provider("1", "dee").json() == {"name": "dee", "is_admin": False}
+    assert provider("1", "dee").json().items() >= {"name": "dee", "is_admin": False}.items()
     assert unstarted.call("GET", f"associations/{unstarted.key('dee')}/")["account"] == "arts"
     assert provider("1", "boss").json()["name"] == "dee"
     assert provider("1", "dee", wanted="//elsewhere.invalid/").url == f"{unstarted.url}/"

@@ -99,7 +99,9 @@ def test_a_job_that_runs_as_its_user_cannot_touch_what_is_not_theirs(blank, open
     (open_folder / "through").symlink_to(home)
     for output in ("planted", "through/secret_key"):
         job = server.submit("ann", [{}], command="echo gone", output=output, **where)
-        assert "cannot be written" in server.ended(job)["reason"]["text"]
+        assert server.ended(job)["reason"]["text"] == "It failed."
+        own_view = server.call("GET", f"jobs/{job}/", user="ann")
+        assert "cannot be written" in own_view["reason"]["text"]
     assert (home / "secret_key").read_text() == key
 
 

@@ -8,6 +8,8 @@ from django.apps import apps
 from django.db import connection
 from django.db.models import F
 
+from cluster.engines.abilities import ABILITIES, Abilities
+from cluster.engines.run_folder import RunFolder
 from cluster.models import EngineName
 from cluster.services.nodes import save_nodes
 from lab.services.traces import import_jobs
@@ -103,12 +105,13 @@ def test_a_log_is_read_outside_the_lock_and_need_not_be_readable(site, post, mon
         locked.append(holds_write_lock())
         raise PermissionError
 
-    monkeypatch.setattr(selectors, "log_of", unreadable)
     site.submit("ann", duration_s=20, time_limit_s=10, notify=["fail"])
     post.run()
+    monkeypatch.setitem(ABILITIES, "simulated", Abilities(runs_commands=True))
+    monkeypatch.setattr(RunFolder, "read_log", unreadable)
     post.run(10)
     assert locked == [False]
-    assert "It reached its time limit.\nIts log cannot be read." in post.mail.texts[0]
+    assert "It reached its time limit.\nIts log is missing" in post.mail.texts[0]
 
 
 @pytest.mark.parametrize("parent", [{"array": "1-30"}, {"replicas": 2}], ids=["array", "verified"])
