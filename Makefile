@@ -8,7 +8,7 @@ demo: .venv/installed
 
 # One more worker than a small machine has cores, as many tests wait for real processes.
 test: lint
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 test-postgresql: .venv/installed
 	SHAREWOOD_TEST_DATABASE=postgresql $(BIN)/pytest -n 2 --dist loadfile tests/site tests/served tests/slurm

@@ -47,3 +47,9 @@ def postgres():
 def database():
     """Of a served site. A test may parametrize it."""
     return os.environ.get("SHAREWOOD_TEST_DATABASE", "sqlite")
+
+
+def pytest_collection_modifyitems(items):
+    """Hands out the slow files first, so that the workers finish together."""
+    slowest_first = {"slurm": 0, "served": 1, "site": 2}
+    items.sort(key=lambda item: slowest_first.get(item.path.parent.name, len(slowest_first)))

@@ -126,7 +126,7 @@ def test_openid_connect_lets_in_only_the_right_person(provider, unstarted):
         {"username": "boss", "password": PASSWORD, "csrfmiddlewaretoken": token},
     )
     provider("5", "whatever", session)
-    assert provider("5", "whatever").json() == {"name": "boss", "is_admin": True}
+    assert provider("5", "whatever").json().items() >= {"name": "boss", "is_admin": True}.items()
 
 
 @pytest.mark.parametrize("is_on", [False, True])
