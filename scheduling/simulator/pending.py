@@ -8,7 +8,7 @@ from collections import Counter
 
 import numpy as np
 
-from cluster.algorithms.inventory import Floats, Ints, Mask
+from cluster.algorithms.inventory import Ints, Mask
 from scheduling.algorithms import reasons
 from scheduling.algorithms.jobs.tasks import Shape, Totals, totals
 from scheduling.algorithms.jobs.waiting import WaitingJob
@@ -21,6 +21,7 @@ from scheduling.algorithms.priority import (
     weighted_factors,
 )
 from scheduling.algorithms.snapshot import Snapshot
+from scheduling.simulator.usage import UsageAccounts
 
 
 class PendingQueue:
@@ -65,12 +66,15 @@ class PendingQueue:
         """Note that the room has changed, so the next cycle cannot be skipped."""
         self._front = None
 
-    def in_order(self, fairshare: Floats, now: float) -> Ints:
+    def in_order(self, accounts: UsageAccounts, now: float) -> Ints:
         """Return the waiting rows in the order of the queue."""
         if (rows := self._waiting_rows) is None:
             rows = self._waiting_rows = self._is_waiting.nonzero()[0]
             self._waiting_inputs = PriorityInputs._make([column[rows] for column in self._inputs])
-        inputs, of_jobs = self._waiting_inputs, fairshare[self._tree_positions[rows]]
+        # Ranking the users is a fifth of a quiet replay, and a lone job needs none.
+        if len(rows) == 1:
+            return rows
+        inputs, of_jobs = self._waiting_inputs, accounts.fairshare[self._tree_positions[rows]]
         factors = weighted_factors(inputs, of_jobs, now, self._policy)
         return rows[sort_order(inputs, priority_of(inputs, factors))]
 

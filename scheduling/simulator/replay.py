@@ -139,7 +139,7 @@ class Replay:
         """Run one cycle, unless it could decide nothing. Say whether another is due at once."""
         slice_ends_at, has_more = self._update_suspensions(), False
         if self._pending:
-            order = self._pending.in_order(self._accounts.fairshare, self.now)
+            order = self._pending.in_order(self._accounts, self.now)
             if not self._pending.can_skip_cycle(order, free := self._free()):
                 planner = Planner(snapshot := self._cycle_snapshot())
                 self._pending.offer_to(planner, order, free)
