@@ -196,12 +196,13 @@ def run_until_started(site, job):
     return datetime.fromisoformat(runs[0]["started_at"])
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_taking_the_advice_gives_a_start_no_later_than_promised(site, seed):
+@pytest.mark.parametrize(("seed", "ranks_move"), [(0, False), (1, False), (2, False), (3, True)])
+def test_taking_the_advice_gives_a_start_no_later_than_promised(site, seed, ranks_move):
     site.add_nodes("name,cpus,memory_mib,gpus,gpu_model,partitions\ns1,32,65536,4,T4,spare\n")
     site.limit("arts", GrpTRES="gres/gpu=8")
-    # “If nothing else changes”: usage would otherwise reorder the queue as time passes.
-    site.set(PriorityPolicy, fairshare=0)
+    # Where usage reorders the queue as time passes, only a start at once can be promised.
+    if not ranks_move:
+        site.set(PriorityPolicy, fairshare=0)
     rng, taken = random.Random(seed), Counter()
     for _ in range(10):
         for _ in range(rng.randint(3, 6)):
@@ -209,7 +210,8 @@ def test_taking_the_advice_gives_a_start_no_later_than_promised(site, seed):
         site.run()
         waiting = list(Job.objects.filter(state="pending"))
         for job in rng.sample(waiting, min(4, len(waiting))):
-            if suggestion := site.get(f"jobs/{job.pk}/explanation/")["suggestion"]:
+            suggestion = site.get(f"jobs/{job.pk}/explanation/")["suggestion"]
+            if suggestion and not (ranks_move and suggestion["estimated_start"]):
                 promised = suggestion["estimated_start"]
                 deadline = datetime.fromisoformat(promised) if promised else site.now
                 assert (
@@ -219,7 +221,7 @@ def test_taking_the_advice_gives_a_start_no_later_than_promised(site, seed):
                 assert run_until_started(site, job.pk) <= deadline + timedelta(milliseconds=2)
                 taken["later" if promised else "now"] += 1
                 break
-    assert min(taken["now"], taken["later"]) >= 1
+    assert taken.keys() == ({"now"} if ranks_move else {"now", "later"})
 
 
 def test_a_time_to_begin_can_be_dropped(site):
