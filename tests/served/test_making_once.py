@@ -67,6 +67,11 @@ def test_submit_and_submit_again_make_one_job(server, open_page):
     page.wait_for_url("**/jobs/1/")
 
     page.get_by_role("link", name="Submit again").dblclick()
+    # Each click may load the form, and the second load would cut off a request from the first.
+    page.wait_for_url("**/submit/?again=1")
+    expect(page.locator("#verdict")).to_contain_text("Starts now")
+    page.reload()
+    expect(page.locator("#verdict")).to_contain_text("Starts now")
     lose_reply(page, "**/resubmit/", "Submit")
     button(page, "Submit").click()
     page.wait_for_url("**/jobs/2/")
