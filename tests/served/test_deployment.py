@@ -17,6 +17,8 @@ from tests.served import provider as oidc
 from tests.served.conftest import PASSWORD
 from tests.support import eventually, missing
 
+NO_NOTICES = {"email": "", "has_webhook": False, "notify": [], "warnings": []}
+
 ROOT = Path(__file__).parents[2]
 NGINX = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
 SECRET = "sixteen characters"
@@ -110,7 +112,7 @@ def test_openid_connect_lets_in_only_the_right_person(provider, unstarted):
     ):
         assert "did not confirm" in provider("1", "dee", **fault).text, fault
 
-    assert provider("1", "dee").json().items() >= {"name": "dee", "is_admin": False}.items()
+    assert provider("1", "dee").json() == {"name": "dee", "is_admin": False, **NO_NOTICES}
     assert unstarted.call("GET", f"associations/{unstarted.key('dee')}/")["account"] == "arts"
     assert provider("1", "boss").json()["name"] == "dee"
     assert provider("1", "dee", wanted="//elsewhere.invalid/").url == f"{unstarted.url}/"
@@ -126,7 +128,7 @@ def test_openid_connect_lets_in_only_the_right_person(provider, unstarted):
         {"username": "boss", "password": PASSWORD, "csrfmiddlewaretoken": token},
     )
     provider("5", "whatever", session)
-    assert provider("5", "whatever").json().items() >= {"name": "boss", "is_admin": True}.items()
+    assert provider("5", "whatever").json() == {"name": "boss", "is_admin": True, **NO_NOTICES}
 
 
 @pytest.mark.parametrize("is_on", [False, True])
