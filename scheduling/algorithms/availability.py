@@ -42,6 +42,9 @@ class Maintenance(NamedTuple):
     nodes: Mask
     reason: str
 
+    def is_under_way(self, now: float) -> bool:
+        return self.starts_at <= now < self.ends_at
+
 
 class Closure(NamedTuple):
     """Why a node takes no new job just now."""
@@ -85,7 +88,7 @@ def closures_at(
     in_maintenance = {
         node: Closure(GpuState.MAINTENANCE, window.reason)
         for window in maintenance
-        if window.starts_at <= now < window.ends_at
+        if window.is_under_way(now)
         for node in window.nodes.nonzero()[0].tolist()
     }
     return {**in_maintenance, **not_up}
@@ -145,8 +148,7 @@ class Availability:
         if closure := self.closures.get(node):
             return closure
         if jobs := self.pinned_jobs.get(node):
-            noun = "job" if len(jobs) == 1 else "jobs"
-            return Closure(GpuState.WITHHELD, f"for pinned {noun} {wording.first_few(jobs)}")
+            return Closure(GpuState.WITHHELD, f"for pinned {wording.jobs(jobs)}")
         if not self.capacity.inventory.nodes[node].partitions:
             return Closure(GpuState.WITHHELD, "it is in no partition")
         return None

@@ -61,6 +61,11 @@ def first_few(names: Sequence[object], most: int = 6) -> str:
     return listed([*map(str, names[: most - 1]), f"{len(names) - most + 1:,} more"])
 
 
+def jobs(ids: Sequence[object], most: int = 6) -> str:
+    """Name jobs by their ids: “job 7”, or “jobs 7 and 9”."""
+    return f"job{'s' if len(ids) > 1 else ''} {first_few(ids, most)}"
+
+
 def request(shape: Shape) -> str:
     """Describe a job's tasks briefly enough for a table cell: “1 ps + 4 × 2 A100”."""
 

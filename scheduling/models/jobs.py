@@ -182,6 +182,10 @@ class Job(models.Model):
             return f"Every element has started. Give a new limit to each that runs, as {self.pk}_N."
         return None
 
+    def with_waiting_members(self) -> "models.QuerySet[Job]":
+        """Return the rows that a change to this job holds for."""
+        return Job.objects.filter(Q(id=self.pk) | Q(parent=self, state=State.PENDING))
+
     @property
     def has_live_run(self) -> bool:
         return self.kind == self.Kind.PLAIN and self.state in PLACED

@@ -31,7 +31,7 @@ def _kept() -> dict[tuple[bool, ...], tuple[Load, Availability]]:
 
 def _kept_or_read() -> tuple[Load, Availability]:
     now, known = timezone.now().timestamp(), _kept()
-    under_way = tuple(w.starts_at <= now < w.ends_at for w in maintenance_windows())
+    under_way = tuple(window.is_under_way(now) for window in maintenance_windows())
     if under_way not in known:
         known[under_way] = _read(now)
     return known[under_way]

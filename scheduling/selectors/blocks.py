@@ -68,11 +68,14 @@ def awaited_states(dependencies: Collection[After]) -> dict[After, str]:
 
 @per_revision(JOBS, RUNS)
 def _held_or_dependent() -> dict[int, Reason]:
-    rows = list(Dependency.objects.filter(job__in=Job.objects.filter(HAS_YET_TO_START)))
-    states, dependencies = awaited_states({row.after for row in rows}), defaultdict(list)
-    for row in rows:
-        if row.after in states:
-            dependencies[row.job_id].append((row.after, states[row.after]))
+    stored = Dependency.objects.filter(job__in=Job.objects.filter(HAS_YET_TO_START))
+    rows = [
+        (row[0], After(*row[1:])) for row in stored.values_list("job", "condition", "on", "index")
+    ]
+    states, dependencies = awaited_states({after for _, after in rows}), defaultdict(list)
+    for job, after in rows:
+        if after in states:
+            dependencies[job].append((after, states[after]))
     held = Job.objects.filter(state__in=LIVE).exclude(hold="").values_list("id", "hold")
     blocked = {
         job: reason for job, awaited in dependencies.items() if (reason := why_blocked(awaited))

@@ -78,4 +78,4 @@ def running_into(saved: MaintenanceWindow, now: datetime) -> list[str]:
 
 
 def list_jobs(ids: list[int]) -> str:
-    return f"job{'s' if len(ids) > 1 else ''} {wording.first_few(ids, MAX_JOBS_NAMED + 1)}"
+    return wording.jobs(ids, MAX_JOBS_NAMED + 1)

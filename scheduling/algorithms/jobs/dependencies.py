@@ -66,5 +66,4 @@ def why_blocked(dependencies: Iterable[tuple[After, str]]) -> Reason | None:
             return Reason("dependency_never", text)
     if not awaited:
         return None
-    noun = "jobs" if len(awaited) > 1 else "job"
-    return Reason("dependency", f"Waits for {noun} {wording.first_few(awaited, most=8)}.")
+    return Reason("dependency", f"Waits for {wording.jobs(awaited, most=8)}.")

@@ -6,14 +6,12 @@ from datetime import datetime
 from typing import Any, Final
 
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db.models import Q
 
 from live.revisions import read_consistently
 from people.models import User
 from people.services import audit
 from scheduling.algorithms import wording
 from scheduling.algorithms.jobs.dependencies import After
-from scheduling.algorithms.jobs.lifecycle import State
 from scheduling.models import Dependency, Job
 from scheduling.selectors.blocks import in_site_time
 from scheduling.selectors.jobs import may_read
@@ -53,7 +51,7 @@ def change_waiting_job(job: Job, changes: Changes, *, actor: User, now: datetime
             for name in CHANGEABLE
             if (value := getattr(changed, name)) != getattr(job, name)
         }
-        Job.objects.filter(Q(id=job.pk) | Q(parent=job, state=State.PENDING)).update(**fields)
+        job.with_waiting_members().update(**fields)
         if not job.parent:
             Job.objects.filter(id=job.pk).update(
                 stored_recipe=changed.stored_recipe, needs_tending=job.kind != Job.Kind.PLAIN

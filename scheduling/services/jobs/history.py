@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
 from django.db import transaction
-from django.db.models import F, Q
+from django.db.models import F
 
 from cluster.engines.protocol import Outcome
 from live.revisions import bump
@@ -71,8 +71,7 @@ def record_event(job: Job, event: Event | Outcome, cause: str, now: datetime) ->
 
 def record_change(job: Job, cause: str, now: datetime) -> None:
     """Note a change to a job and its waiting members, which voids what was planned for them."""
-    changed = Job.objects.filter(Q(id=job.pk) | Q(parent=job, state=State.PENDING))
-    changed.update(changes=F("changes") + 1)
+    job.with_waiting_members().update(changes=F("changes") + 1)
     record_event(job, Event.CHANGE, cause, now)
     bump(JOBS)
 
